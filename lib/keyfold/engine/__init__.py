@@ -1,0 +1,1 @@
+"""The round trip (summarise, merge, attach), its kernels and its runners."""

@@ -1,0 +1,1 @@
+"""Sources, staging, splits and the published store."""
