@@ -1,0 +1,84 @@
+"""Text to dates and times. Every function answers null for a value that it would have to change."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.io.csv.numbers import only
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_NAMES.split(), 1)
+    for spelling in (name, name[:3], str(number), f"{number:02}")
+} | {"sept": 9}
+_DAY, _MONTH, _NAME = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<month>[a-z]{3,9})\.?"
+_YEAR, _SHORT_YEAR = r"(?P<year>\d{4})", r"(?P<year>\d\d)"
+_CLOCK = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})0*)?)?"
+    r"[ \x{202f}]?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d)?)?)?"
+)
+_IN_ANY_ORDER = [
+    f"{_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"{_DAY}\.?[- ]{_NAME},?[- ]{_YEAR}",
+    f"{_DAY}-{_NAME}-{_SHORT_YEAR}",
+    f"{_NAME} {_DAY},? {_YEAR}",
+]
+# A short year needs slashes: `1.2.24` is as likely a version, and `10-11-12` a code.
+ORDERS = {
+    "dmy": [f"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", f"{_DAY}/{_MONTH}/{_SHORT_YEAR}"],
+    "mdy": [f"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}", f"{_MONTH}/{_DAY}/{_SHORT_YEAR}"],
+    "ymd": [f"{_SHORT_YEAR}/{_MONTH}/{_DAY}"],
+}
+LIKE_DATE = re.compile(r"\w+\W{1,2}\w+\W{1,2}\d")
+ZONED = r"(?i):.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)$"
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)"
+
+
+def to_instants(values: pa.Array, order: str) -> pa.Array:
+    """Microsecond timestamps. An offset is taken off, which leaves UTC."""
+    if not pc.match_substring_regex(values, _ISO).false_count:
+        zone = "UTC" if re.search(ZONED, values[0].as_py()) else None
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us"))
+    instants, lower = pa.nulls(len(values), pa.timestamp("us")), pc.ascii_lower(values)
+    for date in ORDERS[order] + _IN_ANY_ORDER:
+        parts = pc.extract_regex(lower, f"^{date}{_CLOCK}$")
+        if parts.null_count < len(parts):
+            instants = pc.coalesce(instants, _assemble(parts))
+        if not instants.null_count:
+            break
+    return instants
+
+
+def _assemble(parts: pa.StructArray) -> pa.Array:
+    text = dict(zip(parts.type.names, parts.flatten(), strict=True))
+
+    def number(name: str) -> np.ndarray:
+        return pc.ascii_lpad(text[name].fill_null(""), 1, "0").cast(pa.int64()).to_numpy()
+
+    def equals(name: str, value: str) -> np.ndarray:
+        return pc.equal(text[name], value).fill_null(False).to_numpy(zero_copy_only=False)
+
+    text["fraction"] = pc.ascii_rpad(text["fraction"], 6, "0")
+    year, day, hour = number("year"), number("day"), number("hour")
+    short = pc.binary_length(text["year"]).fill_null(0).to_numpy() == 2
+    year = year + short * np.where(year < 69, 2000, 1900)  # The POSIX rule.
+    month = pa.array(_MONTHS.values()).take(pc.index_in(text["month"], pa.array(list(_MONTHS)))).fill_null(0).to_numpy()
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    of_24 = equals("half", "")
+    valid = (month > 0) & (days.astype("datetime64[M]") == months) & (hour <= np.where(of_24, 23, 12))
+    hour = np.where(of_24, hour, hour % 12 + 12 * equals("half", "pm"))
+    offset = np.where(equals("sign", "-"), -1, 1) * (number("hours") * 60 + number("minutes"))
+    micros = ((hour * 60 + number("minute") - offset) * 60 + number("second")) * 10**6 + number("fraction")
+    return pa.array(days + micros.astype("timedelta64[us]"), mask=~valid)
+
+
+def to_time(instants: pa.Array, type: pa.DataType) -> pa.Array:
+    """To a date or timestamp type."""
+    cast = instants.cast(type, safe=False)
+    return only(cast, pc.equal(cast.cast(instants.type, safe=False), instants))
