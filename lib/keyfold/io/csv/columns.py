@@ -6,6 +6,7 @@ with all of them, each with the types that it can give, and strikes out those th
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,7 @@ class ColumnSurvey(BaseModel):
     spellings: dict[str, list[str]]  # Those that fit every value, each with the types that lose nothing.
     example: str | None = None  # None if the column has no value at all.
     only_markers: bool = True  # Nothing but NA and its like so far.
+    has_markers: bool = False  # Some value is missing by its spelling, not by being empty.
     misfits: dict[str, str] = {}  # A value that ruled out a kind of spelling, or the type "float".
     doubt: str | None = None  # A value that the spellings read differently.
     comma: str | None = None  # A number with a comma in it.
@@ -57,10 +59,14 @@ class ColumnSurvey(BaseModel):
         """Take one batch of values into account."""
         if not self.spellings:
             return
-        distinct = _without(pc.unique(text), missing).drop_null()
+        # Looking at each value once pays only where values repeat.
+        written = (pc.unique(text) if _repeats(text) else text).drop_null()
+        distinct = _without(written, missing).drop_null()
         if self.example is None and len(distinct):
             self.example = distinct[0].as_py()
-        if not len(values := _without_markers(distinct).drop_null()):
+        values = _without_markers(distinct).drop_null()
+        self.has_markers |= len(values) < len(written)
+        if not len(values):
             return
         self.only_markers = False
         first = values[0].as_py()
@@ -68,7 +74,7 @@ class ColumnSurvey(BaseModel):
             if not (spellings := self._of_kind(kind)):
                 continue
             # A look at one value spares most columns two of the three kinds.
-            read = {s: _parse(values, s) for s in spellings} if like.match(first) else {}
+            read = _parse_each(values, spellings) if like.match(first) else {}
             fitting = {s: parsed for s, parsed in read.items() if not parsed.null_count}
             for spelling in spellings:
                 if spelling in fitting:
@@ -122,6 +128,9 @@ class ColumnSurvey(BaseModel):
         """One batch of values in the given type."""
         if type in (pa.string(), pa.large_string(), pa.string_view()):
             return _without(text, missing).cast(type)
+        if not self.has_markers and type in [_TYPES[key] for key in self.spellings.get(self._castable(), [])]:
+            with suppress(pa.ArrowInvalid):  # The survey found that nothing is lost, so Arrow may read what it can.
+                return text.cast(type)
         coded = text.dictionary_encode()
         values = _without(coded.dictionary, missing)
         values = values if pa.types.is_null(type) else _without_markers(values)
@@ -131,6 +140,12 @@ class ColumnSurvey(BaseModel):
         if typed.null_count:
             raise self._cannot_hold(name, _first(present, typed.is_null()), type)
         return typed.take(pc.index_in(values, present).take(coded.indices) if values.null_count else coded.indices)
+
+    def _castable(self) -> str:
+        """The spelling, if it is beyond doubt and one that Arrow's casts share."""
+        if "." in self.spellings:
+            return "." if self.presumed == "." or "," not in self.spellings else ""
+        return next(iter(self._of_kind("date")), "")  # Arrow reads only ISO dates, which every order agrees on.
 
     def _typed(self, name: str, values: pa.Array, type: pa.DataType) -> pa.Array:
         if pa.types.is_boolean(type):
@@ -188,12 +203,22 @@ def _common_types(columns: Sequence[ColumnSurvey]) -> set[str]:
     return set.intersection(*each) if each else set()
 
 
+def _parse_each(values: pa.Array, spellings: list[str]) -> dict[str, pa.Array]:
+    if spellings[0] in times.ORDERS and (iso := times.from_iso(values)) is not None:
+        return dict.fromkeys(spellings, iso)
+    return {spelling: _parse(values, spelling) for spelling in spellings}
+
+
 def _parse(values: pa.Array, spelling: str) -> pa.Array:
     if spelling == "bool":
         return pc.index_in(pc.ascii_lower(values), _TRUTHS[:2])
     if spelling in times.ORDERS:
         return times.to_instants(values, spelling)
     return numbers.normalise(values, spelling)
+
+
+def _repeats(text: pa.Array) -> bool:
+    return len(pc.unique(text[:4096])) < 3500
 
 
 def _without(text: pa.Array, missing: pa.Array) -> pa.Array:
@@ -205,6 +230,8 @@ def _without(text: pa.Array, missing: pa.Array) -> pa.Array:
 
 def _without_markers(text: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(text)
+    if not pc.less_equal(pc.binary_length(trimmed), 4).true_count:  # No marker is longer.
+        return trimmed
     return numbers.only(trimmed, pc.invert(pc.is_in(pc.ascii_lower(trimmed), _MARKERS)))
 
 

@@ -1,6 +1,8 @@
 """The two passes over a file: one to learn what its columns can be, one to write them as that."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,6 +14,7 @@ from keyfold.io.csv.columns import ColumnSurvey
 from keyfold.io.csv.layout import Layout, find_layout
 from keyfold.io.csv.rows import RefusedError, read_rows
 
+_THREADED_ROWS = 5_000  # Below this a column is mostly Python's work, which threads only slow.
 _GROUP_ROWS = 120_000
 _GROUP_BYTES = 256 << 20  # Very wide tables get shorter row groups.
 
@@ -41,10 +44,11 @@ def survey(path: str, shown: str, settings: CsvSettings, missing: Sequence[str])
 def _survey(path: str, shown: str, layout: Layout, settings: CsvSettings, missing: list[str]) -> Survey:
     columns = {name: ColumnSurvey.start(shown, layout.separator, settings) for name in layout.names}
     rows, absent = 0, pa.array(missing, pa.string())
-    for batch in read_rows(path, shown, layout, settings):
-        rows += len(batch)
-        for column, text in zip(columns.values(), batch.columns, strict=True):
-            column.see(text, absent)
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for batch in read_rows(path, shown, layout, settings):
+            rows += len(batch)
+            each = pool.map if len(batch) >= _THREADED_ROWS else map
+            list(each(ColumnSurvey.see, columns.values(), batch.columns, repeat(absent)))
     for name in layout.nameless:
         if rows and columns[name].example is None:  # A spreadsheet's margin.
             del columns[name]
@@ -66,11 +70,12 @@ def convert(path: str, shown: str, survey: Survey, types: Mapping[str, pa.DataTy
     group: list[pa.RecordBatch] = []
     rows = size = 0
     try:
-        with pq.ParquetWriter(destination, schema) as writer:
+        with pq.ParquetWriter(destination, schema) as writer, ThreadPoolExecutor(pa.cpu_count()) as pool:
             for batch in read_rows(path, shown, survey.layout, survey.settings):
-                texts = dict(zip(survey.layout.names, batch.columns, strict=True))
-                arrays = [c.read(f.name, texts[f.name], f.type, absent) for c, f in zip(columns, schema, strict=True)]
-                group.append(pa.record_batch(arrays, schema))
+                texts = batch.rename_columns(survey.layout.names).select(schema.names).columns
+                each = pool.map if len(batch) >= _THREADED_ROWS else map
+                arrays = each(ColumnSurvey.read, columns, schema.names, texts, schema.types, repeat(absent))
+                group.append(pa.record_batch(list(arrays), schema))
                 rows, size = rows + len(batch), size + group[-1].nbytes
                 if rows + survey.layout.batch_rows / 2 > _GROUP_ROWS or size > _GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(group))

@@ -38,12 +38,19 @@ ZONED = r"(?i):.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)$"
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)"
 
 
-def to_instants(values: pa.Array, order: str) -> pa.Array:
-    """Microsecond timestamps. An offset is taken off, which leaves UTC."""
+def from_iso(values: pa.Array) -> pa.Array | None:
+    """The quick way, if every value is in ISO 8601."""
     if not pc.match_substring_regex(values, _ISO).false_count:
         zone = "UTC" if re.search(ZONED, values[0].as_py()) else None
         with suppress(pa.ArrowInvalid):
             return values.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us"))
+    return None
+
+
+def to_instants(values: pa.Array, order: str) -> pa.Array:
+    """Microsecond timestamps. An offset is taken off, which leaves UTC."""
+    if (iso := from_iso(values)) is not None:
+        return iso
     instants, lower = pa.nulls(len(values), pa.timestamp("us")), pc.ascii_lower(values)
     for date in ORDERS[order] + _IN_ANY_ORDER:
         parts = pc.extract_regex(lower, f"^{date}{_CLOCK}$")
@@ -78,7 +85,7 @@ def _assemble(parts: pa.StructArray) -> pa.Array:
     return pa.array(days + micros.astype("timedelta64[us]"), mask=~valid)
 
 
-def to_time(instants: pa.Array, type: pa.DataType) -> pa.Array:
-    """To a date or timestamp type."""
-    cast = instants.cast(type, safe=False)
-    return only(cast, pc.equal(cast.cast(instants.type, safe=False), instants))
+def to_time(plain: pa.Array, type: pa.DataType) -> pa.Array:
+    """From `to_instants` to a date or timestamp type."""
+    cast = plain.cast(type, safe=False)
+    return only(cast, pc.equal(cast.cast(plain.type, safe=False), plain))
