@@ -1,0 +1,23 @@
+# IEEE-CIS Fraud Detection (Vesta and IEEE-CIS, 2019). Put the two tables in data/ieee/.
+data:
+  train: ../data/ieee/train.parquet
+  test: ../data/ieee/test.parquet
+  id: TransactionID
+  target: isFraud
+derive:
+  day: floor(TransactionDT / 86400)
+  start: day - D1                       # D1 counts days since the card's first use, so this is that day
+keys:
+  uid: [card1, start]                   # one client, nearly
+  contact: [card1, start, P_emaildomain]
+features:
+  - frequency: [card1, uid, contact, P_emaildomain, TransactionAmt]
+  - aggregate: [TransactionAmt, C1, D3]
+    by: [card1, uid, contact]
+    stats: [mean, std]
+  - nunique: [P_emaildomain, TransactionAmt, day]
+    by: [card1, uid]
+  - target: [card1, uid, contact]
+model:
+  drop: [TransactionDT, day, start]     # the test rows come later, so a date would not carry over
+output: ../out/ieee

@@ -1,0 +1,3 @@
+from keyfold.cli import main
+
+main()

@@ -1,0 +1,132 @@
+"""From a job file to a typed job, with every fault put in the user's terms."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from keyfold.config import document
+from keyfold.config.faults import Faults
+from keyfold.config.features import FAMILIES
+from keyfold.config.job import Job
+from keyfold.config.section import Section
+from keyfold.errors import InputError, listing, suggest
+
+Steps = Sequence[int | str]
+
+
+@dataclass(frozen=True)
+class JobFile:
+    """A job, and where it came from.
+
+    A job with faults of form still loads when it can, without the faulty parts, so that faults in its column names
+    are found in the same run. Whoever acts on `job` calls `faults.raise_any()` first.
+    """
+
+    job: Job
+    folder: str
+    faults: Faults
+    entry_numbers: Sequence[int]  # Each kept feature entry's place in the file.
+
+
+def load_job(source: str | os.PathLike[str] | Mapping[str, Any]) -> JobFile:
+    """A job from a YAML file or a mapping. A mapping's paths are relative to the working folder."""
+    if isinstance(source, Mapping):
+        return _validate(copy.deepcopy(dict(source)), os.getcwd(), Faults("job"))
+    path = Path(source)
+    try:
+        with path.open("rb") as file:
+            content = file.read(document.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the job file ({error.strerror}). Check the path.") from None
+    return _validate(document.parse(content, path.name), os.path.abspath(path.parent), Faults(path.name))
+
+
+def _validate(settings: Any, folder: str, faults: Faults) -> JobFile:
+    if not isinstance(settings, dict):
+        raise InputError(f'{faults.file}: a job is a mapping with the sections "data", "features" and "output".')
+    # A section that is there but empty is one that is left out.
+    settings = {name: value for name, value in settings.items() if value is not None}
+    try:
+        job = Job.model_validate(settings)
+        return JobFile(job, folder, faults, range(len(job.features)))
+    except ValidationError as failure:
+        errors = failure.errors()
+    for error in errors:
+        faults.add(_place(error["loc"]), _explain(error))
+    entry_numbers = _remove_faulty(settings, [error["loc"] for error in errors])
+    try:
+        return JobFile(Job.model_validate(settings), folder, faults, entry_numbers)
+    except ValidationError:
+        raise faults.error() from None
+
+
+def _remove_faulty(settings: dict[str, Any], places: list[Steps]) -> list[int]:
+    """Removes the faulty parts that nothing else refers to. Returns the numbers of the feature entries left."""
+    for section, *steps in places:
+        if section not in ("data", "derive", "keys", "features"):
+            settings.pop(str(section), None)
+        elif section == "data" and steps:
+            settings["data"].pop(steps[0], None)
+    settings.setdefault("output", "out")
+    faulty = {place[1] for place in places if place[0] == "features" and len(place) > 1}
+    entries = settings.get("features")
+    kept = [number for number in range(len(entries)) if number not in faulty] if isinstance(entries, list) else []
+    settings["features"] = [settings["features"][number] for number in kept]
+    return kept
+
+
+def _place(steps: Steps) -> str:
+    if steps[:1] == ("features",):
+        steps = [*steps[:2], *steps[3:]]  # The third step is the family, which pydantic adds.
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+
+
+def _section_at(steps: Steps) -> type[Section]:
+    section: Any = Job
+    if steps[:1] == ("features",):
+        section, steps = FAMILIES[str(steps[2])], steps[3:]
+    for step in steps:
+        if isinstance(step, str):
+            section = _section_in(section.model_fields[step].annotation)
+    return section
+
+
+def _section_in(annotation: Any) -> type[Section] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)
+
+
+def _explain(error: ErrorDetails) -> str:
+    given = error["input"]
+    match error["type"]:
+        case "missing":
+            return "this setting is required. Add it."
+        case "extra_forbidden" if error["loc"][0] == "features" and error["loc"][-1] in FAMILIES:
+            return 'an entry holds one family. Start a new entry with "- ".'
+        case "extra_forbidden":
+            return f"no such setting. {suggest(str(error['loc'][-1]), _section_at(error['loc'][:-1]).model_fields)}"
+        case "union_tag_not_found" if isinstance(given, dict) and given:
+            word = str(next(iter(given)))
+            return f'no feature family named "{word}". {suggest(word, FAMILIES)}'
+        case "union_tag_not_found":
+            return f'an entry looks like "- count: [card]", and starts with one of {listing(FAMILIES, 20)}.'
+        case "literal_error" if isinstance(given, str):
+            choices = error["ctx"]["expected"].split("'")[1::2]
+            return f'"{given}" is not allowed here. {suggest(given, choices)}'
+        case "model_type" | "dict_type":
+            return 'this should be a mapping of "name: value" lines.'
+        case "too_short" | "string_too_short":
+            return "this may not be empty."
+        case "value_error":
+            return f"{error['ctx']['error']}."
+        case _ if given is None:
+            return "this has no value. Give one, or put quotes around a word that YAML takes for nothing."
+    shown = f', not "{given}"' if isinstance(given, str | int | float) else ""
+    return f"{error['msg'].replace('Input should', 'this should').split(', unable to')[0]}{shown}."

@@ -1,0 +1,56 @@
+"""What the engine asks of a feature, and of the exchanges that compute features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from keyfold.engine.messages import Parcel
+from keyfold.engine.rows import Rows
+from keyfold.engine.totals import Totals
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One output column."""
+
+    name: str
+
+    @property
+    def type(self) -> pa.DataType:
+        return pa.float32()
+
+    @property
+    def is_never_missing(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What a bucket made of the parcels that it got."""
+
+    answers: Sequence[Parcel]  # One for each sender.
+    state: Parcel
+
+
+class Exchange(ABC):
+    """Features that share their messages, such as all those by one key."""
+
+    name: str  # Names its parcels and its saved state.
+
+    @property
+    @abstractmethod
+    def needs(self) -> set[str]:
+        """The columns that `summarise` reads."""
+
+    @abstractmethod
+    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
+        """A parcel for each bucket."""
+
+    @abstractmethod
+    def merge(self, parcels: Sequence[Parcel], totals: Totals) -> Merged: ...
+
+    @abstractmethod
+    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
+        """The features' columns, from each bucket's answer."""

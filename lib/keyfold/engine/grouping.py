@@ -1,0 +1,209 @@
+"""Numbers distinct values and distinct combinations of them, exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba.extending import register_jitable
+from pyarrow import types as kinds
+
+from keyfold.engine.arrays import floats, gather, integers, present, to_arrow
+from keyfold.engine.hashing import combine, hash_values
+from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Distinct values. Missing is one of them, as a null, where it may occur."""
+
+    values: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def words(self) -> Hashes:
+        return hash_values(self.values)
+
+    @cached_property
+    def missing(self) -> int:
+        """The code of the missing value, or -1."""
+        return int(np.argmin(present(self.values))) if self.values.null_count else -1
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column as places in a vocabulary. Two rows are equal exactly when their codes are."""
+
+    codes: Ids
+    vocabulary: Vocabulary
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | Ids) -> "Coded":
+        return Coded(self.codes[rows] if isinstance(rows, slice) else gather(self.codes, rows), self.vocabulary)
+
+    def decode(self) -> pa.Array:
+        return pc.take(self.vocabulary.values, to_arrow(self.codes), boundscheck=False)
+
+
+def code(*chunks: pa.Array) -> Coded:
+    """Codes the chunks of one column, each plain or a dictionary, end to end."""
+    if not any(kinds.is_dictionary(chunk.type) for chunk in chunks):
+        return _code_plain(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
+    # Only the dictionaries' values are looked up. Each is followed by a null, for its null indices.
+    values = [
+        pa.concat_arrays([chunk.dictionary, pa.nulls(1, chunk.type.value_type)])
+        if kinds.is_dictionary(chunk.type)
+        else chunk
+        for chunk in chunks
+    ]
+    coded = _code_plain(pa.concat_arrays(values))
+    codes = np.split(coded.codes, np.cumsum([len(part) for part in values[:-1]], dtype=int))
+    for number, chunk in enumerate(chunks):
+        if kinds.is_dictionary(chunk.type):
+            codes[number] = gather(codes[number], integers(chunk.indices, missing=len(chunk.dictionary)))
+    return Coded(codes[0] if len(codes) == 1 else np.concatenate(codes), coded.vocabulary)
+
+
+def _code_plain(column: pa.Array) -> Coded:
+    if kinds.is_null(column.type):
+        return Coded(np.zeros(len(column), np.int32), Vocabulary(pa.nulls(1)))
+    if kinds.is_integer(column.type) or kinds.is_floating(column.type):
+        values = floats(column)
+        codes, distinct = _code_small_range(values)
+        if len(codes) == len(column):
+            return Coded(codes, Vocabulary(to_arrow(distinct, distinct == distinct).cast(column.type, safe=False)))
+        if kinds.is_floating(column.type):  # Adding zero turns -0.0 into 0.0.
+            column = to_arrow(values + 0.0, values == values).cast(column.type)
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return Coded(integers(encoded.indices, missing=0), Vocabulary(encoded.dictionary))
+
+
+@kernel
+def _code_small_range(values: Floats) -> tuple[Ids, Floats]:
+    """Codes whole numbers of a small range through a table, with no hashing. Returns no codes for any others."""
+    low, high = np.inf, -np.inf
+    for value in values:
+        if value == value and not (value == np.floor(value) and abs(value) < 2.0**52):
+            return np.empty(0, np.int32), np.empty(0)
+        low, high = value if value < low else low, value if value > high else high
+    if high - low > 4 * len(values):
+        return np.empty(0, np.int32), np.empty(0)
+    missing = int(high - low) + 1 if high >= low else 0
+    table = np.full(missing + 1, -1, np.int32)
+    codes, distinct = np.empty(len(values), np.int32), np.empty(min(len(table), len(values)))
+    count = 0
+    for i, value in enumerate(values):
+        slot = np.uint64(value - low if value == value else missing)
+        if table[slot] < 0:
+            table[slot], distinct[count] = count, value + 0.0
+            count += 1
+        codes[i] = table[slot]
+    return codes, distinct[:count]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The distinct (owner, value) pairs among some rows, in order of owner."""
+
+    ids: Ids  # For each row its pair, or -1 if it was skipped.
+    owners: Ids
+    values: Coded
+
+
+def pair_up(owners: Ids, owner_count: int, values: Coded, skip_missing: bool = False) -> Pairs:
+    size, skip = len(values.vocabulary), values.vocabulary.missing if skip_missing else -1
+    method = _pair_by_table if owner_count * size <= len(owners) else _pair_by_sorting
+    ids, pair_owners, pair_codes = method(owners, owner_count, values.codes, size, skip)
+    return Pairs(ids, pair_owners, Coded(pair_codes, values.vocabulary))
+
+
+@kernel
+def _pair_by_table(owners: Ids, owner_count: int, codes: Ids, size: int, skip: int) -> tuple[Ids, Ids, Ids]:
+    table = np.full(owner_count * size, -1, np.int32)
+    for i in range(len(owners)):
+        table[np.uint32(owners[i] * size + codes[i])] = 0
+    pair_owners, pair_codes = np.empty(len(table), np.int32), np.empty(len(table), np.int32)
+    count = 0
+    for owner in range(owner_count):
+        for value in range(size):
+            occurs = table[owner * size + value] == 0 and value != skip
+            table[owner * size + value] = count if occurs else -1
+            pair_owners[count], pair_codes[count] = owner, value
+            count += occurs
+    ids = np.empty(len(owners), np.int32)
+    for i in range(len(owners)):
+        ids[i] = table[np.uint32(owners[i] * size + codes[i])]
+    return ids, pair_owners[:count], pair_codes[:count]
+
+
+@kernel
+def _pair_by_sorting(owners: Ids, owner_count: int, codes: Ids, size: int, skip: int) -> tuple[Ids, Ids, Ids]:
+    """Walks the rows in order of owner. A value's last pair tells whether this owner has had it already."""
+    order = _counting_sort(owners, owner_count)[0]
+    last_pair = np.full(size, -1, np.int32)
+    ids, pair_owners, pair_codes = np.empty(len(order), np.int32), np.empty_like(order), np.empty_like(order)
+    count, first_of_owner, previous = 0, 0, -1
+    for place in order:
+        row = np.uint32(place)
+        owner, value = owners[row], np.uint32(codes[row])
+        first_of_owner, previous = first_of_owner if owner == previous else count, owner
+        last = last_pair[value]
+        is_new = (last < first_of_owner) & (value != skip)
+        pair_owners[np.uint32(count)], pair_codes[np.uint32(count)] = owner, value
+        ids[row] = last_pair[value] = count if is_new else last
+        count += is_new
+    return ids, pair_owners[:count], pair_codes[:count]
+
+
+@register_jitable
+def _counting_sort(ids: Ids, count: int) -> tuple[Ids, Ids]:
+    starts = np.zeros(count + 2, np.int32)
+    for id_ in ids:
+        starts[np.uint32(id_ + 2)] += 1
+    for id_ in range(count):
+        starts[id_ + 2] += starts[id_ + 1]
+    order = np.empty(len(ids), np.int32)
+    for row in range(len(ids)):
+        slot = np.uint32(ids[row] + 1)
+        order[np.uint32(starts[slot])] = row
+        starts[slot] += 1
+    return order, starts[:-1]
+
+
+@kernel
+def sort_by(ids: Ids, count: int) -> tuple[Ids, Ids]:
+    """The rows in stable order of id, and the `count + 1` bounds of each id's run among them."""
+    return _counting_sort(ids, count)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Rows numbered by key."""
+
+    ids: Ids  # For each row its group.
+    count: int
+    keys: Sequence[Coded]  # For each key column, its value in each group.
+
+    @classmethod
+    def of(cls, first: Coded, *others: Coded) -> "Groups":
+        groups = cls(np.zeros(len(first), np.int32), 1, [])
+        for column in (first, *others):
+            groups = groups.refine(column)
+        return groups
+
+    def refine(self, column: Coded) -> "Groups":
+        """The groups of this key with one more column."""
+        pairs = pair_up(self.ids, self.count, column)
+        return Groups(pairs.ids, len(pairs.owners), [*(key[pairs.owners] for key in self.keys), pairs.values])
+
+    def hashes(self) -> Hashes:
+        hashes = np.zeros(self.count, np.uint64)
+        for key in self.keys:
+            hashes = combine(hashes, gather(key.vocabulary.words, key.codes))
+        return hashes

@@ -1,0 +1,76 @@
+"""The Spark runner. Spark schedules, shuffles and retries rows of (address, bytes), and never sees a data row."""
+
+import itertools
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
+
+from keyfold.engine.runners import Receipts, Runner, Trip, envelopes
+from keyfold.progress import Advance, Progress
+
+
+@dataclass
+class SparkRunner(Runner):
+    """Takes a way to get the session, so that a faulty job is refused before Spark starts."""
+
+    session: Callable[[], SparkSession]
+
+    @property
+    def slots(self) -> int:
+        spark = self.session()
+        return spark.sparkContext.defaultParallelism if _is_classic(spark) else 8
+
+    def run(self, trip: Trip, progress: Progress) -> Receipts:
+        spark = self.session()
+        splits, buckets = trip.split_count, trip.bucket_count
+
+        def step(rows: DataFrame, task: Callable) -> DataFrame:
+            return rows.mapInArrow(partial(task, trip), envelopes.SPARK_SCHEMA)
+
+        # With the number of partitions given, adaptive execution does not fold them into fewer tasks.
+        rows = step(spark.range(splits, numPartitions=splits), envelopes.summarise)
+        rows = step(rows.repartition(buckets, "slot"), envelopes.merge)
+        rows = step(rows.repartition(splits, "slot"), envelopes.attach)
+        with progress.stage("Running on Spark", 2 * splits + buckets) as advance, _watching(spark, advance):
+            return envelopes.receipts(trip, [row.asDict() for row in rows.collect()])
+
+
+def _is_classic(spark: SparkSession) -> bool:
+    """Spark Connect has no context."""
+    return ".connect." not in type(spark).__module__
+
+
+@contextmanager
+def _watching(spark: SparkSession, advance: Advance) -> Iterator[None]:
+    """Reports each finished task of the jobs that this thread starts."""
+    if not _is_classic(spark):
+        yield
+        return
+    context, done = spark.sparkContext, threading.Event()
+    tracker = context.statusTracker()
+    own_group = context.getLocalProperty("spark.jobGroup.id")
+    group = own_group or f"keyfold-{uuid.uuid4().hex}"
+    earlier = set(tracker.getJobIdsForGroup(group))
+
+    def watch() -> None:
+        seen = 0
+        while not done.wait(0.5):
+            jobs = filter(None, map(tracker.getJobInfo, set(tracker.getJobIdsForGroup(group)) - earlier))
+            stages = filter(None, map(tracker.getStageInfo, set(itertools.chain(*(job.stageIds for job in jobs)))))
+            for _ in range(seen, seen := max(seen, sum(stage.numCompletedTasks for stage in stages))):
+                advance()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    context.setLocalProperty("spark.jobGroup.id", group)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+        context.setLocalProperty("spark.jobGroup.id", own_group)  # type: ignore[arg-type]

@@ -1,0 +1,195 @@
+"""Row-wise SQL, evaluated by DuckDB so that an expression means the same under every runner."""
+
+import functools
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as kinds
+
+from keyfold.errors import InputError, suggest
+from keyfold.io.types import decoded, plain, without_nan
+
+if TYPE_CHECKING:
+    import duckdb
+
+MAX_LENGTH = 100_000
+_ONE_ROW = "An expression sees one row"
+_REFUSED_NODES = {
+    "WINDOW": "a window",
+    "SUBQUERY": "a subquery",
+    "STAR": "a set of columns",
+    "POSITIONAL_REFERENCE": "a column number",
+    "PARAMETER": "a parameter",
+}
+_CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+_thread = threading.local()
+
+
+def _connection() -> "duckdb.DuckDBPyConnection":
+    """This thread's connection: no files, no downloads, UTC."""
+    if not hasattr(_thread, "connection"):
+        import duckdb
+
+        _thread.connection = duckdb.connect(config={"threads": 1, "enable_external_access": False})
+        _thread.connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return _thread.connection
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A checked expression. It is only ever shown the columns in `needs`, so it can reach no other."""
+
+    place: str
+    sql: str
+    needs: tuple[str, ...]
+    type: pa.DataType
+
+    def evaluate(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
+        result = _select(self.sql, {name: columns[name] for name in self.needs}, rows, f"{self.place}: ")
+        if kinds.is_floating(self.type):
+            result = result.cast(self.type)
+            finite = pc.is_finite(result)
+            return pc.if_else(finite, result, pa.nulls(rows, self.type)) if finite.false_count else result
+        return result.cast(self.type)
+
+
+def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -> Expression:
+    """Checks that `sql` is one row-wise expression over these columns, and finds its type."""
+    nodes = list(_walk(_parse(sql)))
+    if refused := _first_refused(nodes):
+        raise InputError(f"{refused} is not allowed. {_ONE_ROW}: no aggregates, windows, clocks or random numbers.")
+    needs = _columns_named(nodes, types)
+    empty = _select(sql, {name: pa.nulls(0, types[name]) for name in needs}, 0)
+    # SQL makes a decimal of `x * 0.5`, where users mean a float.
+    is_fraction = kinds.is_decimal(empty.type) and empty.type.scale > 0
+    if kinds.is_interval(empty.type):
+        raise InputError("the result is an interval, which parquet cannot hold. Wrap it in epoch(...) for seconds.")
+    return Expression(place, sql, needs, pa.float64() if is_fraction else plain(empty.type))
+
+
+def names_in(sql: str) -> set[str]:
+    """The columns that an expression names, in lower case."""
+    return {word for node in _walk(_parse(sql)) if (word := _word(node))}
+
+
+def _select(sql: str, columns: Mapping[str, pa.Array], rows: int, prefix: str = "") -> pa.Array:
+    import duckdb
+
+    table = pa.table({name: _as_operand(column) for name, column in columns.items()} or {"_": pa.nulls(rows)})
+    try:
+        relation = _connection().from_arrow(table).project(duckdb.SQLExpression(sql))
+        return relation.to_arrow_table().column(0).combine_chunks()
+    except duckdb.Error as error:
+        raise InputError(
+            f"{prefix}{_first_line(str(error))} Mend the expression; try(...) makes failures missing."
+        ) from None
+
+
+def _as_operand(column: pa.Array) -> pa.Array:
+    """Narrow integers are widened, or a result would depend on how tightly a file was packed."""
+    if kinds.is_integer(column.type) and column.type.bit_width < 64:
+        return column.cast(pa.int64())
+    return without_nan(decoded(column))
+
+
+def _first_line(message: str) -> str:
+    return message.strip().splitlines()[0].split(" Error: ", 1)[-1].rstrip(".!") + "."
+
+
+def _parse(sql: str) -> Any:
+    if len(sql) > MAX_LENGTH:
+        raise InputError(f"an expression may be {MAX_LENGTH:,} characters long at most. Cut it into steps.")
+    serialise = "SELECT json_serialize_sql(?, skip_empty := true, skip_null := true)"
+    [(text,)] = _connection().execute(serialise, [f"SELECT {sql}"]).fetchall()
+    try:
+        tree = json.loads(text)
+    except RecursionError:
+        raise InputError("the expression is nested too deeply. Cut it into steps.") from None
+    if tree["error"]:
+        raise InputError(f"{_first_line(tree['error_message'])} Put a column name with odd signs in double quotes.")
+    query = tree["statements"][0]["node"]
+    clauses = set(query) - {"type", "cte_map", "select_list", "from_table", "aggregate_handling"}
+    if (
+        clauses
+        or len(tree["statements"]) > 1
+        or len(query["select_list"]) > 1
+        or query["from_table"]["type"] != "EMPTY"
+    ):
+        raise InputError(f"this is not a single expression. {_ONE_ROW}, and reads no table or file.")
+    return query["select_list"]
+
+
+def _walk(tree: Any) -> Iterator[dict[str, Any]]:
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict) and "class" in node:
+            yield node
+        pending.extend(node.values() if isinstance(node, dict) else node if isinstance(node, list) else ())
+
+
+def _first_refused(nodes: list[dict[str, Any]]) -> str | None:
+    for node in nodes:
+        if node["class"] in _REFUSED_NODES:
+            return _REFUSED_NODES[node["class"]]
+        if node["class"] == "FUNCTION":
+            # In `a.f()` the receiver is a first argument that the tree does not show.
+            if len(node.get("qualified_name", {}).get("path", ())) > 1 and not _is_builtin_call(node):
+                return f"the form x.{node['function_name']}(), for {node['function_name']}(x),"
+            if not _is_row_wise(node["function_name"].lower(), len(node.get("arguments", ()))):
+                return f"{node['function_name']}()"
+    return None
+
+
+def _is_builtin_call(node: dict[str, Any]) -> bool:
+    return node["qualified_name"]["path"][0] in ("main", "system")
+
+
+@functools.cache
+def _functions() -> dict[str, list[tuple[str, str, int, str]]]:
+    forms: dict[str, list[tuple[str, str, int, str]]] = {}
+    query = "SELECT function_name, function_type, stability, len(parameters), macro_definition FROM duckdb_functions()"
+    for name, *form in _connection().execute(query).fetchall():
+        forms.setdefault(name.lower(), []).append(tuple(form))
+    return forms
+
+
+@functools.cache
+def _is_row_wise(name: str, arguments: int) -> bool:
+    if name.startswith(("current_", "pg_", "get_current")) or name in ("unnest", "unlist", "getvariable", "version"):
+        return False
+    for kind, stability, parameters, definition in _functions().get(name, ()):
+        if kind == "aggregate" or (stability == "VOLATILE" and name != "error"):
+            return False
+        # DuckDB marks clocks and date parts alike. A clock takes no argument; age(x) counts from today.
+        if stability == "CONSISTENT_WITHIN_QUERY" and arguments == (1 if name == "age" else 0):
+            return False
+        if kind == "macro" and parameters == arguments:
+            nodes = [node for node in _walk(_parse(definition)) if node.get("function_name") != name]
+            if _first_refused(nodes) or any(_word(node) in _CLOCK_WORDS for node in nodes):
+                return False
+    return True
+
+
+def _word(node: dict[str, Any]) -> str | None:
+    return node["column_names"][0].lower() if node["class"] == "COLUMN_REF" else None
+
+
+def _columns_named(nodes: Sequence[dict[str, Any]], types: Mapping[str, pa.DataType]) -> tuple[str, ...]:
+    """The columns that an expression names. As in any SQL, letter case does not count."""
+    columns = {name.lower(): name for name in types}
+    lambda_words = {_word(part) for node in nodes if node["class"] == "LAMBDA" for part in _walk(node["lhs"])}
+    needs = set()
+    for node in nodes:
+        if (word := _word(node)) in columns:
+            needs.add(columns[word])
+        elif word in _CLOCK_WORDS:
+            raise InputError(f"{word} is not allowed. {_ONE_ROW}, and no clock.")
+        elif word is not None and word not in lambda_words:
+            raise InputError(f'no column named "{node["column_names"][0]}". {suggest(word, types)}')
+    return tuple(sorted(needs))

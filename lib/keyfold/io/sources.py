@@ -1,0 +1,89 @@
+"""Finds the files that a path, folder or glob stands for."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow.fs as pafs
+
+from keyfold.errors import InputError, suggest
+from keyfold.io.location import Location
+
+_GLOB = re.compile(r"[*?\[]")
+# What tools and people leave beside their data. Any other file is data: to skip one in silence would lose rows.
+_NOT_DATA = re.compile(r"(^|/)(\.|_(?![^/]*=)|~\$)|(^|/)(readme|licen[cs]e)[^/]*$|\.(md|crc|ya?ml)$|\$folder\$$", re.I)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """An input file as it stood when it was listed."""
+
+    location: Location
+    name: str  # Relative to the folder that the job names, so it survives a move of that folder.
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, location: Location, name: str, info: pafs.FileInfo) -> "SourceFile":
+        return cls(location, name, info.size, info.mtime_ns or 0)
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def ensure_unchanged(self) -> None:
+        if SourceFile.of(self.location, self.name, self.location.info()) != self:
+            raise changed_in_mid_run(str(self))
+
+
+def changed_in_mid_run(what: str) -> InputError:
+    return InputError(f"{what} changed while the job ran, or not every executor sees it. Run again once it is settled.")
+
+
+def find_files(source: Location, own: Sequence[Location]) -> list[SourceFile]:
+    """The data files at `source`, in order of name. The job's `own` folders are not searched."""
+    try:
+        info = source.info()
+        if info.is_file:
+            return [SourceFile.of(source, source.name, info)]
+        folder, pattern = _split_glob(source) if info.type == pafs.FileType.NotFound else (source, [])
+        entries = folder.files() if folder.info().type == pafs.FileType.Directory else {}
+    except OSError as error:
+        raise InputError(f"cannot list {source} ({error}). Check the path and its permissions.") from None
+    files = [
+        SourceFile.of(folder / name, name, info)
+        for name, info in entries.items()
+        if _matches(name.split("/"), pattern) and not _NOT_DATA.search(name)
+        if not any(place.holds(folder / name) or place == folder / name for place in own)
+    ]
+    if not files:
+        raise InputError(_nothing_at(source, is_glob=bool(pattern)))
+    return files
+
+
+def _split_glob(source: Location) -> tuple[Location, list[str]]:
+    """The deepest folder that needs no matching, and the steps of the pattern below it."""
+    pattern: list[str] = []
+    while _GLOB.search(source.path) and not source.exists():
+        pattern.insert(0, source.name)
+        source = source.parent
+    return source, pattern
+
+
+def _matches(steps: list[str], pattern: list[str]) -> bool:
+    """Whether a file, or a folder above it, matches. `**` stands for any number of folders."""
+    if not pattern or not steps:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(steps, pattern[1:]) or _matches(steps[1:], pattern)
+    return fnmatch.fnmatchcase(steps[0], pattern[0]) and _matches(steps[1:], pattern[1:])
+
+
+def _nothing_at(source: Location, is_glob: bool) -> str:
+    if is_glob:
+        return f"no file matches {source}. Check the pattern."
+    if source.exists():
+        return f"the folder {source} holds no data files. Put parquet or CSV files in it."
+    is_folder = source.parent.info().type == pafs.FileType.Directory
+    near = suggest(source.name, source.parent.entries(recursive=False)) if is_folder else ""
+    return f"no file or folder {source}. {near if near.startswith('Did') else 'Paths are relative to the job file.'}"

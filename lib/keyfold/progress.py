@@ -1,0 +1,40 @@
+"""How long work tells a front door where it stands."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[], None]
+
+
+class Progress:
+    """Hears of stages and notes. This one stays silent; the terminal's draw bars or write log lines."""
+
+    @contextmanager
+    def stage(self, title: str, steps: int | None = None) -> Iterator[Advance]:
+        """A stretch of work. The caller calls what this yields after each step."""
+        yield lambda: None
+
+    def note(self, text: str) -> None:
+        """Something that the user should know, though it stops nothing."""
+
+
+SILENT = Progress()
+
+
+class Stopwatch(Progress):
+    """Passes everything on, and keeps each stage's time for the manifest."""
+
+    def __init__(self, listener: Progress) -> None:
+        self._listener = listener
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, title: str, steps: int | None = None) -> Iterator[Advance]:
+        start = time.perf_counter()
+        with self._listener.stage(title, steps) as advance:
+            yield advance
+        self.seconds[title] = round(self.seconds.get(title, 0) + time.perf_counter() - start, 3)
+
+    def note(self, text: str) -> None:
+        self._listener.note(text)

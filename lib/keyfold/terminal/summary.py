@@ -1,0 +1,66 @@
+"""The short summary that ends a command. It is plain text, so no column name is ever taken for markup."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+TOP_FEATURES = 8
+BAR_WIDTH = 20
+
+
+def summary(overview: Mapping[str, Any]) -> str:
+    return "\n".join(_lines(overview))
+
+
+def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
+    rows = " and ".join(f"{count:,} {role}" for role, count in overview["rows"].items())
+    count = len(overview["features"])
+    yield f"Run {overview['run']} ({overview['command']}): {count:,} feature{'s' * (count != 1)} on {rows} rows"
+    if model := overview["model"]:
+        yield ""
+        yield from _scores(model)
+        yield ""
+        yield from _top_features(model["importances"])
+    yield ""
+    yield "Files"
+    yield from table([(name.replace("_", " "), shorten(path)) for name, path in overview["paths"].items()])
+
+
+def _scores(model: Mapping[str, Any]) -> Iterator[str]:
+    others = dict(model["scores"])
+    main = others.pop(model["metric"])
+    yield (
+        f"Validation {model['metric']} {_number(main['mean'])} ± {_number(main['spread'])} "
+        f"over {len(main['splits'])} folds, at {model['rounds']} rounds"
+    )
+    yield "  " + "   ".join(f"{name} {_number(score['mean'])}" for name, score in others.items())
+
+
+def _top_features(importances: Mapping[str, float]) -> Iterator[str]:
+    if not (top := [(name, gain) for name, gain in importances.items() if gain][:TOP_FEATURES]):
+        yield "The model found no split, and predicts a constant."
+        return
+    yield "Top features, by share of gain"
+    yield from table([(name, f"{gain:6.1%}", "█" * round(BAR_WIDTH * gain / top[0][1])) for name, gain in top])
+
+
+def table(rows: list[tuple[str, ...]]) -> Iterator[str]:
+    rows = [tuple(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def printable(text: str) -> str:
+    """Control characters in users' text are spelled out rather than obeyed."""
+    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
+
+
+def shorten(path: str) -> str:
+    return path.removeprefix(os.getcwd().rstrip("/") + "/")
+
+
+def _number(value: float) -> str:
+    return (
+        f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.2g}"
+    )

@@ -1,0 +1,74 @@
+"""From table columns to the float32 matrix that a model sees."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from keyfold.engine.arrays import Array, as_float32, floats, gather
+from keyfold.engine.grouping import code
+from keyfold.io.types import is_number
+from keyfold.training.tables import PublishedTable
+
+MOST_CATEGORIES = 1000  # Rarer ones have too few rows for a tree to use, and count as unknown.
+
+
+class ModelInput(BaseModel):
+    name: str
+    # For a category column, its values as text; a value's code is its place. Missing is a category too.
+    categories: list[str | None] | None = None
+
+    def encode(self, column: pa.Array) -> Array:
+        if self.categories is None:
+            return as_float32(floats(column))
+        coded = code(column)
+        codes = pc.index_in(_as_text(coded.vocabulary.values), pa.array(self.categories, pa.string()))
+        return gather(as_float32(floats(codes)), coded.codes)
+
+
+def can_be_input(type_: pa.DataType) -> bool:
+    return is_number(type_) or pa.types.is_temporal(type_) or pa.types.is_string(type_)
+
+
+def fit_inputs(table: PublishedTable, names: Sequence[str], categories: Collection[str]) -> list[ModelInput]:
+    """Text columns, and those declared so, become categories. No label has a say in their codes."""
+    inputs = []
+    for name in names:
+        if name in categories or pa.types.is_string(table.schema.field(name).type):
+            coded = code(*table.chunks(name))
+            rows = np.bincount(coded.codes, minlength=len(coded.vocabulary))
+            # Ties go by value, so that codes do not depend on how the table was cut into files.
+            seen = pa.table({"rows": rows, "value": _as_text(coded.vocabulary.values)}).filter(rows > 1)
+            commonest = seen.sort_by([("rows", "descending"), ("value", "ascending")])["value"][:MOST_CATEGORIES]
+            inputs.append(ModelInput(name=name, categories=commonest.to_pylist()))
+        else:
+            inputs.append(ModelInput(name=name))
+    return inputs
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    return values.cast(pa.string())
+
+
+def fill(matrix: Array, inputs: Sequence[ModelInput], columns: Mapping[str, pa.Array]) -> None:
+    """Columns are taken by name, so their order in the table changes nothing."""
+    for place, model_input in enumerate(inputs):
+        matrix[:, place] = model_input.encode(columns[model_input.name])
+
+
+def empty_matrix(rows: int, inputs: Sequence[ModelInput]) -> Array:
+    return np.empty((rows, len(inputs)), np.float32, order="F")
+
+
+def columns_of(table: pa.Table) -> dict[str, pa.Array]:
+    return {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
+
+
+def read_matrix(table: PublishedTable, inputs: Sequence[ModelInput]) -> Array:
+    matrix, start = empty_matrix(table.rows, inputs), 0
+    for part in table.parts([model_input.name for model_input in inputs]):
+        fill(matrix[start : start + len(part)], inputs, columns_of(part))
+        start += len(part)
+    return matrix

@@ -1,0 +1,131 @@
+"""Scores. AUC and Gini are exact under ties: tied rows share their places, whatever their order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keyfold.engine.kernel import Floats, kernel
+
+_UNWEIGHTED = np.empty(0)
+
+
+def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The chance that a row labelled 1 scores above one labelled 0, with ties as half. NaN for a single class.
+
+    >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8])
+    0.875
+    """
+    y, s, w = _checked(labels, scores, weights)
+    if not _is_binary(y):
+        raise ValueError("AUC needs labels of 0 and 1. For amounts, use gini.")
+    return 0.5 + _binary_gini(y == 1, s, w) / 2
+
+
+def gini(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The normalised Gini of labels or amounts: 1 for their own order, 0 for chance. For 0 and 1 it is 2 AUC - 1.
+
+    >>> gini([0, 0, 10, 90], [1, 2, 3, 4])
+    1.0
+    """
+    y, s, w = _checked(labels, scores, weights)
+    if _is_binary(y):
+        return _binary_gini(y == 1, s, w)
+    w = np.ones(len(y)) if w is None else w
+    if not w.any() or np.ptp(y[w > 0]) == 0:
+        return np.nan
+    mass = w * (y - np.average(y, weights=w))  # Centred, so that a large mean does not drown the differences.
+
+    def concentration(ranking: Floats) -> float:
+        order = np.argsort(ranking)
+        ranked = ranking[order]
+        return _lead(ranked, mass[order], ranked, w[order])
+
+    return concentration(s) / concentration(y)
+
+
+def logloss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    y, s, w = _checked(labels, scores, weights)
+    return float(-np.average(np.log(np.maximum(np.where(y == 1, s, 1 - s), np.finfo(float).eps)), weights=w))
+
+
+def rmse(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    y, s, w = _checked(labels, scores, weights)
+    return float(np.sqrt(np.average((y - s) ** 2, weights=w)))
+
+
+def mae(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    y, s, w = _checked(labels, scores, weights)
+    return float(np.average(np.abs(y - s), weights=w))
+
+
+@dataclass(frozen=True)
+class Metric:
+    score: Callable[[ArrayLike, ArrayLike, ArrayLike | None], float]
+    higher_is_better: bool
+    for_amounts: bool = True
+
+
+METRICS = {
+    "auc": Metric(auc, higher_is_better=True, for_amounts=False),
+    "gini": Metric(gini, higher_is_better=True),
+    "logloss": Metric(logloss, higher_is_better=False, for_amounts=False),
+    "rmse": Metric(rmse, higher_is_better=False),
+    "mae": Metric(mae, higher_is_better=False),
+}
+
+
+def _checked(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats, Floats | None]:
+    y, s = np.asarray(labels, np.float64), np.asarray(scores, np.float64)
+    w = None if weights is None else np.asarray(weights, np.float64)
+    if y.ndim != 1 or s.shape != y.shape or (w is not None and w.shape != y.shape):
+        raise ValueError("labels, scores and weights must be flat, and of one length.")
+    if np.isnan(s).any() or not np.isfinite(y).all():
+        raise ValueError("labels and scores may not be missing. Leave those rows out.")
+    if w is not None and not ((w >= 0) & (w < np.inf)).all():
+        raise ValueError("weights must be finite and not negative.")
+    return y, s, w
+
+
+def _is_binary(y: Floats) -> bool:
+    return bool(((y == 0) | (y == 1)).all())
+
+
+def _binary_gini(is_positive: np.ndarray, scores: Floats, weights: Floats | None) -> float:
+    """Sorts each class by itself, which without weights needs no index and is several times as fast."""
+    sides, pairs = [], 1.0
+    for rows in (is_positive, ~is_positive):
+        own = scores.compress(rows)
+        if weights is None:
+            own.sort()
+            sides += [own, _UNWEIGHTED]
+            pairs *= len(own)
+        else:
+            order = np.argsort(own)
+            sides += [own[order], weights.compress(rows)[order]]
+            pairs *= float(sides[-1].sum())
+    return _lead(*sides) / pairs if pairs else np.nan
+
+
+@kernel
+def _lead(scores: Floats, weights: Floats, rivals: Floats, rival_weights: Floats) -> float:
+    """Over all (score, rival) pairs, the weight of those that the score wins less that of those it loses.
+
+    Both are sorted. Empty weights stand for ones.
+    """
+    total = 0.0
+    for j in range(len(rivals)):
+        total += rival_weights[j] if len(rival_weights) else 1.0
+    lead, below, up_to, lower, upper = 0.0, 0.0, 0.0, 0, 0
+    for i, score in enumerate(scores):
+        while lower < len(rivals) and rivals[lower] < score:
+            below += rival_weights[lower] if len(rival_weights) else 1.0
+            lower += 1
+        if upper < lower:
+            upper, up_to = lower, below
+        while upper < len(rivals) and rivals[upper] == score:
+            up_to += rival_weights[upper] if len(rival_weights) else 1.0
+            upper += 1
+        lead += (weights[i] if len(weights) else 1.0) * (below - (total - up_to))
+    return lead

@@ -1,0 +1,45 @@
+"""Reads a published feature table a file at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from keyfold.errors import KeyfoldError
+from keyfold.io.location import Location
+from keyfold.io.parquet import opened
+
+
+@dataclass(frozen=True)
+class PublishedTable:
+    folder: Location
+    rows: int
+
+    @cached_property
+    def files(self) -> list[Location]:
+        files = [self.folder / name for name in self.folder.files() if name.startswith("part-")]
+        if sum(_row_count(file) for file in files) != self.rows:
+            raise KeyfoldError(f"{self.folder} no longer holds the rows that were published. Build the features again.")
+        return files
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        with opened(self.files[0]) as file:
+            return file.schema_arrow
+
+    def parts(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        columns = list(dict.fromkeys(columns))
+        text = [name for name in columns if pa.types.is_string(self.schema.field(name).type)]
+        for location in self.files:
+            with opened(location, read_dictionary=text) as file:
+                part = file.read(columns)
+            yield part
+
+    def chunks(self, column: str) -> list[pa.Array]:
+        return [chunk for part in self.parts([column]) for chunk in part[column].chunks]
+
+
+def _row_count(location: Location) -> int:
+    with opened(location) as file:
+        return file.metadata.num_rows
