@@ -45,5 +45,5 @@ class Mailbox(AbstractContextManager["Mailbox"]):
     def _read(self, place: range) -> pa.Buffer:
         buffer, done = pa.allocate_buffer(len(place)), 0
         while done < len(place):
-            done += os.preadv(self._spill.fileno(), [buffer[done:]], place.start + done)
+            done += os.preadv(self._spill.fileno(), [memoryview(buffer)[done:]], place.start + done)
         return buffer

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -39,6 +40,8 @@ def spark_runner(master: str | None) -> Iterator[Runner]:
         from keyfold.engine.runners.spark import SparkRunner
     except ImportError as error:
         raise InputError(f'running on Spark needs {error.name}. Install keyfold with its extra "spark".') from None
+    # pyspark says this at every call, but keyfold never hands it a pandas object.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     started: list[SparkSession] = []
 
     def session() -> "SparkSession":
@@ -68,6 +71,8 @@ def start_session(master: str | None) -> "SparkSession":
         settings.setIfMissing(name, value)
     if master:
         settings.setMaster(master)
+    if settings.get("spark.master", "").startswith("local"):  # No other machine has any business with it.
+        settings.setIfMissing("spark.driver.bindAddress", "127.0.0.1").setIfMissing("spark.driver.host", "127.0.0.1")
     return SparkSession.builder.config(conf=settings.setIfMissing("spark.app.name", "keyfold")).getOrCreate()
 
 
