@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from keyfold.errors import KeyfoldError
+from keyfold.progress import SILENT
+from keyfold.terminal import summary
 from keyfold.terminal.progress import for_standard_error
-from keyfold.terminal.summary import printable, summary
 
 if TYPE_CHECKING:
     from keyfold.config.load import JobFile
@@ -27,50 +28,121 @@ app = typer.Typer(
 
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job file.", show_default=False)]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="Run on this Spark master, such as 'local[*]'.")]
+Out = Annotated[str, typer.Option(metavar="DIR", help="The folder for the scored rows.", show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="SETTING=VALUE", help="Override a setting. May be repeated.")
+]
+
+
+@app.command(epilog="Example: keyfold check fraud.yaml")
+def check(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Validate the job and list the columns it would make."""
+    from keyfold.jobs.check import check
+
+    findings = check(_load(job, overrides), SILENT)
+    print(json.dumps(findings, indent=2) if as_json else summary.checked(findings))
 
 
 @app.command(epilog="Example: keyfold features fraud.yaml --master 'local[*]'")
-def features(context: typer.Context, job: JobPath, master: Master = None) -> None:
+def features(context: typer.Context, job: JobPath, master: Master = None, overrides: Overrides = None) -> None:
     """Build and publish the feature tables and the saved state."""
     from keyfold.jobs.features import features
 
-    job_file = _load(job)
+    job_file = _load(job, overrides)
     with _runner(context, master) as runner:
         _report(job_file, features(job_file, runner, for_standard_error()))
 
 
-@app.command(epilog="Example: keyfold train fraud.yaml")
-def train(job: JobPath) -> None:
+@app.command(epilog="Example: keyfold train fraud.yaml --set model.metric=gini")
+def train(job: JobPath, overrides: Overrides = None) -> None:
     """Validate and fit a model on the published features."""
     from keyfold.jobs.train import train
 
-    job_file = _load(job)
+    job_file = _load(job, overrides)
     _report(job_file, train(job_file, for_standard_error()))
 
 
 @app.command(epilog="Example: keyfold run fraud.yaml")
-def run(context: typer.Context, job: JobPath, master: Master = None) -> None:
+def run(context: typer.Context, job: JobPath, master: Master = None, overrides: Overrides = None) -> None:
     """Build the features, train, and publish both together."""
     from keyfold.jobs.run import run
 
-    job_file = _load(job)
+    job_file = _load(job, overrides)
     with _runner(context, master) as runner:
         _report(job_file, run(job_file, runner, for_standard_error()))
 
 
+@app.command(epilog="Example: keyfold refresh fraud.yaml --set data.test=days/2024-05-01")
+def refresh(
+    context: typer.Context,
+    job: JobPath,
+    master: Master = None,
+    overrides: Overrides = None,
+    accept: Annotated[bool, typer.Option("--accept", help="Publish even if a gate would hold the run back.")] = False,
+) -> None:
+    """As run, but only if something changed, and gated."""
+    from keyfold.jobs.refresh import refresh
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        _report(job_file, refresh(job_file, runner, for_standard_error(), accept))
+
+
+@app.command(epilog="Example: keyfold score fraud.yaml today.parquet --out scores")
+def score(
+    context: typer.Context,
+    job: JobPath,
+    source: Annotated[str, typer.Argument(metavar="INPUT", help="A file, folder, glob, URI or table:NAME.")],
+    out: Out,
+    master: Master = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a batch's rows with features and predictions."""
+    from keyfold.jobs.score import score
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        print(summary.scored(score(job_file, source, out, runner, for_standard_error())))
+
+
+@app.command(epilog="Example: keyfold append fraud.yaml --out scores")
+def append(context: typer.Context, job: JobPath, out: Out, master: Master = None, overrides: Overrides = None) -> None:
+    """Score newly arrived files, and add them to the state."""
+    from keyfold.jobs.append import append
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        scored = append(job_file, out, runner, for_standard_error())
+    print(f"{summary.scored(scored)}, and added them to the state." if scored else "No new rows, so nothing to do.")
+
+
 @app.command(epilog="Example: keyfold show fraud.yaml --json")
-def show(job: JobPath, as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False) -> None:
-    """Say what is published now."""
+def show(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Say what is published now, and list the kept runs."""
     from keyfold.jobs.show import show
 
-    overview = show(_load(job))
-    print(json.dumps(overview, indent=2) if as_json else summary(overview))
+    overview = show(_load(job, overrides))
+    print(json.dumps(overview, indent=2) if as_json else summary.summary(overview))
 
 
-def _load(job: str) -> "JobFile":
+@app.command(epilog="Example: keyfold rollback fraud.yaml")
+def rollback(
+    job: JobPath,
+    run: Annotated[str | None, typer.Argument(help="A kept run; by default the one before the current.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make an earlier run the current one."""
+    from keyfold.jobs.rollback import rollback
+
+    job_file = _load(job, overrides)
+    _report(job_file, rollback(job_file, run))
+
+
+def _load(job: str, overrides: list[str] | None) -> "JobFile":
     from keyfold.config.load import load_job
 
-    return load_job(job)
+    return load_job(job, overrides or ())
 
 
 @contextmanager
@@ -90,7 +162,7 @@ def _report(job_file: "JobFile", manifest: "Manifest") -> None:
     from keyfold.io.store import Store
     from keyfold.jobs.show import overview
 
-    print(summary(overview(Store.of(job_file), manifest)))
+    print(summary.summary(overview(Store.of(job_file), manifest)))
 
 
 def main(arguments: Sequence[str] | None = None, submitted: bool = False) -> None:
@@ -98,5 +170,5 @@ def main(arguments: Sequence[str] | None = None, submitted: bool = False) -> Non
     try:
         app(arguments, prog_name="keyfold", obj={"submitted": submitted})
     except (KeyfoldError, OSError) as error:
-        print("\n".join(map(printable, f"Error: {error}".splitlines())), file=sys.stderr)
+        print("\n".join(map(summary.printable, f"Error: {error}".splitlines())), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

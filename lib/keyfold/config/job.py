@@ -11,7 +11,12 @@ from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColum
 
 MAX_FOLDS = 100
 
-Role = Literal["train", "test"]
+Role = str  # A table, by its setting in `data`: "train", "test" or "join[0]".
+
+
+class Join(Section):
+    table: Name
+    key: Names
 
 
 class Data(Section):
@@ -22,9 +27,21 @@ class Data(Section):
     time: OptionalColumn = None
     missing: Annotated[list[str], OneOrMany] = []
     csv: CsvSettings = CsvSettings()
+    join: Annotated[list[Join], OneOrMany] = []
+    where: Name | None = None
+    columns: Annotated[list[Name], OneOrMany] = ["*"]
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that tell of a label, and so may feed no feature."""
+        return [self.target]
 
     def paths(self) -> dict[Role, str]:
-        return {"train": self.train, "test": self.test} if self.test else {"train": self.train}
+        paths = {"train": self.train, "test": self.test} if self.test else {"train": self.train}
+        return paths | {role: join.table for role, join in self.joins().items()}
+
+    def joins(self) -> dict[Role, Join]:
+        return {f"join[{number}]": join for number, join in enumerate(self.join)}
 
 
 class Folds(Section):
@@ -55,6 +72,13 @@ class Engine(Section):
     buckets: int | None = Field(None, ge=1, le=10_000)
 
 
+class Gates(Section):
+    """How far a refresh may fall behind the published run, as shares."""
+
+    shrink: float = Field(0.3, ge=0, le=1)
+    score_drop: float = Field(0.1, ge=0)
+
+
 class Job(Section):
     data: Data
     derive: dict[Name, Name] = {}
@@ -63,23 +87,16 @@ class Job(Section):
     features: list[FeatureSpec] = []
     model: Model = Model()
     engine: Engine = Engine()
+    gates: Gates = Gates()
     output: Name
     keep: int = Field(5, ge=1)
 
     def definition(self) -> dict[str, Any]:
         """The settings that decide what the features mean, as opposed to where the rows are or what is fitted."""
-        return self.model_dump(
-            mode="json",
-            include={
-                "data": {"id", "target", "time", "missing"},
-                "derive": True,
-                "keys": True,
-                "folds": True,
-                "features": True,
-            },
-        )
+        data = dict.fromkeys(["train", "test", "csv", "where"], True) | {"join": {"__all__": {"table"}}}
+        left_out: Any = dict.fromkeys(["model", "engine", "gates", "output", "keep"], True) | {"data": data}
+        return self.model_dump(mode="json", exclude=left_out)
 
-    @classmethod
-    def defined_by(cls, definition: dict[str, Any]) -> "Job":
-        """A job with a stored definition, in which any setting added since then has its default."""
-        return cls.model_validate(definition | {"data": definition["data"] | {"train": "."}, "output": "."})
+    def reading(self) -> dict[str, Any]:
+        """The settings that choose and parse rows, and may differ for a later batch."""
+        return self.data.model_dump(mode="json", include={"csv", "where"})

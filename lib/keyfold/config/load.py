@@ -14,6 +14,7 @@ from keyfold.config import document
 from keyfold.config.faults import Faults
 from keyfold.config.features import FAMILIES
 from keyfold.config.job import Job
+from keyfold.config.overrides import overridden
 from keyfold.config.section import Section
 from keyfold.errors import InputError, listing, suggest
 
@@ -34,22 +35,27 @@ class JobFile:
     entry_numbers: Sequence[int]  # Each kept feature entry's place in the file.
 
 
-def load_job(source: str | os.PathLike[str] | Mapping[str, Any]) -> JobFile:
-    """A job from a YAML file or a mapping. A mapping's paths are relative to the working folder."""
+def load_job(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> JobFile:
+    """A job from a YAML file or a mapping. A mapping's paths are relative to the working folder.
+
+    Each of `overrides` is like `data.train=2024-05/`.
+    """
     if isinstance(source, Mapping):
-        return _validate(copy.deepcopy(dict(source)), os.getcwd(), Faults("job"))
+        return _validate(copy.deepcopy(dict(source)), overrides, os.getcwd(), Faults("job"))
     path = Path(source)
     try:
         with path.open("rb") as file:
             content = file.read(document.MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read the job file ({error.strerror}). Check the path.") from None
-    return _validate(document.parse(content, path.name), os.path.abspath(path.parent), Faults(path.name))
+    return _validate(document.parse(content, path.name), overrides, os.path.abspath(path.parent), Faults(path.name))
 
 
-def _validate(settings: Any, folder: str, faults: Faults) -> JobFile:
+def _validate(settings: Any, overrides: Sequence[str], folder: str, faults: Faults) -> JobFile:
     if not isinstance(settings, dict):
         raise InputError(f'{faults.file}: a job is a mapping with the sections "data", "features" and "output".')
+    for override in overrides:
+        settings = overridden(settings, override)
     # A section that is there but empty is one that is left out.
     settings = {name: value for name, value in settings.items() if value is not None}
     try:

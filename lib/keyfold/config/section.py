@@ -31,7 +31,7 @@ def _flatten(value: Any) -> Iterator[Any]:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
+    return [value] if isinstance(value, str | int | float | dict) else value
 
 
 # Wherever a list stands, one item may stand without its brackets.

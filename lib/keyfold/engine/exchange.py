@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from keyfold.engine.messages import Parcel
-from keyfold.engine.rows import Rows
+from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
 
 
@@ -35,21 +35,44 @@ class Merged:
 
 
 class Exchange(ABC):
-    """Features that share their messages, such as all those by one key."""
+    """Features that share their messages, such as all those by one key.
 
-    name: str  # Names its parcels and its saved state.
+    Every parcel that it sends or saves has a table of keys. Its other tables have either a row for each key, or an
+    `owner` column that points into the keys.
+    """
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Names its parcels and its saved state."""
 
     @property
     @abstractmethod
     def needs(self) -> set[str]:
         """The columns that `summarise` reads."""
 
+    @property
+    @abstractmethod
+    def tables(self) -> list[str]:
+        """The tables that it saves beside the keys."""
+
+    @property
+    def key_to_spread(self) -> Key | None:
+        """The key, if a value of it that holds many of the rows is worth spreading over the buckets."""
+        return None
+
+    def with_hot_keys(self, hashes: Sequence[int]) -> "Exchange":
+        return self
+
     @abstractmethod
     def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
         """A parcel for each bucket."""
 
     @abstractmethod
-    def merge(self, parcels: Sequence[Parcel], totals: Totals) -> Merged: ...
+    def merge(
+        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
+    ) -> Merged:
+        """Pools the splits' parcels with saved ones. Either half of the result may be unwanted, and left empty."""
 
     @abstractmethod
     def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:

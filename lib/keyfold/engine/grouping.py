@@ -13,6 +13,7 @@ from pyarrow import types as kinds
 from keyfold.engine.arrays import floats, gather, integers, present, to_arrow
 from keyfold.engine.hashing import combine, hash_values
 from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
+from keyfold.io.types import decoded, plain
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class Coded:
 
 def code(*chunks: pa.Array) -> Coded:
     """Codes the chunks of one column, each plain or a dictionary, end to end."""
+    if len({plain(chunk.type) for chunk in chunks}) > 1:  # A column that had no value, and so no type, when saved.
+        type_ = next(plain(chunk.type) for chunk in chunks if not kinds.is_null(plain(chunk.type)))
+        chunks = tuple(decoded(chunk).cast(type_) for chunk in chunks)
     if not any(kinds.is_dictionary(chunk.type) for chunk in chunks):
         return _code_plain(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
     # Only the dictionaries' values are looked up. Each is followed by a null, for its null indices.

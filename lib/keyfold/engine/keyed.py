@@ -1,10 +1,8 @@
 """The exchange for statistics by key: measures go out per distinct key, and feature values come back."""
 
-import json
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -13,34 +11,16 @@ import pyarrow as pa
 
 from keyfold.engine.arrays import Array, float32_column, gather, raw, to_arrow
 from keyfold.engine.exchange import Exchange, Feature, Merged
-from keyfold.engine.grouping import Coded, Groups, Pairs, pair_up
+from keyfold.engine.grouping import Coded, Pairs, pair_up
 from keyfold.engine.kernel import Ids
 from keyfold.engine.measures import Measure, Numbers, PairMeasure
-from keyfold.engine.messages import Parcel, Part, Stack, cut
-from keyfold.engine.routing import Route
+from keyfold.engine.messages import KEYS, Parcel, Part, Stack, cut
+from keyfold.engine.pool import Pool, Summary, table_name
+from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
-from keyfold.engine.state import KEYS
 from keyfold.engine.totals import Totals
+from keyfold.io.digest import digest
 from keyfold.io.sources import changed_in_mid_run
-from keyfold.io.staging import digest
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One measure of all the keys in a bucket."""
-
-    numbers: Numbers
-    key_count: int
-    pairs_if_any: Pairs | None = None
-
-    @property
-    def pairs(self) -> Pairs:
-        """For a pair measure, the key and value of each row of `numbers`."""
-        assert self.pairs_if_any is not None
-        return self.pairs_if_any
-
-    def __getitem__(self, name: str) -> Array:
-        return self.numbers[name]
 
 
 @dataclass(frozen=True)
@@ -66,44 +46,6 @@ class KeyedFeature(Feature, ABC):
         return float32_column(answer["value"])
 
 
-class Pool:
-    """Parcels of one key, merged. It is lazy, so that one measure at a time takes memory."""
-
-    def __init__(self, parcels: Sequence[Parcel]) -> None:
-        self.parcels = parcels
-        keys = self._stack(KEYS)
-        self.groups = Groups.of(*(keys.coded(name) for name in parcels[0][KEYS] if name != "hash"))
-        self._starts = np.cumsum([0, *keys.lengths])
-
-    def _stack(self, table: str) -> Stack:
-        return Stack([parcel.get(table, {}) for parcel in self.parcels])
-
-    def summary(self, measure: Measure) -> Summary:
-        parts = self._stack(table_name(measure))
-        if not isinstance(measure, PairMeasure):
-            return Summary(measure.merge(parts, self.groups.ids, self.groups.count), self.groups.count)
-        owners = [
-            gather(self.groups.ids[start:], raw(part["owner"]).astype(np.int32, copy=False))
-            for start, part in zip(self._starts, parts.parts, strict=False)
-            if part
-        ]
-        pairs = pair_up(np.concatenate(owners), self.groups.count, parts.coded("value"))
-        return Summary(measure.merge(parts, pairs.ids, len(pairs.owners)), self.groups.count, pairs)
-
-    def bounds(self, table: str) -> list[int]:
-        """Where each parcel's rows start among all rows of a table."""
-        return np.cumsum([0, *self._stack(table).lengths]).tolist()
-
-
-def table_name(measure: Measure) -> str:
-    kind, *columns = measure.identity
-    return " ".join([kind, *map(json.dumps, columns)])
-
-
-def key_part(columns: Sequence[pa.Array]) -> Part:
-    return {str(number): column for number, column in enumerate(columns)}
-
-
 def exchange_name(key: Key) -> str:
     return digest("by key", *key)
 
@@ -115,7 +57,7 @@ class KeyedExchange(Exchange):
     hot: Sequence[int] = field(default=())
 
     @cached_property
-    def name(self) -> str:  # type: ignore[override]
+    def name(self) -> str:
         return exchange_name(self.key)
 
     @cached_property
@@ -131,41 +73,48 @@ class KeyedExchange(Exchange):
         return {*self.key, *(column for measure in self.measures for column in measure.needs)}
 
     @property
-    def spreads(self) -> bool:
-        return any(isinstance(measure, PairMeasure) and measure.is_spread for measure in self.measures)
+    def tables(self) -> list[str]:
+        return [table_name(measure) for measure in self.measures]
+
+    @property
+    def key_to_spread(self) -> Key | None:
+        return self.key if any(isinstance(m, PairMeasure) and m.is_spread for m in self.measures) else None
+
+    def with_hot_keys(self, hashes: Sequence[int]) -> Exchange:
+        return replace(self, hot=hashes)
 
     def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
         route = Route.of(rows.groups(self.key), buckets, self.hot)
         bounds = route.bounds.tolist()
-        tables = {KEYS: cut({str(number): key for number, key in enumerate(route.keys)}, bounds)}
+        tables = route.tables()
         for measure in self.measures:
             if isinstance(measure, PairMeasure):
                 tables[table_name(measure)] = _summarise_pairs(measure, rows, route)
             else:
-                tables[table_name(measure)] = cut(measure.of_rows(rows, route.ids, route.count), bounds)
-        tables["check"] = [{"digest": to_arrow(np.array([_digest(route, b)]))} for b in range(buckets)]
+                tables[table_name(measure)] = cut(_measure(measure, rows, route.ids, route.count), bounds)
         return [{name: parts[bucket] for name, parts in tables.items()} for bucket in range(buckets)]
 
-    def merge(self, parcels: Sequence[Parcel], totals: Totals) -> Merged:
-        pool = Pool(parcels)
-        answers: list[Parcel] = [{"check": parcel["check"]} for parcel in parcels]
-        keys = key_part([key.decode() for key in pool.groups.keys])
-        state: Parcel = {KEYS: keys | {"hash": to_arrow(pool.groups.hashes())}}
+    def merge(
+        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
+    ) -> Merged:
+        pool = Pool([*parcels, *saved])
+        answers: list[Parcel] = [{CHECK: parcel[CHECK]} for parcel in parcels]
+        state: Parcel = {KEYS: pool.keys_to_save()} if save else {}
         for measure, features in self.measures.items():
             summary = pool.summary(measure)
-            state[table_name(measure)] = _to_save(summary)
-            for name, feature in features:
-                asked = summary.pairs.ids if feature.answers_pairs else pool.groups.ids
+            if save:
+                state[table_name(measure)] = _to_save(summary)
+            for name, feature in features if answer else ():
+                bounds = pool.bounds(table_name(measure) if feature.answers_pairs else KEYS)[: len(parcels) + 1]
+                asked = (summary.pairs.ids if feature.answers_pairs else pool.groups.ids)[: bounds[-1]]
                 values = {field: gather(array, asked) for field, array in feature.answer(summary, totals).items()}
-                bounds = pool.bounds(table_name(measure) if feature.answers_pairs else KEYS)
-                for answer, part in zip(answers, cut(values, bounds), strict=True):
-                    answer[name] = part
+                for parcel, part in zip(answers, cut(values, bounds), strict=True):
+                    parcel[name] = part
         return Merged(answers, state)
 
     def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
         route = Route.of(rows.groups(self.key), len(answers), self.hot)
-        if any(raw(answer["check"]["digest"])[0] != _digest(route, b) for b, answer in enumerate(answers)):
-            raise changed_in_mid_run("An input file")
+        route.check(answers)
         columns = {}
         for measure, features in self.measures.items():
             for name, feature in features:
@@ -189,8 +138,9 @@ def _widest(stack: Stack, name: str) -> np.dtype:
     return np.dtype(np.int64) if dtype.kind in "iu" else dtype
 
 
-def _digest(route: Route, bucket: int) -> int:
-    return zlib.crc32(route.hashes[route.bounds[bucket] : route.bounds[bucket + 1]].data)
+def _measure(measure: Measure, rows: Rows, ids: Ids, count: int) -> Numbers:
+    numbers = measure.of_rows(rows, ids, count)
+    return numbers if rows.counted else {name: np.zeros_like(values) for name, values in numbers.items()}
 
 
 def _pairs(measure: PairMeasure, rows: Rows, route: Route) -> Pairs:
@@ -204,7 +154,7 @@ def _summarise_pairs(measure: PairMeasure, rows: Rows, route: Route) -> list[Par
     # A pair's owner is a row of the key table in the same parcel.
     owners: Ids = pairs.owners - np.repeat(route.bounds[:-1], np.diff(bounds))
     table: dict[str, Array | Coded] = {"owner": owners, "value": pairs.values}
-    return cut(table | measure.of_rows(rows, pairs.ids, len(owners)), bounds.tolist())
+    return cut(table | _measure(measure, rows, pairs.ids, len(owners)), bounds.tolist())
 
 
 def _to_save(summary: Summary) -> Part:

@@ -164,7 +164,8 @@ class LabelSums(PairMeasure):
         return rows.cells
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return dict(zip(("n", "sum"), _count_and_sum(rows.labels, ids, count), strict=True))
+        labels = rows.labels if rows.fold else np.full(rows.count, np.nan)
+        return dict(zip(("n", "sum"), _count_and_sum(labels, ids, count), strict=True))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
         return super().merge(parts, ids, count) | {"sum": add_up(parts.numbers("sum"), ids, count)}

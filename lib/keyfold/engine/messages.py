@@ -16,6 +16,8 @@ Table = dict[str, Array | Coded]  # Columns of one length, as a task works on th
 Part = dict[str, pa.Array]  # The same, as they travel and are stored.
 Parcel = dict[str, Part]  # One exchange's tables for one address, by name.
 
+KEYS = "keys"  # The table of key columns, which are named by their numbers.
+
 
 @dataclass
 class Message:

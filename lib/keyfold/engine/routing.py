@@ -1,16 +1,21 @@
 """Which bucket hears about which key."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from keyfold.engine import hashing
-from keyfold.engine.arrays import Array, gather
+from keyfold.engine.arrays import Array, gather, raw, to_arrow
 from keyfold.engine.grouping import Coded, Groups, sort_by
 from keyfold.engine.kernel import Hashes, Ids
+from keyfold.engine.messages import KEYS, Parcel, Part, cut
+from keyfold.io.sources import changed_in_mid_run
 
 MOST_HOT_KEYS = 16
+CHECK = "check"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,19 @@ class Route:
     @property
     def count(self) -> int:
         return len(self.hashes)
+
+    def tables(self) -> dict[str, list[Part]]:
+        """What every parcel starts with, by bucket: its keys, and a digest of them for the answer to carry back."""
+        keys = cut({str(number): key for number, key in enumerate(self.keys)}, self.bounds.tolist())
+        return {KEYS: keys, CHECK: [{"digest": to_arrow(np.array([digest]))} for digest in self._digests()]}
+
+    def check(self, answers: Sequence[Parcel]) -> None:
+        """Answers to other keys would put features on the wrong rows."""
+        if [raw(answer[CHECK]["digest"])[0] for answer in answers] != self._digests():
+            raise changed_in_mid_run("An input file")
+
+    def _digests(self) -> list[int]:
+        return [zlib.crc32(self.hashes[start:stop].data) for start, stop in pairwise(self.bounds)]
 
     def spread(self, values: Coded) -> Ids:
         """Each row's entry, where a hot key's rows go to the bucket that their value chooses."""

@@ -1,21 +1,16 @@
-"""A split's rows as the steps see them: typed, with derived columns and folds."""
+"""A split's rows as the steps see them."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.job import MAX_FOLDS, Data, Folds, Role
-from keyfold.engine import hashing
-from keyfold.engine.arrays import floats, to_arrow
+from keyfold.config.job import MAX_FOLDS
+from keyfold.engine.arrays import floats
 from keyfold.engine.grouping import Coded, Groups, Vocabulary, code
 from keyfold.engine.kernel import Floats
 from keyfold.errors import InputError
-from keyfold.io.expressions import Expression
-from keyfold.io.inputs import Types
-from keyfold.io.splits import Split, read_split
 
 Key = tuple[str, ...]
 
@@ -26,11 +21,16 @@ class Rows:
 
     count: int
     columns: dict[str, pa.Array]
-    target: str | None = None  # Set for training rows only, as is `fold`.
-    fold: str | None = None
+    target: str | None = None  # Set for training rows only.
+    fold: str | None = None  # Set only where their labels are summed.
+    counted: bool = True
     _coded: dict[str, Coded] = field(default_factory=dict)
     _floats: dict[str, Floats] = field(default_factory=dict)
     _groups: dict[Key, Groups] = field(default_factory=dict)
+
+    def as_batch(self) -> "Rows":
+        """The same rows in no fold, so that they see every saved label and add none."""
+        return replace(self, fold=None)
 
     def coded(self, name: str) -> Coded:
         if name not in self._coded:
@@ -74,46 +74,3 @@ def check_fold_count(column: str, count: int) -> None:
         raise InputError(
             f'the fold column "{column}" has over {MAX_FOLDS} values. Derive one with fewer, such as "{column} % 5".'
         )
-
-
-@dataclass(frozen=True)
-class RowReader:
-    """How to get `Rows` from a split. Equal splits give equal rows, in any process."""
-
-    types: Mapping[Role, Types]
-    derived: Mapping[str, Expression]
-    data: Data
-    folds: Folds
-
-    def read(self, split: Split, wanted: Collection[str] | None = None) -> Rows:
-        """The `wanted` columns and whatever they and the labels need, or else all columns."""
-        is_train = split.role == "train"
-        types = self.types[split.role]
-        needed = set(types) | set(self.derived) if wanted is None else set(wanted)
-        if is_train:
-            needed |= {self.data.target, self.folds.column or self.data.id or self.data.target}
-        for name, expression in reversed(list(self.derived.items())):
-            if name in needed:
-                needed.update(expression.needs)
-
-        columns = read_split(split, {name: types[name] for name in types if name in needed}, self.data.missing)
-        for name, expression in self.derived.items():
-            if name in needed:
-                columns[name] = expression.evaluate(columns, split.rows)
-        if not is_train:
-            return Rows(split.rows, columns)
-        if self.folds.kind == "random":
-            words = hashing.hash_values(columns[self.data.id]) if self.data.id else _places(split)
-            columns[self.folds.name] = to_arrow(hashing.deal(hashing.seeded(self.folds.seed, words), self.folds.count))
-        return Rows(split.rows, columns, self.data.target, self.folds.published_as)
-
-
-def _places(split: Split) -> hashing.Hashes:
-    """A word for each row from its file's name and its place there."""
-    names: Sequence[int] = hashing.hash_values(pa.array([piece.source.name for piece in split.pieces])).tolist()
-    return np.concatenate(
-        [
-            hashing.seeded(name, np.arange(piece.first_row, piece.first_row + piece.rows, dtype=np.uint64))
-            for name, piece in zip(names, split.pieces, strict=True)
-        ]
-    )

@@ -1,12 +1,11 @@
 """Chooses how much work a task gets, so that its memory does not depend on the size of the data."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 
-from keyfold.engine.keyed import KeyedExchange
+from keyfold.engine.exchange import Exchange
+from keyfold.engine.reader import RowReader
 from keyfold.engine.routing import hot_keys
-from keyfold.engine.rows import RowReader
 from keyfold.io.splits import Split
 
 CELLS_PER_SPLIT = 35_000_000  # Rows times output columns.
@@ -16,9 +15,12 @@ MOST_MESSAGES = 1_000_000
 SAMPLED_SPLITS, SAMPLED_ROWS = 6, 4096
 
 
+def most_rows(columns: int) -> int:
+    return min(CELLS_PER_SPLIT // columns, MOST_ROWS)
+
+
 def split_rows(rows: int, columns: int, slots: int) -> int:
-    largest = min(CELLS_PER_SPLIT // columns, MOST_ROWS)
-    return max(1, min(largest, max(math.ceil(rows / slots), FEWEST_CELLS // columns)))
+    return max(1, min(most_rows(columns), max(math.ceil(rows / slots), FEWEST_CELLS // columns)))
 
 
 def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int:
@@ -29,16 +31,14 @@ def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int
     return max(1, min(buckets, MOST_MESSAGES // splits))
 
 
-def with_hot_keys(
-    exchanges: Sequence[KeyedExchange], reader: RowReader, splits: Sequence[Split], buckets: int
-) -> list[KeyedExchange]:
-    """Looks for hot keys in the heads of a few splits. One that is missed costs time, and changes no value."""
-    spreading = [exchange for exchange in exchanges if exchange.spreads and buckets > 2]
-    if not spreading:
-        return list(exchanges)
-    columns = {column for exchange in spreading for column in exchange.key}
-    samples = [
-        reader.read(split.head(SAMPLED_ROWS), columns) for split in splits[:: math.ceil(len(splits) / SAMPLED_SPLITS)]
-    ]
-    hot = {exchange.key: hot_keys([rows.groups(exchange.key) for rows in samples], buckets) for exchange in spreading}
-    return [dataclasses.replace(exchange, hot=hot.get(exchange.key, ())) for exchange in exchanges]
+def find_hot_keys(
+    exchanges: Sequence[Exchange], reader: RowReader, splits: Sequence[Split], buckets: int
+) -> dict[str, list[int]]:
+    """Looks at the heads of a few splits. A hot key that is missed costs time, and changes no value."""
+    keys = {exchange.name: key for exchange in exchanges if (key := exchange.key_to_spread) and buckets > 2}
+    columns = {column for key in keys.values() for column in key}
+    sampled = splits[:: math.ceil(len(splits) / SAMPLED_SPLITS)] if keys else []
+    samples = [reader.read(split.head(SAMPLED_ROWS), columns) for split in sampled]
+    return {
+        name: hot for name, key in keys.items() if (hot := hot_keys([rows.groups(key) for rows in samples], buckets))
+    }

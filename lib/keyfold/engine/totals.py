@@ -26,8 +26,8 @@ class Totals(BaseModel):
 
     @classmethod
     def of(cls, rows: Rows) -> "Totals":
-        if rows.target is None:
-            return cls(rows=rows.count)
+        if rows.fold is None:
+            return cls(rows=rows.count * rows.counted)
         known = ~np.isnan(rows.labels)
         labels, cells, names = rows.labels[known], rows.cells.codes[known], rows.cells.vocabulary.values.to_pylist()
         counts, sums = (np.bincount(cells, weights, len(names)).tolist() for weights in (None, labels))
@@ -57,6 +57,8 @@ class Totals(BaseModel):
 
     def check(self, target: str, fold: str) -> None:
         """Refuses labels that nothing can be learned from."""
+        if not self.cells:
+            raise InputError("data.where: no train row meets this condition. Loosen it.")
         if self.label_range is None:
             raise InputError(f'the target "{target}" is missing in every training row. Check `data.target`.')
         if (only := self.label_range[0]) == self.label_range[1]:

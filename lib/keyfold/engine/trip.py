@@ -1,27 +1,69 @@
 """The three steps of computing features, as pure functions of a frozen plan."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from keyfold.config.job import Role
 from keyfold.engine.exchange import Exchange
-from keyfold.engine.messages import Message
-from keyfold.engine.rows import RowReader
+from keyfold.engine.kernel import Hashes
+from keyfold.engine.messages import Message, Parcel
+from keyfold.engine.pool import Pool
+from keyfold.engine.reader import RowReader
+from keyfold.engine.rows import Rows
 from keyfold.engine.runners import Runner, Trip
 from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
 from keyfold.errors import KeyfoldError
-from keyfold.io.location import Location
-from keyfold.io.parquet import Written, part_name, write_table
+from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
 from keyfold.progress import Progress
+
+_TO_SAVE = " to save"  # Ends the name of a parcel that is for the state alone.
+
+
+class Sink(ABC):
+    """Where rows go once they have their features."""
+
+    @abstractmethod
+    def needs(self, split: Split) -> Sequence[str]:
+        """The input and derived columns that it uses."""
+
+    @abstractmethod
+    def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written: ...
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A trip's dealings with saved state.
+
+    A build recalls nothing and saves. A score recalls and saves nothing. An append does both.
+    """
+
+    recalled: Sequence[Layer] = field(default=())
+    saved_to: Layer | None = None
+    folded_in: Sequence[Layer] = field(default=())  # Recalled layers that the new one replaces.
+
+    @cached_property
+    def totals(self) -> Totals:
+        return self.recalled[-1].facts().totals if self.recalled else Totals()
+
+    @property
+    def is_append(self) -> bool:
+        return bool(self.recalled and self.saved_to)
+
+
+class Header(BaseModel):
+    rows: int
+    totals: Totals
 
 
 class BucketReceipt(BaseModel):
     files: list[Written]
+    split_rows: list[int]
     totals: Totals
 
 
@@ -29,7 +71,7 @@ class BucketReceipt(BaseModel):
 class Outcome:
     tables: list[Written]  # One for each split.
     state: list[Written]
-    totals: Totals
+    totals: Totals  # With the recalled ones.
 
 
 @dataclass(frozen=True)
@@ -38,9 +80,8 @@ class FeatureTrip(Trip):
     splits: Sequence[Split]
     buckets: int
     exchanges: Sequence[Exchange]
-    schemas: Mapping[Role, pa.Schema]
-    folders: Mapping[Role, Location]
-    layer: Layer
+    memory: Memory
+    sink: Sink
 
     @property
     def split_count(self) -> int:
@@ -50,43 +91,72 @@ class FeatureTrip(Trip):
     def bucket_count(self) -> int:
         return self.buckets
 
+    @cached_property
+    def _needs(self) -> set[str]:
+        return {name for exchange in self.exchanges for name in exchange.needs}
+
+    def _asking(self, rows: Rows) -> Rows:
+        return rows.as_batch() if self.memory.recalled else rows
+
     def summarise(self, split: int) -> list[pa.Buffer]:
-        rows = self.reader.read(self.splits[split], {name for exchange in self.exchanges for name in exchange.needs})
-        header = Totals.of(rows).model_dump_json().encode()
+        rows = self.reader.read(self.splits[split], self._needs)
+        header = Header(rows=rows.count, totals=Totals.of(rows)).model_dump_json().encode()
         messages = [Message(header) for _ in range(self.buckets)]
-        for exchange in self.exchanges:
-            for message, parcel in zip(messages, exchange.summarise(rows, self.buckets), strict=True):
-                message.parcels[exchange.name] = parcel
+        # Appended rows are scored without their labels, but saved with them.
+        for ending, view in ({"": self._asking(rows)} | ({_TO_SAVE: rows} if self.memory.is_append else {})).items():
+            for exchange in self.exchanges:
+                for message, parcel in zip(messages, exchange.summarise(view, self.buckets), strict=True):
+                    message.parcels[exchange.name + ending] = parcel
         return [message.pack() for message in messages]
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
-        received = [Message.unpack(message) for message in messages]
-        totals = Totals.merge([Totals.model_validate_json(message.header) for message in received])
-        totals.check(self.reader.data.target, self.reader.folds.published_as)
+        received, memory = [Message.unpack(message) for message in messages], self.memory
+        headers = [Header.model_validate_json(message.header) for message in received]
+        totals = Totals.merge([memory.totals, *(header.totals for header in headers)])
+        if memory.saved_to:
+            totals.check(self.reader.data.target, self.reader.folds.published_as)
+        seen = memory.totals.model_copy(update={"rows": totals.rows}) if memory.recalled else totals
+
         answers, files = [Message() for _ in received], []
         for exchange in self.exchanges:
-            merged = exchange.merge([message.parcels[exchange.name] for message in received], totals)
-            files += self.layer.save(exchange.name, bucket, merged.state)
+            parcels = [message.parcels[exchange.name] for message in received]
+            saved = _recall(memory.recalled, exchange, bucket, Pool(parcels).groups.hashes()) if memory.recalled else []
+            merged = exchange.merge(
+                parcels, saved, seen, answer=True, save=bool(memory.saved_to) and not memory.recalled
+            )
             for answer, parcel in zip(answers, merged.answers, strict=True):
                 answer.parcels[exchange.name] = parcel
-        return [answer.pack() for answer in answers], BucketReceipt(
-            files=files, totals=totals
-        ).model_dump_json().encode()
+            if memory.is_append:
+                parcels = [message.parcels[exchange.name + _TO_SAVE] for message in received]
+                merged = exchange.merge(
+                    parcels, _recall(memory.folded_in, exchange, bucket), totals, answer=False, save=True
+                )
+            if memory.saved_to:
+                files += memory.saved_to.save(exchange.name, bucket, merged.state)
+        # One bucket's word on the splits is enough, and keeps the receipts from growing as splits times buckets.
+        split_rows = [header.rows for header in headers] if bucket == 0 else []
+        receipt = BucketReceipt(files=files, split_rows=split_rows, totals=totals)
+        return [answer.pack() for answer in answers], receipt.model_dump_json().encode()
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
-        received = [Message.unpack(answer) for answer in answers]
-        rows, role = self.reader.read(self.splits[split]), self.splits[split].role
+        received, own = [Message.unpack(answer) for answer in answers], self.splits[split]
+        rows = self._asking(self.reader.read(own, [*self._needs, *self.sink.needs(own)]))
         columns = dict(rows.columns)
         for exchange in self.exchanges:
             columns |= exchange.attach(rows, [answer.parcels[exchange.name] for answer in received])
-        schema = pa.schema(field.with_type(columns[field.name].type) for field in self.schemas[role])
-        table = pa.Table.from_arrays([columns[name] for name in schema.names], schema=schema)
-        return write_table(table, self.folders[role] / part_name(split)).model_dump_json().encode()
+        return self.sink.write(own, rows.count, columns).model_dump_json().encode()
 
     def run(self, runner: Runner, progress: Progress) -> Outcome:
         receipts = runner.run(self, progress)
         of_buckets = [BucketReceipt.model_validate_json(receipt) for receipt in receipts.of_buckets]
         tables = [Written.model_validate_json(receipt) for receipt in receipts.of_splits]
-        if [table.rows for table in tables] != [split.rows for split in self.splits]:
+        planned = of_buckets[0].split_rows if self.reader.where else [split.rows for split in self.splits]
+        if [table.rows for table in tables] != planned:
             raise KeyfoldError("the tasks wrote other rows than were planned. Run the job again.")
         return Outcome(tables, [file for receipt in of_buckets for file in receipt.files], of_buckets[0].totals)
+
+
+def _recall(layers: Sequence[Layer], exchange: Exchange, bucket: int, hashes: Hashes | None = None) -> list[Parcel]:
+    if hashes is not None and not len(hashes):
+        return []
+    return [parcel for layer in layers if (parcel := layer.load(exchange.name, bucket, exchange.tables, hashes))]

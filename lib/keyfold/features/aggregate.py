@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from keyfold.config.features import AggregateSpec, Statistic
 from keyfold.engine.arrays import as_float32, to_arrow
-from keyfold.engine.keyed import KeyedFeature, Summary
+from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Extremes, Measure, Moments, Numbers, Sum
+from keyfold.engine.pool import Summary
 from keyfold.engine.rows import Rows
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
@@ -67,12 +68,10 @@ class TimeExtreme(KeyedFeature):
 def expand(spec: AggregateSpec, scope: Scope) -> Iterator[KeyedFeature]:
     extremes = {"min", "max"}
     keys = scope.keys_named("by", spec.by)
-    for column in scope.columns("aggregate", spec.aggregate):
+    for column in scope.numbers("aggregate", spec.aggregate, also=is_time):
         type_ = scope.types[column]
         if is_time(type_) and not extremes.issuperset(spec.stats):
             scope.fault("stats", f'"{column}" is a time, which has only min and max. Derive epoch({column}) for more.')
-            continue
-        if not is_time(type_) and not scope.is_numeric("aggregate", column):
             continue
         counts_seconds = column == scope.job.data.time and (pa.types.is_integer(type_) or pa.types.is_floating(type_))
         # Moments give sums and means too, but take over twice the bytes.

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from keyfold.config.features import CountSpec, FrequencySpec
 from keyfold.engine.arrays import as_float32
-from keyfold.engine.keyed import KeyedFeature, Summary
+from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Measure, Numbers, RowCount
+from keyfold.engine.pool import Summary
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
 

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.features import NuniqueSpec
-from keyfold.engine.keyed import KeyedFeature, Summary
+from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Measure, Numbers, ValueCounts, add_up
+from keyfold.engine.pool import Summary
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
 

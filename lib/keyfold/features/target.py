@@ -14,8 +14,9 @@ from keyfold.config.features import TargetSpec
 from keyfold.engine.arrays import Array, as_float32, gather
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts, Flags, Floats, Ids, kernel
-from keyfold.engine.keyed import KeyedFeature, Summary
+from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import LabelSums, Measure, Numbers
+from keyfold.engine.pool import Summary
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
 

@@ -25,6 +25,9 @@ def _file_system(root: str) -> tuple[pafs.FileSystem, str]:
     if not root:
         return pafs.LocalFileSystem(), ""
     try:
+        # Given outright, so that a bucket's region is never asked of AWS when the store is another.
+        if root.startswith("s3://") and (endpoint := os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL")):
+            return pafs.S3FileSystem(endpoint_override=endpoint), root.removeprefix("s3://")
         file_system, path = pafs.FileSystem.from_uri(root)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{root}: cannot reach this store ({error}). Check the address and credentials.") from None
@@ -43,6 +46,7 @@ class Location:
         """A URI, or a local path relative to `folder`."""
         if uri := _URI.fullmatch(text):
             scheme, host, path = uri.groups()
+            scheme = "s3" if scheme in ("s3a", "s3n") else scheme  # Hadoop's names for the same store.
             return cls("" if scheme == "file" else f"{scheme}://{host}", posixpath.normpath(path or "/"))
         return cls("", os.path.abspath(os.path.join(folder, os.path.expanduser(text))))
 
@@ -77,7 +81,8 @@ class Location:
         return Location("", os.path.realpath(self.path)) if self.is_local else self
 
     def holds(self, other: "Location") -> bool:
-        return other.root == self.root and other.path.startswith(self.path.rstrip("/") + "/")
+        """Whether `other` is this place or lies below it."""
+        return other.root == self.root and f"{other.path}/".startswith(self.path.rstrip("/") + "/")
 
     def info(self) -> pafs.FileInfo:
         return self._store.get_file_info(self._key)
@@ -112,7 +117,7 @@ class Location:
         try:
             yield attempt
             attempt.sync()
-            self._store.move(attempt._key, self._key)
+            attempt.move_to(self)
         except BaseException:
             with suppress(OSError):
                 attempt.delete()
@@ -145,6 +150,11 @@ class Location:
             finally:
                 os.close(descriptor)
 
+    def sync_folders(self) -> None:
+        """The same for the names in this folder and in all below it."""
+        for folder, _, _ in os.walk(self.path) if self.is_local else ():
+            Location("", folder).sync()
+
     def write(self, content: bytes) -> None:
         with self.create() as file:
             file.write(content)
@@ -153,5 +163,16 @@ class Location:
         with self.open() as source, destination.create() as file:
             file.upload(source)
 
+    def move_to(self, destination: "Location") -> None:
+        self._store.move(self._key, destination._key)
+
     def delete(self) -> None:
-        self._store.delete_file(self._key)
+        with suppress(FileNotFoundError):
+            self._store.delete_file(self._key)
+
+    def delete_if_empty(self) -> None:
+        with suppress(OSError):
+            if self.is_local:
+                os.rmdir(self.path)
+            elif not self.entries(recursive=False):  # What is left is the marker that stands for a folder.
+                self._store.delete_dir(self._key)

@@ -10,7 +10,8 @@ from keyfold.io.sources import SourceFile
 
 FORMAT = 1
 
-Origin = Literal["input", "derived", "feature", "fold"]
+# A "kept" column is published because keyfold needs it, though `data.columns` leaves it out.
+Origin = Literal["input", "kept", "derived", "feature", "fold"]
 
 
 class InputRecord(BaseModel):
@@ -25,7 +26,17 @@ class InputRecord(BaseModel):
 
     @classmethod
     def of(cls, file: SourceFile, role: Role, rows: int) -> "InputRecord":
-        return cls(role=role, path=str(file), name=file.name, size=file.size, modified_ns=file.modified_ns, rows=rows)
+        return cls(
+            role=role,
+            path=str(file.location.real()),
+            name=file.name,
+            size=file.size,
+            modified_ns=file.modified_ns,
+            rows=rows,
+        )
+
+    def fits(self, file: SourceFile) -> bool:
+        return (self.size, self.modified_ns) == (file.size, file.modified_ns)
 
 
 class ColumnRecord(BaseModel):
@@ -37,19 +48,34 @@ class ColumnRecord(BaseModel):
 class FeatureTables(BaseModel):
     run: str  # The run whose folder holds the tables, and the state that they were made from.
     definition: dict[str, Any]
+    reading: dict[str, Any]  # The settings that chose and parsed the rows.
     inputs: list[InputRecord]
     rows: dict[Role, int]
     columns: dict[Role, list[ColumnRecord]]
 
     def differences_from(self, job: Job) -> list[str]:
         """The sections in which a job defines other features than these."""
-        own, other = Job.defined_by(self.definition).definition(), job.definition()
-        # Compared as text, because the order of derived columns counts.
-        return [f'"{section}"' for section in other if json.dumps(own[section]) != json.dumps(other[section])]
+        return [
+            f'"{section}"'
+            for section, now in job.definition().items()
+            if _differs([self.definition.get(section)], [now])
+        ]
 
-    def mean_the_same_as(self, other: "FeatureTables") -> bool:
-        """Whether a model fitted on one may be given the other."""
-        return not self.differences_from(Job.defined_by(other.definition)) and self.columns == other.columns
+    def was_read_as(self, job: Job) -> bool:
+        return not _differs(self.reading, job.reading())
+
+
+def _differs(stored: Any, now: Any) -> bool:
+    """Compares as text, because the order of derived columns counts. Settings newer than the run must be unset."""
+    return json.dumps(_without_unset(stored)) != json.dumps(_without_unset(now))
+
+
+def _without_unset(settings: Any) -> Any:
+    if isinstance(settings, list):
+        return [_without_unset(item) for item in settings]
+    if isinstance(settings, dict):
+        return {name: _without_unset(value) for name, value in settings.items() if value not in (None, [], {})}
+    return settings
 
 
 class Score(BaseModel):
@@ -69,6 +95,9 @@ class TrainedModel(BaseModel):
     rounds: int
     importances: dict[str, float]  # Each input's share of the gain, largest first.
 
+    def was_fitted_as(self, job: Job) -> bool:
+        return not _differs(self.settings, job.model.model_dump(mode="json"))
+
 
 class Manifest(BaseModel):
     format: int = FORMAT
@@ -77,10 +106,12 @@ class Manifest(BaseModel):
     created: str
     job: dict[str, Any]
     features: FeatureTables
+    state: list[str]  # The runs whose layers make up the saved state, oldest first.
+    appended: list[InputRecord]  # The files that joined it since the tables were built.
     model: TrainedModel | None = None
     seconds: dict[str, float]
 
     @property
     def needs(self) -> set[str]:
         """The runs whose folders this one uses."""
-        return {self.run, self.features.run, *([self.model.run] if self.model else [])}
+        return {self.run, self.features.run, *self.state, *([self.model.run] if self.model else [])}

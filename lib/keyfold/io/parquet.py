@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -38,6 +38,17 @@ class Footer:
     columns: list[tuple[str, pa.DataType]]
     empty: frozenset[str]  # Columns with no value at all, whose type is an accident of the tool that wrote them.
     row_groups: list[RowGroup]
+
+
+def check_written(folder: Location, receipts: Sequence[Written]) -> None:
+    """Every file that a task says it wrote below `folder` must be there, whole."""
+    sizes = {str(folder / name): info.size for name, info in folder.files().items()}
+    for receipt in receipts:
+        if sizes.get(receipt.path) != receipt.size:
+            raise InputError(
+                f"a task wrote {receipt.path}, but the driver does not see that file. "
+                "Write to a place that all machines share."
+            )
 
 
 def part_name(number: int) -> str:

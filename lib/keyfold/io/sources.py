@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import pyarrow.fs as pafs
 
@@ -31,6 +32,12 @@ class SourceFile:
     def __str__(self) -> str:
         return str(self.location)
 
+    def partitions(self, whole_path: bool = False) -> dict[str, str | None]:
+        """Columns that stand in folder names, in the Hive way: `day=3/`. By default, those below the job's folder."""
+        folders = (self.location.path if whole_path else self.name).split("/")[:-1]
+        pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:])
+        return {name: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for name, value in pairs}
+
     def ensure_unchanged(self) -> None:
         if SourceFile.of(self.location, self.name, self.location.info()) != self:
             raise changed_in_mid_run(str(self))
@@ -54,11 +61,19 @@ def find_files(source: Location, own: Sequence[Location]) -> list[SourceFile]:
         SourceFile.of(folder / name, name, info)
         for name, info in entries.items()
         if _matches(name.split("/"), pattern) and not _NOT_DATA.search(name)
-        if not any(place.holds(folder / name) or place == folder / name for place in own)
+        if not any(place.holds(folder / name) for place in own)
     ]
     if not files:
         raise InputError(_nothing_at(source, is_glob=bool(pattern)))
     return files
+
+
+def would_find(source: Location, file: Location) -> bool:
+    """Whether a file, were it written, would be among those at `source`."""
+    folder, pattern = _split_glob(source)
+    folder, file = folder.real(), file.real()
+    name = file.path.removeprefix(folder.path).lstrip("/")
+    return folder.holds(file) and _matches(name.split("/"), pattern) and not _NOT_DATA.search(name)
 
 
 def _split_glob(source: Location) -> tuple[Location, list[str]]:

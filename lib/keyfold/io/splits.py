@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from keyfold.config.job import Role
-from keyfold.io import csv
 from keyfold.io.inputs import InputFile, Inputs, Types, folded
 from keyfold.io.parquet import Footer, RowGroup, opened, read_footer
 from keyfold.io.sources import SourceFile
@@ -28,6 +27,12 @@ class ParquetSource:
     parquet: SourceFile  # The same file, or its staged copy.
     role: Role
     row_groups: Sequence[RowGroup]
+    partitions: Mapping[str, str | None]
+    counted: bool
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.row_groups)
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Split:
+    number: int
     role: Role
     pieces: Sequence[Piece]
+    counted: bool = True  # False for rows that the saved state holds already: they ask, but add nothing.
 
     @property
     def rows(self) -> int:
@@ -54,32 +61,37 @@ class Split:
     def head(self, rows: int) -> "Split":
         first = self.pieces[0]
         piece = Piece(first.source, first.parquet, first.row_groups, first.skip, min(rows, first.rows), first.first_row)
-        return Split(self.role, [piece])
+        return replace(self, pieces=[piece])
 
 
-def as_parquet(file: InputFile, inputs: Inputs, staging: Staging) -> ParquetSource:
+def as_parquet(file: InputFile, inputs: Inputs, staging: Staging, counted: bool = True) -> ParquetSource:
+    own = set(map(folded, file.names))
+    partitions = {name: value for name, value in file.source.partitions().items() if folded(name) not in own}
     if isinstance(file.content, Footer):
-        return ParquetSource(file.source, file.source, file.role, file.content.row_groups)
-    survey: csv.Survey = file.content
+        return ParquetSource(file.source, file.source, file.role, file.content.row_groups, partitions, counted)
     types = {folded(name): type_ for name, type_ in inputs.types[file.role].items()}
-    copy = staging.convert(file.source, survey, {name: types[folded(name)] for name in survey.columns})
-    return ParquetSource(
-        file.source, SourceFile.of(copy, copy.name, copy.info()), file.role, read_footer(copy).row_groups
-    )
+    # A column that got no type is empty or of no use, and text holds either.
+    wanted = {name: types.get(folded(name), pa.null()) for name in file.names}
+    wanted = {name: pa.string() if pa.types.is_null(type_) else type_ for name, type_ in wanted.items()}
+    copy = staging.convert(file.source, file.content, wanted)
+    staged = SourceFile.of(copy, copy.name, copy.info())
+    return ParquetSource(file.source, staged, file.role, read_footer(copy).row_groups, partitions, counted)
 
 
-def cut(files: Iterable[ParquetSource], split_rows: int) -> list[Split]:
-    """Splits of about `split_rows` rows, in input order. Small files share one; train and test never do."""
-    splits: list[tuple[Role, list[Piece]]] = []
+def cut(files: Iterable[ParquetSource], split_rows: int, share_files: bool = True) -> list[Split]:
+    """Splits of about `split_rows` rows, in input order. Small files may share one; train and test never do."""
+    splits: list[tuple[tuple[Role, bool], list[Piece]]] = []
     load = 0.0
     for file in files:
+        kind = file.role, file.counted
+        load = load if share_files else math.inf
         for piece, share in _pieces(file, split_rows):
-            if not splits or splits[-1][0] != file.role or load + share / 2 > 1:
-                splits.append((file.role, []))
+            if not splits or splits[-1][0] != kind or load + share / 2 > 1:
+                splits.append((kind, []))
                 load = 0
             _extend(splits[-1][1], piece)
             load += share
-    return [Split(role, pieces) for role, pieces in splits]
+    return [Split(number, role, pieces, counted) for number, ((role, counted), pieces) in enumerate(splits)]
 
 
 def _pieces(file: ParquetSource, split_rows: int) -> Iterator[tuple[Piece, float]]:
@@ -119,13 +131,16 @@ def _read_piece(piece: Piece, types: Types, missing: Sequence[str]) -> Mapping[s
         table = _read_rows(file, piece, wanted)
     piece.parquet.ensure_unchanged()
 
-    def chunks(name: str) -> list[pa.Array]:
-        return table[stored[folded(name)]].chunks if folded(name) in stored else [pa.nulls(piece.rows)]
+    partitions = {folded(name): value for name, value in piece.source.partitions(whole_path=True).items()}
 
-    return {
-        name: [conform(chunk, type_, missing, f'{piece.source}, "{name}"') for chunk in chunks(name)]
-        for name, type_ in types.items()
-    }
+    def chunks(name: str, type_: pa.DataType) -> list[pa.Array]:
+        where = f'{piece.source}, "{name}"'
+        if folded(name) in stored:
+            return [conform(chunk, type_, missing, where) for chunk in table[stored[folded(name)]].chunks]
+        value = conform(pa.array([partitions.get(folded(name))], pa.string()), type_, missing, where)
+        return [pa.repeat(value[0], piece.rows)]
+
+    return {name: chunks(name, type_) for name, type_ in types.items()}
 
 
 def _repetitive_text(file: pq.ParquetFile, row_group: int, wanted: set[str]) -> list[str]:

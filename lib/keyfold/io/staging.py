@@ -1,7 +1,5 @@
 """The engine reads only parquet. A CSV file is converted once, and the copy is reused while the file is unchanged."""
 
-import hashlib
-import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,15 +9,12 @@ import pyarrow as pa
 
 from keyfold.config.job import Data
 from keyfold.io import csv
+from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.io.sources import SourceFile
 
 # Raise it whenever the same file would be read differently, so that no older copy is reused.
 _READER_VERSION = 1
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
 @dataclass(frozen=True)

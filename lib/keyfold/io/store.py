@@ -2,10 +2,11 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,8 +16,7 @@ from keyfold.config.load import JobFile
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io import lock, pruning
 from keyfold.io.location import Location
-from keyfold.io.manifest import FORMAT, FeatureTables, Manifest, TrainedModel
-from keyfold.io.parquet import Written
+from keyfold.io.manifest import FORMAT, Manifest
 
 
 class Pointer(BaseModel):
@@ -36,7 +36,7 @@ class Store:
     @property
     def own_folders(self) -> list[Location]:
         """What is never input, even where the output lies within an input folder."""
-        return [self.root / name for name in ("runs", "staged", "current.json", "lock")]
+        return [self.root / name for name in ("runs", "staged", "current.json", "lock", "leases")]
 
     @property
     def staged(self) -> Location:
@@ -56,17 +56,25 @@ class Store:
         pointer = self.pointer()
         return self.manifest(pointer.current) if pointer else None
 
+    def published(self) -> Manifest:
+        if (manifest := self.current()) is None:
+            raise InputError(f"nothing is published in {self.root} yet. Run `keyfold features` or `keyfold run` first.")
+        return manifest
+
     @contextmanager
     def writing(self) -> Iterator["Draft"]:
         """Holds the output and starts a run. Unless that is published, nothing of it stays."""
-        with lock.hold(self.root):
-            self.remove_unpublished()  # First too, since a dead run's files may be what fills the disk.
+        with lock.hold(self.root) as confirm_held:
+            self._prune()  # Before the work too, since a dead run's files may be what fills the disk.
+            run = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
             try:
-                yield Draft(self, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}")
+                yield Draft(self, run, self.pointer(), confirm_held)
             finally:
-                self.remove_unpublished()
+                with suppress(OSError, KeyfoldError):  # The next run tries again, and the first error matters more.
+                    confirm_held()
+                    self._prune()
 
-    def remove_unpublished(self) -> None:
+    def _prune(self) -> None:
         pointer = self.pointer()
         needed = {run for kept in (pointer.kept if pointer else ()) for run in self.manifest(kept).needs}
         pruning.remove_runs(self.root, but=needed)
@@ -78,45 +86,37 @@ class Draft:
 
     store: Store
     run: str
+    started_from: Pointer | None
+    confirm_held: Callable[[], None]
 
     @property
     def folder(self) -> Location:
         return self.store.folder(self.run)
 
-    def check(self, receipts: Sequence[Written]) -> None:
-        """Every file that a task says it wrote must be there, whole."""
-        sizes = {str(self.folder / name): info.size for name, info in self.folder.files().items()}
-        for receipt in receipts:
-            if sizes.get(receipt.path) != receipt.size:
-                raise InputError(
-                    f"a task wrote {receipt.path}, but the driver does not see that file. "
-                    "Set `output` to a place that all machines share."
-                )
+    @cached_property
+    def before(self) -> Manifest | None:
+        """The run that this one is to replace."""
+        return self.store.manifest(self.started_from.current) if self.started_from else None
 
-    def publish(
-        self, command: str, job: Job, features: FeatureTables, model: TrainedModel | None, seconds: dict[str, float]
-    ) -> Manifest:
-        manifest = Manifest(
-            run=self.run,
-            command=command,
-            created=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-            job=job.model_dump(mode="json"),
-            features=features,
-            model=model,
-            seconds=seconds,
-        )
-        pruning.remove_attempts(self.folder)
+    def publish(self, command: str, job: Job, seconds: dict[str, float], **changes: Any) -> Manifest:
+        """Makes this run current. What `changes` does not replace is carried over from the run before."""
+        created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        own = {"format": FORMAT, "run": self.run, "command": command, "created": created, "seconds": seconds}
+        manifest = Manifest(**dict(self.before or {}) | changes | own | {"job": job.model_dump(mode="json")})
+        pruning.remove_scratch(self.folder)
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())
-        for name, info in self.folder.entries().items():
-            if not info.is_file:
-                (self.folder / name).sync()
-        self.folder.sync()
+        self.folder.sync_folders()
         self.folder.parent.sync()
-        earlier = pointer.kept if (pointer := self.store.pointer()) else []
-        pointer = Pointer(current=self.run, kept=[*earlier, self.run][-job.keep :])
+        earlier = self.started_from.kept if self.started_from else []
+        self.point(Pointer(current=self.run, kept=[*earlier, self.run][-job.keep :]))
+        return manifest
+
+    def point(self, pointer: Pointer) -> None:
+        self.confirm_held()
+        if self.store.pointer() != self.started_from:
+            raise KeyfoldError(f"another run published to {self.store.root} meanwhile, so this one did not. Run again.")
         (self.store.root / "current.json").write(pointer.model_dump_json(indent=1).encode())
         self.store.root.sync()
-        return manifest
 
 
 def _read_json(file: Location) -> Any:

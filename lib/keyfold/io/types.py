@@ -61,6 +61,15 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return pa.decimal128(20, 0) if wider.kind == "f" else pa.from_numpy_dtype(wider)
 
 
+def type_of_text(values: Sequence[str | None]) -> pa.DataType:
+    """The type of values in folder names: the first that spells each of them back as it was."""
+    column = pa.array(values, pa.string())
+    candidates = (
+        (pa.null(),) if column.null_count == len(column) else (pa.int64(), pa.float64(), pa.date32(), pa.bool_())
+    )
+    return next((type_ for type_ in candidates if kinds.is_null(type_) or _round_trip(column, type_)), pa.string())
+
+
 def without_nan(column: pa.Array) -> pa.Array:
     """NaN is missing."""
     if not kinds.is_floating(column.type):
@@ -75,7 +84,7 @@ def decoded(column: pa.Array) -> pa.Array:
 
 def conform(column: pa.Array, type_: pa.DataType, missing: Sequence[str], where: str) -> pa.Array:
     """The column in `type_`, its `missing` spellings made null. Text that came as a dictionary stays one."""
-    if column.null_count == len(column):
+    if column.null_count == len(column) or kinds.is_null(type_):
         return pa.nulls(len(column), type_)
     if kinds.is_dictionary(column.type) and kinds.is_string(type_):
         column = column.cast(pa.dictionary(pa.int32(), pa.string()))

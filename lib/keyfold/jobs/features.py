@@ -1,54 +1,76 @@
 """`keyfold features`: builds and publishes the feature tables and the saved state."""
 
+from typing import Any
+
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine import sizing
 from keyfold.engine.runners import Runner
+from keyfold.engine.sinks import TableSink
 from keyfold.engine.state import Layer, StateFacts
-from keyfold.engine.trip import FeatureTrip
+from keyfold.engine.trip import FeatureTrip, Memory
+from keyfold.errors import InputError
 from keyfold.io import pruning
 from keyfold.io.manifest import FeatureTables, InputRecord, Manifest
+from keyfold.io.parquet import check_written, part_name
 from keyfold.io.splits import as_parquet, cut
-from keyfold.io.store import Draft, Store
-from keyfold.jobs.prepare import Prepared, find_sources, prepare
+from keyfold.io.store import Draft
+from keyfold.jobs.plan import join_side_tables, main_files
+from keyfold.jobs.prepare import Prepared, preparing
 from keyfold.progress import Progress, Stopwatch
 
 
 def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
-    progress = Stopwatch(progress)
-    prepared = prepare(job_file, find_sources(job_file), progress)
-    with Store.of(job_file).writing() as draft:
-        tables = build_features(job_file.job, prepared, draft, runner, progress)
-        before = draft.store.current()
-        model = before.model if before and before.features.mean_the_same_as(tables) else None
-        if before and before.model and not model:
-            progress.note("The published model was fitted on other features, and is set aside. Run `keyfold train`.")
-        return draft.publish("features", job_file.job, tables, model, progress.seconds)
+    job, progress = job_file.job, Stopwatch(progress)
+    with preparing(job_file, runner, progress) as (prepared, draft):
+        tables = build_features(job, prepared, draft, runner, progress)
+        model = None
+        if (before := draft.before) and before.model:
+            if not before.features.differences_from(job) and before.features.columns == tables.columns:
+                model = before.model
+            else:
+                progress.note(
+                    "The published model was fitted on other features, and is set aside. Run `keyfold train`."
+                )
+        return draft.publish("features", job, progress.seconds, model=model, **fresh(tables))
+
+
+def fresh(tables: FeatureTables) -> dict[str, Any]:
+    """What a full build replaces in the manifest."""
+    return {"features": tables, "state": [tables.run], "appended": []}
 
 
 def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, progress: Progress) -> FeatureTables:
-    inputs, blueprint = prepared.inputs, prepared.blueprint
-    with progress.stage("Staging"):
-        files = [as_parquet(file, inputs, prepared.staging) for file in inputs.files]
-        pruning.remove_staged(prepared.staging.folder, but={file.parquet.name for file in files})
-
+    inputs, blueprint, schemas = prepared.inputs, prepared.blueprint, prepared.blueprint.schemas()
     with progress.stage("Planning"):
-        rows, schemas = sum(file.rows for file in inputs.files), blueprint.schemas()
+        files = [as_parquet(file, inputs, prepared.staging) for file in inputs.files]
+        pruning.remove_staged(prepared.staging.folder, but=[file.parquet.location for file in files])
+        main = main_files(files, blueprint.reader)
+        rows = sum(file.rows for file in main)
         split_rows = job.engine.split_rows or sizing.split_rows(rows, len(schemas["train"]), runner.slots)
-        splits = cut(files, split_rows)
+        splits = cut(main, split_rows)
         buckets = job.engine.buckets or sizing.bucket_count(rows, split_rows, len(splits), runner.slots)
-        exchanges = sizing.with_hot_keys(blueprint.exchanges(), blueprint.reader, splits, buckets)
+    scratch, layer = draft.folder / "scratch", Layer(draft.folder / "state")
+    reader = join_side_tables(blueprint, blueprint.reader, splits, files, split_rows, scratch, runner, progress)
+    hot = sizing.find_hot_keys(blueprint.exchanges(), reader, splits, buckets)
+    exchanges = [exchange.with_hot_keys(hot.get(exchange.name, ())) for exchange in blueprint.exchanges()]
 
-    layer = Layer(draft.folder / "state")
-    folders = {role: draft.folder / role for role in schemas}
-    outcome = FeatureTrip(blueprint.reader, splits, buckets, exchanges, schemas, folders, layer).run(runner, progress)
-    draft.check([*outcome.tables, *outcome.state])
-    hot = {exchange.name: list(exchange.hot) for exchange in exchanges if exchange.hot}
-    layer.save_facts(StateFacts(buckets=buckets, hot=hot, totals=outcome.totals), inputs.types)
+    sink = TableSink(schemas, [draft.folder / split.role / part_name(split.number) for split in splits])
+    outcome = FeatureTrip(reader, splits, buckets, exchanges, Memory(saved_to=layer), sink).run(runner, progress)
+    check_written(draft.folder, [*outcome.tables, *outcome.state])
+    counts = {
+        role: sum(outcome.tables[split.number].rows for split in splits if split.role == role) for role in schemas
+    }
+    if not all(counts.values()):
+        raise InputError(f"data.where: no {min(counts, key=counts.__getitem__)} row meets this condition. Loosen it.")
+    batch_rows = job.engine.split_rows or sizing.most_rows(len(schemas["train"]))
+    facts = StateFacts(buckets=buckets, split_rows=batch_rows, hot=hot, totals=outcome.totals, roles=list(inputs.types))
+    layer.save_facts(facts, inputs.types)
     return FeatureTables(
         run=draft.run,
         definition=job.definition(),
+        reading=job.reading(),
         inputs=[InputRecord.of(file.source, file.role, file.rows) for file in inputs.files],
-        rows={role: sum(split.rows for split in splits if split.role == role) for role in schemas},
+        rows=counts,
         columns=blueprint.records(),
     )

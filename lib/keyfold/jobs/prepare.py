@@ -1,21 +1,25 @@
-"""From a job file to a checked job with its inputs, before anything is written and before Spark starts."""
+"""From a job and its files to a checked job, before anything is written and before Spark starts."""
 
-import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from keyfold.config.job import Role
+from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.config.patterns import is_pattern, matches
+from keyfold.engine.runners import Runner
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint, draw_up
-from keyfold.io.inputs import Inputs, look_at, reconcile
-from keyfold.io.location import Location
-from keyfold.io.sources import SourceFile, find_files
+from keyfold.io import catalog
+from keyfold.io.expressions import names_in
+from keyfold.io.held import Sources
+from keyfold.io.inputs import Inputs, folded, look_at
+from keyfold.io.reconcile import reconcile
 from keyfold.io.staging import Staging
-from keyfold.io.store import Store
+from keyfold.io.store import Draft, Store
+from keyfold.jobs.sources import find_sources
 from keyfold.progress import Progress
 from keyfold.training.selection import check_model_section
-
-Sources = list[tuple[Role, SourceFile]]
 
 
 @dataclass(frozen=True)
@@ -25,32 +29,20 @@ class Prepared:
     blueprint: Blueprint
 
 
-def find_sources(job_file: JobFile) -> Sources:
-    sources: Sources = []
-    for role, path in job_file.job.data.paths().items():
-        try:
-            files = find_files(Location.parse(path, job_file.folder), own=Store.of(job_file).own_folders)
-            sources += [(role, file) for file in files]
-        except InputError as error:
-            job_file.faults.add(f"data.{role}", str(error))
-    seen: dict[object, tuple[Role, SourceFile]] = {}
-    for role, file in sources:
-        first_role, first = seen.setdefault(_identity(file), (role, file))
-        if first_role != role:
-            job_file.faults.add("data.test", f"{file} is given as both train and test. Its rows would count twice.")
-        elif first is not file:
-            job_file.faults.add(f"data.{role}", f"{file} and {first} are the same file. Remove one.")
-    if {role for role, _ in sources} != job_file.job.data.paths().keys():
-        raise job_file.faults.error()
-    return sources
+@contextmanager
+def preparing(job_file: JobFile, runner: Runner, progress: Progress) -> Iterator[tuple[Prepared, Draft]]:
+    """Holds the output for a full build."""
+    store = Store.of(job_file)
 
+    def look() -> Prepared:
+        return prepare(
+            job_file, find_sources(job_file, job_file.job.data.paths(), runner.spark, store.staged), progress
+        )
 
-def _identity(file: SourceFile) -> object:
-    """The same through any link."""
-    if not file.location.is_local:
-        return file.location
-    status = os.stat(file.location.path)
-    return status.st_dev, status.st_ino
+    if job_file.faults.lines:  # Even the output may be wrong, so it is not touched. This finds the other faults.
+        look()
+    with store.writing() as draft:
+        yield look(), draft
 
 
 def prepare(job_file: JobFile, sources: Sources, progress: Progress) -> Prepared:
@@ -58,13 +50,25 @@ def prepare(job_file: JobFile, sources: Sources, progress: Progress) -> Prepared
     staging = Staging(Store.of(job_file).staged, job.data)
     try:
         with progress.stage("Checking the inputs"):
-            inputs = reconcile(look_at(sources, staging), job.names(), job.data.target)
+            inputs = reconcile(look_at(sources, staging), job.names(), job.data.labels, needed_by(job))
     except InputError as error:
         raise faults.error(also=str(error)) from None
     for role, path in job.data.paths().items():
         if not any(file.rows for file in inputs.files if file.role == role):
             faults.add(f"data.{role}", f"the table {path} is empty. Give one that has rows.")
+    if catalog.is_table(job.data.train) and not job.data.id and not job.folds.column:
+        faults.add("data.id", "a catalog table's rows have no order, so its folds need an id. Name one.")
     blueprint = draw_up(job_file, inputs.types, inputs.why_text)
     check_model_section(job, blueprint, faults)
     faults.raise_any()
     return Prepared(staging, inputs, blueprint)
+
+
+def needed_by(job: Job) -> Callable[[str], bool]:
+    """Whether the job publishes or mentions an input column."""
+    named = set(map(folded, job.names()))
+    for sql in filter(None, [*job.derive.values(), job.data.where]) if "*" not in named else ():
+        with suppress(InputError):  # Reported later, with its place.
+            named |= names_in(sql)
+    patterns = list(filter(is_pattern, named))
+    return lambda name: "*" in named or folded(name) in named or any(matches(pattern, name) for pattern in patterns)

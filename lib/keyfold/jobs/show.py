@@ -3,7 +3,6 @@
 from typing import Any
 
 from keyfold.config.load import JobFile
-from keyfold.errors import InputError
 from keyfold.io.manifest import Manifest
 from keyfold.io.store import Store
 
@@ -11,9 +10,22 @@ from keyfold.io.store import Store
 def show(job_file: JobFile) -> dict[str, Any]:
     job_file.faults.raise_any()
     store = Store.of(job_file)
-    if (manifest := store.current()) is None:
-        raise InputError(f"nothing is published in {store.root} yet. Run `keyfold features` or `keyfold run` first.")
-    return overview(store, manifest)
+    current, pointer = store.published(), store.pointer()
+    kept = [store.manifest(run) for run in pointer.kept] if pointer else []
+    return overview(store, current) | {"runs": [_brief(run) | {"current": run.run == current.run} for run in kept]}
+
+
+def _brief(manifest: Manifest) -> dict[str, Any]:
+    model = manifest.model
+    return {
+        "run": manifest.run,
+        "command": manifest.command,
+        "created": manifest.created,
+        "rows": manifest.features.rows,
+        "appended": {"files": len(manifest.appended), "rows": sum(record.rows for record in manifest.appended)},
+        "metric": model.metric if model else None,
+        "metrics": {name: score.mean for name, score in model.scores.items()} if model else {},
+    }
 
 
 def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
@@ -27,14 +39,9 @@ def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
         paths["out_of_fold"] = store.folder(model.run) / "out-of-fold"
         if "test" in tables.rows:
             paths["predictions"] = store.folder(model.run) / "predictions"
-    return {
-        "run": manifest.run,
-        "command": manifest.command,
-        "created": manifest.created,
-        "rows": tables.rows,
+    return _brief(manifest) | {
         "features": [column.name for column in tables.columns["train"] if column.origin == "feature"],
         "paths": {name: str(path) for name, path in paths.items()},
-        "metrics": {name: score.mean for name, score in model.scores.items()} if model else {},
         "model": model.model_dump(mode="json") if model else None,
         "seconds": manifest.seconds,
     }

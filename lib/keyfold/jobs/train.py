@@ -15,7 +15,7 @@ from keyfold.io.location import Location
 from keyfold.io.manifest import FeatureTables, Manifest, TrainedModel
 from keyfold.io.parquet import part_name, write_table
 from keyfold.io.store import Draft, Store
-from keyfold.jobs.published import published_for, saved_types
+from keyfold.jobs.published import published_for
 from keyfold.progress import Progress, Stopwatch
 from keyfold.training.matrix import columns_of
 from keyfold.training.predictor import PREDICTION, Predictor
@@ -30,11 +30,15 @@ def train(job_file: JobFile, progress: Progress) -> Manifest:
     published_for(job_file)
     with store.writing() as draft:
         tables = published_for(job_file).features  # Read again, now that no other run can replace it.
-        blueprint = draw_up(job_file, saved_types(store, tables))
-        check_model_section(job_file.job, blueprint, job_file.faults)
-        job_file.faults.raise_any()
-        model = build_model(job_file.job, blueprint, tables, draft, progress)
-        return draft.publish("train", job_file.job, tables, model, progress.seconds)
+        return draft.publish("train", job_file.job, progress.seconds, model=retrain(job_file, tables, draft, progress))
+
+
+def retrain(job_file: JobFile, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:
+    """A model for tables that an earlier run built."""
+    blueprint = draw_up(job_file, Layer(draft.store.folder(tables.run) / "state").types())
+    check_model_section(job_file.job, blueprint, job_file.faults)
+    job_file.faults.raise_any()
+    return build_model(job_file.job, blueprint, tables, draft, progress)
 
 
 def build_model(
@@ -42,7 +46,7 @@ def build_model(
 ) -> TrainedModel:
     from keyfold.training import trainer  # LightGBM takes a second to import.
 
-    selection = select_inputs(job, blueprint.schemas())
+    selection = select_inputs(job, blueprint)
     if selection.train_only:
         progress.note(f"The test table lacks {listing(selection.train_only)}, so the model does without.")
     if not selection.names:
@@ -81,6 +85,4 @@ def _write_predictions(job: Job, table: PublishedTable, predictor: Predictor, fo
     ids = [job.data.id] if job.data.id else []
     for number, part in enumerate(table.parts([*ids, *predictor.needs])):
         predictions = predictor.predict(columns_of(part), usable_cores())
-        write_table(
-            pa.table({name: part[name] for name in ids} | {PREDICTION: predictions}), folder / part_name(number)
-        )
+        write_table(pa.table({name: part[name] for name in ids} | predictions), folder / part_name(number))

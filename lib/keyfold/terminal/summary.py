@@ -1,8 +1,11 @@
 """The short summary that ends a command. It is plain text, so no column name is ever taken for markup."""
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keyfold.jobs.batch import Scored
 
 TOP_FEATURES = 8
 BAR_WIDTH = 20
@@ -14,8 +17,10 @@ def summary(overview: Mapping[str, Any]) -> str:
 
 def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     rows = " and ".join(f"{count:,} {role}" for role, count in overview["rows"].items())
-    count = len(overview["features"])
-    yield f"Run {overview['run']} ({overview['command']}): {count:,} feature{'s' * (count != 1)} on {rows} rows"
+    features = counted(len(overview["features"]), "feature")
+    yield f"Run {overview['run']} ({overview['command']}): {features} on {rows} rows"
+    if (appended := overview["appended"])["files"]:
+        yield f"Appended to the state since: {appended['rows']:,} rows in {counted(appended['files'], 'file')}"
     if model := overview["model"]:
         yield ""
         yield from _scores(model)
@@ -24,6 +29,36 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     yield ""
     yield "Files"
     yield from table([(name.replace("_", " "), shorten(path)) for name, path in overview["paths"].items()])
+    if runs := overview.get("runs"):
+        yield ""
+        yield "Kept runs"
+        yield from table([_kept_run(run) for run in reversed(runs)])
+
+
+def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
+    rows = f"{sum(run['rows'].values()) + run['appended']['rows']:,} rows"
+    score = f"{run['metric']} {_number(run['metrics'][run['metric']])}" if run["metric"] else "no model"
+    return run["run"], run["command"], rows, score, "current" if run["current"] else ""
+
+
+def checked(findings: Mapping[str, Any]) -> str:
+    columns = findings["columns"]
+    sizes = [(role, f"{t['rows']:,} rows", counted(t["files"], "file")) for role, t in findings["tables"].items()]
+    listed = [(c["name"], c["type"], c["origin"], "model input" if c["model_input"] else "") for c in columns]
+    features = counted(sum(column["origin"] == "feature" for column in columns), "feature")
+    return "\n".join(
+        ["Tables", *table(sizes), "", "Columns", *table(listed), "", f"The job is sound, and makes {features}."]
+    )
+
+
+def scored(batch: "Scored") -> str:
+    what = "features and predictions" if batch.has_predictions else "features (no model is published)"
+    left_out = f"; `data.where` left out {batch.left_out:,}" if batch.left_out else ""
+    return f"Wrote {counted(batch.rows, 'row')} with {what} to {shorten(batch.out)}{left_out}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _scores(model: Mapping[str, Any]) -> Iterator[str]:
@@ -44,7 +79,7 @@ def _top_features(importances: Mapping[str, float]) -> Iterator[str]:
     yield from table([(name, f"{gain:6.1%}", "█" * round(BAR_WIDTH * gain / top[0][1])) for name, gain in top])
 
 
-def table(rows: list[tuple[str, ...]]) -> Iterator[str]:
+def table(rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
     rows = [tuple(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

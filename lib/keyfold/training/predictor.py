@@ -1,15 +1,19 @@
 """A fitted model with all that it needs to predict, and its files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from keyfold.engine.arrays import to_arrow
+from keyfold.engine.trip import Sink
 from keyfold.io.location import Location
+from keyfold.io.parquet import Written
+from keyfold.io.splits import Split
 from keyfold.training.matrix import ModelInput, empty_matrix, fill
 
 if TYPE_CHECKING:
@@ -29,6 +33,7 @@ class Predictor:
     trees: str  # In LightGBM's text format.
 
     @classmethod
+    @lru_cache(maxsize=2)  # A published folder never changes, and each of a worker's tasks needs the same one.
     def load(cls, folder: Location) -> "Predictor":
         facts = ModelFacts.model_validate_json((folder / "model.json").read())
         return cls(facts, (folder / "lightgbm.txt").read().decode())
@@ -41,13 +46,33 @@ class Predictor:
     def needs(self) -> list[str]:
         return [model_input.name for model_input in self.facts.inputs]
 
+    @property
+    def fields(self) -> list[pa.Field]:
+        """The columns that `predict` returns."""
+        return [pa.field(PREDICTION, pa.float64())]
+
     @cached_property
     def _booster(self) -> "lightgbm.Booster":
         import lightgbm
 
         return lightgbm.Booster(model_str=self.trees)
 
-    def predict(self, columns: Mapping[str, pa.Array], threads: int) -> pa.Array:
+    def predict(self, columns: Mapping[str, pa.Array], threads: int) -> dict[str, pa.Array]:
         matrix = empty_matrix(len(columns[self.needs[0]]), self.facts.inputs)
         fill(matrix, self.facts.inputs, columns)
-        return to_arrow(self._booster.predict(matrix, num_threads=threads))  # type: ignore[arg-type]
+        predictions = self._booster.predict(matrix, num_threads=threads) if len(matrix) else np.empty(0)
+        return {PREDICTION: to_arrow(np.asarray(predictions))}
+
+
+@dataclass(frozen=True)
+class PredictingSink(Sink):
+    """Adds predictions in the task that attached the features, so that a batch need not fit one machine."""
+
+    sink: Sink
+    model: Location
+
+    def needs(self, split: Split) -> Sequence[str]:
+        return [*self.sink.needs(split), *Predictor.load(self.model).needs]
+
+    def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
+        return self.sink.write(split, count, {**columns, **Predictor.load(self.model).predict(columns, threads=1)})

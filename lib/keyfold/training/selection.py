@@ -1,12 +1,11 @@
 """Which columns a model is given, and whether the `model` section fits them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from keyfold.config.faults import Faults
-from keyfold.config.job import Job, Role
+from keyfold.config.job import Job
+from keyfold.config.patterns import matches
 from keyfold.errors import suggest
 from keyfold.features.blueprint import Blueprint
 from keyfold.io.inputs import folded
@@ -20,20 +19,31 @@ class Selection:
     train_only: list[str]  # Left out, since a model that used them could not predict the test rows.
 
 
-def select_inputs(job: Job, schemas: Mapping[Role, pa.Schema]) -> Selection:
-    left_out = {job.data.id, job.data.target, job.data.time, job.folds.published_as, *job.model.drop}
-    names = [field.name for field in schemas["train"] if field.name not in left_out and can_be_input(field.type)]
-    in_test = set(schemas.get("test", schemas["train"]).names)
+def select_inputs(job: Job, blueprint: Blueprint) -> Selection:
+    roles = {*job.data.labels, job.data.id, job.data.time, job.folds.published_as}
+    names = [
+        field.name for field, origin in blueprint.columns["train"] if origin != "kept" and can_be_input(field.type)
+    ]
+    left_out = roles.union(named(job.model.drop, names))
+    names = [name for name in names if name not in left_out]
+    in_test = {field.name for field, _ in blueprint.columns.get("test", blueprint.columns["train"])}
     return Selection([name for name in names if name in in_test], [name for name in names if name not in in_test])
 
 
+def named(patterns: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of `names` that a list in the `model` section stands for."""
+    exact = set(patterns).intersection(names)
+    globs = [pattern for pattern in patterns if pattern not in exact]
+    return [name for name in names if name in exact or any(matches(pattern, name) for pattern in globs)]
+
+
 def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
-    columns = blueprint.schemas()["train"].names
-    known = {*columns, *job.keys, *blueprint.faulty}
     for setting in ("drop", "categories"):
         for name in getattr(job.model, setting):
-            if name not in known:
-                faults.add(f"model.{setting}", f'no column named "{name}". {suggest(name, columns)}')
+            if name not in blueprint.known_names and not named([name], blueprint.known_names):
+                faults.add(
+                    f"model.{setting}", f'no column named "{name}". {suggest(name, sorted(blueprint.known_names))}'
+                )
     if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
         faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
     if job.model.params:

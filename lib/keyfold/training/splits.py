@@ -7,9 +7,11 @@ import numpy as np
 
 from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Flags, Floats, Ids
-from keyfold.engine.keyed import Pool, exchange_name, key_part, table_name
+from keyfold.engine.keyed import exchange_name
 from keyfold.engine.measures import LabelSums
-from keyfold.engine.state import KEYS, Layer
+from keyfold.engine.messages import KEYS
+from keyfold.engine.pool import Pool, key_part, table_name
+from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
 from keyfold.features.target import TargetEncoding, other_cells
 from keyfold.training.matrix import columns_of

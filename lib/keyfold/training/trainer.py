@@ -19,6 +19,7 @@ from keyfold.training.boosting import Booster
 from keyfold.training.matrix import fit_inputs, read_matrix
 from keyfold.training.metrics import METRICS
 from keyfold.training.predictor import ModelFacts, Predictor
+from keyfold.training.selection import named
 from keyfold.training.splits import Encoder, ValidationSplit, k_fold
 from keyfold.training.tables import PublishedTable
 
@@ -56,7 +57,7 @@ def train(
         cells = cell_numbers(Coded(folds.codes, Vocabulary(folds.vocabulary.values.cast(pa.string()))), totals)
         splits = k_fold(cells, labels, totals)
         _check_splits(splits, labels, metric, progress)
-        inputs = fit_inputs(table, names, job.model.categories)
+        inputs = fit_inputs(table, names, named(job.model.categories, names))
         matrix = read_matrix(table, inputs)
         encodings = [encoding for encoding in encodings if encoding.name in names]
         encoder = Encoder(encodings, table, layer, cells)

@@ -3,10 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from keyfold.errors import InputError
 from keyfold.progress import Progress
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 STEPS = ("Summarising", "Merging", "Attaching")
 
@@ -49,3 +54,6 @@ class Runner(ABC):
 
     @abstractmethod
     def run(self, trip: Trip, progress: Progress) -> Receipts: ...
+
+    def spark(self) -> "SparkSession":
+        raise InputError("a catalog table can only be read on Spark. Use ./spark-submit.sh or --master.")

@@ -20,6 +20,9 @@ class SparkRunner(Runner):
 
     session: Callable[[], SparkSession]
 
+    def spark(self) -> SparkSession:
+        return self.session()
+
     @property
     def slots(self) -> int:
         spark = self.session()

@@ -1,0 +1,43 @@
+# `make demo` and `make test` each create the environment that they need, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint env java pins
+
+demo: .venv/demo-installed
+	$(BIN)/python conf/demo/flights.py data/flights
+	$(BIN)/keyfold run conf/demo/flights.yaml
+
+test: java lint
+	$(BIN)/pytest -q
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+env: .venv/all-installed
+
+java:
+	@command -v "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" >/dev/null || \
+	  { echo "Spark needs Java 17 or later, and none was found. Install it, or set JAVA_HOME." >&2; exit 2; }
+
+# Records the versions in the environment as the ones to install.
+pins:
+	$(BIN)/python -m pip list --format=freeze --exclude keyfold > constraints.txt
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(INSTALL) pip
+	@touch $@
+
+.venv/demo-installed: pyproject.toml constraints.txt | .venv/created
+	$(INSTALL) --editable . --group demo
+	@touch $@
+
+.venv/all-installed: pyproject.toml constraints.txt | .venv/created
+	$(INSTALL) --editable '.[all]' --group dev
+	@touch $@

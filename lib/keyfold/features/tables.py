@@ -1,0 +1,94 @@
+"""Checks the sections that shape the rows before any feature: joins, derived columns, the filter, keys and roles."""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from keyfold.config.faults import Faults
+from keyfold.config.job import Job, Role
+from keyfold.errors import InputError, suggest
+from keyfold.features.scope import Scope
+from keyfold.io.expressions import Expression, compile_expression, names_in
+from keyfold.io.inputs import Types, folded
+from keyfold.io.types import describe, is_number, is_time
+
+
+def joined_columns(job: Job, inputs: Mapping[Role, Types], faults: Faults) -> dict[Role, Types]:
+    """Each side table's columns other than its key. A later join may use an earlier one's columns as its key."""
+    main = {role: set(types) for role, types in inputs.items() if role not in job.data.joins()}
+    joined = {}
+    for role, join in job.data.joins().items():
+        for name in join.key:
+            for table, names in {"side": set(inputs[role]), **main}.items():
+                if name not in names:
+                    faults.add(f"data.{role}.key", f'the {table} table has no column "{name}". {suggest(name, names)}')
+            if name == job.data.target:
+                faults.add(f"data.{role}.key", f'"{name}" is the label, which may not feed a feature.')
+        joined[role] = {name: type_ for name, type_ in inputs[role].items() if name not in join.key}
+        if not joined[role]:
+            faults.add(f"data.{role}", "the side table has nothing but its key. Remove the join.")
+        for name in joined[role]:
+            if any(name in names for names in main.values()):
+                faults.add(f"data.{role}", f'the name "{name}" clashes with an input column. Rename it, or join on it.')
+        main = {table: names | joined[role].keys() for table, names in main.items()}
+    return joined
+
+
+def derive(scope: Scope) -> dict[str, Expression]:
+    derived = {}
+    for name, sql in scope.job.derive.items():
+        if scope.claim(f"derive.{name}", name, "Choose another name."):
+            if expression := _compile(scope, f"derive.{name}", sql):
+                derived[name], scope.types[name] = expression, expression.type
+            else:
+                scope.broken.add(name)
+    return derived
+
+
+def row_filter(scope: Scope) -> Expression | None:
+    where = _compile(scope, "data.where", scope.job.data.where) if scope.job.data.where else None
+    if where and not pa.types.is_boolean(where.type):
+        scope.fault("data.where", f'this gives {describe(where.type)}. Write a condition, such as "amount > 0".')
+    return where
+
+
+def _compile(scope: Scope, place: str, sql: str) -> Expression | None:
+    try:
+        if not names_in(sql).isdisjoint(map(folded, scope.broken)):
+            return None
+        expression = compile_expression(place, sql, scope.types)
+    except InputError as error:
+        scope.fault(place, str(error))
+        return None
+    unusable = [column for column in expression.needs if not scope.is_usable(place, column)]
+    return None if unusable else expression
+
+
+def name_keys(scope: Scope) -> None:
+    for name, members in scope.job.keys.items():
+        place, faults_before = f"keys.{name}", len(scope.faults.lines)
+        found = scope.keys_named(place, members)
+        if scope.claim(place, name, "Choose another name.") and found and len(scope.faults.lines) == faults_before:
+            scope.keys[name] = tuple(dict.fromkeys(column for _, key in found for column in key))
+        else:
+            scope.broken.add(name)
+
+
+def check_roles(scope: Scope) -> None:
+    data, folds = scope.job.data, scope.job.folds
+    if data.target in scope.job.derive:
+        scope.fault("data.target", f'"{data.target}" is derived. The label must be a column of the training table.')
+    elif scope.exists("data.target", data.target):
+        scope.is_numeric("data.target", data.target)
+    if data.id:
+        scope.is_column("data.id", data.id)
+    if data.time and scope.is_column("data.time", data.time):
+        type_ = scope.types[data.time]
+        if not (is_time(type_) or is_number(type_)):
+            scope.fault("data.time", f'"{data.time}" is {describe(type_)}. Give a timestamp, a date or seconds.')
+    if folds.column is None:
+        scope.claim("folds", folds.name, 'Set "kind: column" to use that column, or set another "name".')
+    elif folds.column == data.target:
+        scope.fault("folds.column", "the label may not decide the folds. Name another column.")
+    elif scope.exists("folds.column", folds.column) and pa.types.is_nested(scope.types[folds.column]):
+        scope.fault("folds.column", f'"{folds.column}" holds several values in a row. Name a plain column.')

@@ -1,0 +1,160 @@
+"""What `score` and `append` share: new rows, read with the saved types and pooled with the saved state."""
+
+import re
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from keyfold.config.job import Role
+from keyfold.config.load import JobFile
+from keyfold.engine.reader import RowReader
+from keyfold.engine.runners import Runner
+from keyfold.engine.sinks import TableSink
+from keyfold.engine.state import Layer
+from keyfold.engine.trip import FeatureTrip, Memory, Outcome
+from keyfold.errors import InputError, listing
+from keyfold.features.blueprint import Blueprint, draw_up
+from keyfold.io import pruning
+from keyfold.io.held import Sources
+from keyfold.io.inputs import Inputs, Types, folded, look_at
+from keyfold.io.location import ATTEMPT_PREFIX, Location
+from keyfold.io.manifest import Manifest
+from keyfold.io.parquet import check_written
+from keyfold.io.reconcile import reconcile
+from keyfold.io.sources import SourceFile, would_find
+from keyfold.io.splits import Split, as_parquet, cut
+from keyfold.io.staging import Staging
+from keyfold.io.store import Store
+from keyfold.jobs.plan import join_side_tables, main_files
+from keyfold.jobs.prepare import needed_by
+from keyfold.progress import Progress
+from keyfold.training.predictor import PredictingSink, Predictor
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a batch came to."""
+
+    out: str
+    files: int
+    rows: int
+    left_out: int  # By `data.where`.
+    has_predictions: bool
+
+
+@contextmanager
+def workspace(job_file: JobFile, out: Location, inputs: Sequence[Location]) -> Iterator[Location]:
+    """A hidden folder in `out`, where a batch's files stay until all are written. Executors can reach it."""
+    store = Store.of(job_file)
+    if any(own.real().holds(out.real()) for own in store.own_folders):
+        raise InputError(f"--out {out} lies among the job's published runs. Choose another folder.")
+    sources = [*inputs, *(Location.parse(path, job_file.folder) for path in job_file.job.data.paths().values())]
+    if clash := next((source for source in sources if would_find(source, out / "scored-0.parquet")), None):
+        raise InputError(
+            f"--out {out} lies within the input {clash}, and would be read as input. Choose another folder."
+        )
+    if out.info().is_file:
+        raise InputError(f"--out {out} is a file. Name a folder.")
+    for name in out.entries(recursive=False):
+        if re.fullmatch(f"{ATTEMPT_PREFIX}[0-9a-f]{{32}}", name):  # A killed run's.
+            pruning.remove(out / name, ".*")
+    work = out / f"{ATTEMPT_PREFIX}{uuid.uuid4().hex}"
+    try:
+        yield work
+    finally:
+        pruning.remove(work, ".*")
+
+
+@dataclass(frozen=True)
+class Batch:
+    layers: Sequence[Layer]
+    types: Mapping[Role, Types]  # The saved ones, with a type for any column that had no value until now.
+    blueprint: Blueprint
+    staging: Staging
+    inputs: Inputs
+    model: Location | None
+
+    @classmethod
+    def prepare(cls, job_file: JobFile, manifest: Manifest, sources: Sources, work: Location) -> "Batch":
+        job, store = job_file.job, Store.of(job_file)
+        layers = [Layer(store.folder(run) / "state") for run in manifest.state]
+        saved, staging = layers[-1].types(), Staging(work / "staged", job.data)
+        fixed = {name: type_ for types in reversed(saved.values()) for name, type_ in types.items()}
+        inputs = reconcile(look_at(sources, staging), job.names(), job.data.labels, needed_by(job), fixed)
+        found = {name: type_ for types in reversed(list(inputs.types.values())) for name, type_ in types.items()}
+        types = {
+            role: {name: found.get(name, type_) if pa.types.is_null(type_) else type_ for name, type_ in own.items()}
+            for role, own in saved.items()
+        }
+        blueprint = draw_up(job_file, types)
+        job_file.faults.raise_any()
+        model = store.folder(manifest.model.run) / "model" if manifest.model else None
+        batch = cls(layers, types, blueprint, staging, inputs, model)
+        batch._check_columns()
+        return batch
+
+    @property
+    def _reader(self) -> RowReader:
+        return replace(self.blueprint.reader, types=self.inputs.types)
+
+    def made_fields(self) -> list[pa.Field]:
+        """The derived columns, the features and what the model adds."""
+        made = [field for field, origin in self.blueprint.columns["train"] if origin in ("derived", "feature")]
+        return made + (Predictor.load(self.model).fields if self.model else [])
+
+    def _check_columns(self) -> None:
+        reader, data = self.blueprint.reader, self.blueprint.reader.data
+        wanted = {*reader.derived, *(name for exchange in self.blueprint.exchanges() for name in exchange.needs)}
+        wanted |= {
+            *(Predictor.load(self.model).needs if self.model else ()),
+            *(reader.where.needs if reader.where else ()),
+        }
+        wanted |= {*filter(None, [data.id]), *(name for join in data.join for name in join.key)}
+        made = {folded(field.name) for field in self.made_fields()}
+        for role, types in self.inputs.types.items():
+            saved = self.types[role if role in self.blueprint.joined else "train"]
+            needed = reader.with_sources([*wanted, *(reader.training_columns if role == "train" else ())])
+            example = next(file.source for file in self.inputs.files if file.role == role)
+            if absent := [
+                name for name in saved if name not in types and (name in needed or role in self.blueprint.joined)
+            ]:
+                raise InputError(f"{example} lacks {listing(absent)}, which the job needs. Add what is missing.")
+            if clashes := [name for name in types if folded(name) in made]:
+                raise InputError(f"{example} has {listing(clashes)}, which the job makes itself. Give it the raw rows.")
+
+    def run(
+        self,
+        memory: Memory,
+        schema: pa.Schema,
+        name_file: Callable[[Split], str],
+        out: Location,
+        runner: Runner,
+        progress: Progress,
+        held: Collection[SourceFile] = (),
+    ) -> tuple[Outcome, Scored]:
+        """Scores the rows, and moves their files into `out` once all are written. `held` files only ask."""
+        facts, work = self.layers[-1].facts(), self.staging.folder.parent
+        files = [
+            as_parquet(file, self.inputs, self.staging, counted=file.source not in held) for file in self.inputs.files
+        ]
+        # An appended file's output must not depend on which others came with it, or a rerun could repeat its rows.
+        splits = cut(main_files(files, self._reader), facts.split_rows, share_files=not memory.is_append)
+        reader = join_side_tables(self.blueprint, self._reader, splits, files, facts.split_rows, work, runner, progress)
+        exchanges = [
+            exchange.with_hot_keys(facts.hot.get(exchange.name, ())) for exchange in self.blueprint.exchanges()
+        ]
+        sink = TableSink(dict.fromkeys(("train", "test"), schema), [work / name_file(split) for split in splits])
+        trip = FeatureTrip(
+            reader, splits, facts.buckets, exchanges, memory, PredictingSink(sink, self.model) if self.model else sink
+        )
+        outcome = trip.run(runner, progress)
+        check_written(work, outcome.tables)
+        for file in sink.files:
+            file.move_to(out / file.name)
+        out.sync()
+        rows = sum(table.rows for table in outcome.tables)
+        given = sum(file.rows for file in files if file.role not in self.blueprint.joined)
+        return outcome, Scored(str(out), len(splits), rows, given - rows, self.model is not None)

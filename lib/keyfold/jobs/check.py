@@ -1,0 +1,26 @@
+"""`keyfold check`: validates a job against its inputs and lists what it would make. It writes nothing."""
+
+from typing import Any
+
+from keyfold.config.load import JobFile
+from keyfold.engine.runners.threads import ThreadRunner
+from keyfold.io.store import Store
+from keyfold.jobs.prepare import prepare
+from keyfold.jobs.sources import find_sources
+from keyfold.progress import Progress
+from keyfold.training.selection import select_inputs
+
+
+def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
+    job = job_file.job
+    sources = find_sources(job_file, job.data.paths(), ThreadRunner().spark, Store.of(job_file).staged)
+    prepared = prepare(job_file, sources, progress)
+    model_inputs = set(select_inputs(job, prepared.blueprint).names)
+    files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.data.paths()}
+    return {
+        "tables": {role: {"files": len(rows), "rows": sum(rows)} for role, rows in files.items()},
+        "columns": [
+            column.model_dump() | {"model_input": column.name in model_inputs}
+            for column in prepared.blueprint.records()["train"]
+        ],
+    }

@@ -1,0 +1,62 @@
+"""Freezes the inputs into splits, and makes the trips that must come before the features' own."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from keyfold.engine import sizing
+from keyfold.engine.join import JoinTrip
+from keyfold.engine.reader import RowReader, Sidecar
+from keyfold.engine.runners import Runner
+from keyfold.features.blueprint import Blueprint
+from keyfold.io.digest import digest
+from keyfold.io.inputs import folded
+from keyfold.io.location import Location
+from keyfold.io.splits import ParquetSource, Split, cut
+from keyfold.io.types import conform
+from keyfold.progress import Progress
+
+
+def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[ParquetSource]:
+    """The train and test files, less those whose folder names alone show that `data.where` takes none of their rows."""
+    main = [file for file in files if file.role not in reader.data.joins()]
+    if not (where := reader.where):
+        return main
+
+    def may_pass(file: ParquetSource) -> bool:
+        types = reader.types[file.role]
+        values = {folded(name): value for name, value in file.partitions.items()}
+        if not all(folded(name) in values and name in types for name in where.needs):
+            return True
+        row = {
+            name: conform(
+                pa.array([values[folded(name)]], pa.string()), types[name], reader.data.missing, str(file.source)
+            )
+            for name in where.needs
+        }
+        return bool(where.evaluate(row, 1).true_count)
+
+    # One file always stays, so that an empty result takes the same path as any other.
+    return list(filter(may_pass, main)) or main[:1]
+
+
+def join_side_tables(
+    blueprint: Blueprint,
+    reader: RowReader,
+    splits: Sequence[Split],
+    files: Sequence[ParquetSource],
+    split_rows: int,
+    scratch: Location,
+    runner: Runner,
+    progress: Progress,
+) -> RowReader:
+    """A reader that also gives the side tables' columns."""
+    for role, join in reader.data.joins().items():
+        side = cut([file for file in files if file.role == role], split_rows)
+        both = [*splits, *(replace(split, number=len(splits) + split.number) for split in side)]
+        buckets = sizing.bucket_count(sum(split.rows for split in both), split_rows, len(both), runner.slots)
+        sidecar = Sidecar(scratch / digest(role), list(blueprint.joined[role]))
+        runner.run(JoinTrip(reader, both, buckets, role, tuple(join.key), sidecar), progress.within("Joining"))
+        reader = reader.with_sidecar(sidecar)
+    return reader

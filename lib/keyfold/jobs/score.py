@@ -1,0 +1,73 @@
+"""`keyfold score`: a batch's features and predictions from the saved state. It changes nothing that is published."""
+
+import re
+
+import pyarrow as pa
+
+from keyfold.config.load import JobFile
+from keyfold.config.patterns import matches
+from keyfold.engine.runners import Runner
+from keyfold.engine.trip import Memory
+from keyfold.errors import InputError
+from keyfold.io import catalog
+from keyfold.io.held import Held
+from keyfold.io.location import Location
+from keyfold.io.manifest import Manifest
+from keyfold.io.sources import SourceFile
+from keyfold.jobs.batch import Batch, Scored, workspace
+from keyfold.jobs.published import published_for
+from keyfold.jobs.sources import files_at, find_sources
+from keyfold.progress import Progress
+
+
+def score(job_file: JobFile, source: str, out: str, runner: Runner, progress: Progress) -> Scored:
+    """`source` and `out` are relative to the working folder. An earlier score's files in `out` are replaced."""
+    manifest, folder = published_for(job_file), Location.parse(out)
+    source = source if catalog.is_table(source) else str(Location.parse(source))
+    with workspace(job_file, folder, [Location.parse(source)]) as work:
+        with progress.stage("Checking the batch"):
+            files = files_at(job_file, source, runner.spark, work / "staged")
+            held = _already_counted(manifest, files)
+            side_tables = {role: join.table for role, join in job_file.job.data.joins().items()}
+            sides = find_sources(job_file, side_tables, runner.spark, work / "staged")
+            batch = Batch.prepare(job_file, manifest, [*(("test", file) for file in files), *sides], work)
+        if not any(file.rows for file in batch.inputs.files if file.role == "test"):
+            raise InputError(f"the batch {source} is empty. Give one that has rows.")
+        memory, schema = Memory(recalled=batch.layers), _schema(job_file, batch)
+        _, scored = batch.run(memory, schema, lambda split: _file_name(split.number), folder, runner, progress, held)
+    for name in folder.entries(recursive=False):
+        if (earlier := re.fullmatch(r"scored-(\d{6,})\.parquet", name)) and int(earlier[1]) >= scored.files:
+            (folder / name).delete()
+    return scored
+
+
+def _file_name(number: int) -> str:
+    return f"scored-{number:06}.parquet"
+
+
+def _already_counted(manifest: Manifest, files: list[SourceFile]) -> set[SourceFile]:
+    state, held = Held([*manifest.features.inputs, *manifest.appended]), set()
+    for file in files:
+        record = state.record_of(file)
+        if record and record.role == "train":
+            raise InputError(
+                f"{file} is a training file, whose labels are in the state, so its scores would leak. "
+                "Use the out-of-fold predictions that `keyfold show` lists."
+            )
+        if record and record.role == "test" and record.fits(file):
+            held.add(file)
+        elif record and record.role == "test":
+            raise InputError(
+                f"{file} changed since the state counted it, so its rows may count twice. "
+                "Run `keyfold refresh`, or give new rows a new file name."
+            )
+    return held
+
+
+def _schema(job_file: JobFile, batch: Batch) -> pa.Schema:
+    """The batch's columns in the published order, then any of its own that `data.columns` takes, then what is made."""
+    joined = {name: type_ for types in batch.blueprint.joined.values() for name, type_ in types.items()}
+    types = batch.inputs.types["test"] | joined
+    published = [field.name for field, _ in batch.blueprint.columns["train"] if field.name in types]
+    chosen = [name for name in types if any(matches(pattern, name) for pattern in job_file.job.data.columns)]
+    return pa.schema([*((name, types[name]) for name in dict.fromkeys([*published, *chosen])), *batch.made_fields()])
