@@ -40,6 +40,15 @@ def spark_runner(spark):
     return SparkRunner(lambda: spark)
 
 
+def unstartable_spark_runner():
+    from keyfold.engine.runners.spark import SparkRunner
+
+    def start():
+        raise AssertionError("Spark was started")
+
+    return SparkRunner(start)
+
+
 def thread_runner():
     return ThreadRunner()
 

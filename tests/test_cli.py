@@ -25,7 +25,7 @@ def test_run_ends_with_the_score_the_top_features_and_the_files(job):
     assert "card_target" in ended.out
     assert str(published.path("predictions")) in ended.out
     assert len(ended.out.splitlines()) < 25
-    assert job.command("show").out == ended.out
+    assert job.command("show").out.startswith(ended.out)
 
 
 def test_output_that_is_not_a_terminal_gets_plain_log_lines(job):

@@ -5,7 +5,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from tests.harness import InputError, Project
+from tests.harness import InputError, Project, unstartable_spark_runner
 from tests.tables import six_rows
 
 ROWS = six_rows()
@@ -99,6 +99,7 @@ def test_nothing_is_published_yet(project, command):
     assert "nothing is published" in project.define(ROWS).refusal(command)
 
 
-def test_a_faulty_job_is_refused_before_the_runner_is_touched(tmp_path):
+@pytest.mark.spark
+def test_a_faulty_job_is_refused_before_spark_starts(tmp_path):
     with pytest.raises(InputError, match='"card"'):
-        Project(tmp_path, runner=None).define(ROWS, features=[{"count": "card"}]).run()
+        Project(tmp_path, unstartable_spark_runner()).define(ROWS, features=[{"count": "card"}]).run()
