@@ -23,7 +23,7 @@ def look(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        found = survey(str(path), name, CsvSettings(**settings), missing)
+        found = survey(str(path), name, CsvSettings(**settings), lambda column: missing)
         return Survey.model_validate_json(found.model_dump_json())
 
     return look

@@ -1,41 +1,15 @@
 """The entries of `features`: one model for each family, known by the setting that leads the entry."""
 
-from typing import Annotated, Any, Literal, Union
+from typing import Annotated, Any, Union
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import Discriminator, Tag
 
-from keyfold.config.section import Names, OneOrMany, Section
-
-Statistic = Literal["sum", "mean", "std", "min", "max"]
-
-
-class FrequencySpec(Section):
-    frequency: Names
-
-
-class CountSpec(Section):
-    count: Names
-
-
-class AggregateSpec(Section):
-    aggregate: Names
-    by: Names
-    stats: Annotated[list[Statistic], Field(min_length=1), OneOrMany] = ["mean"]
-
-
-class NuniqueSpec(Section):
-    nunique: Names
-    by: Names
-
-
-class TargetSpec(Section):
-    target: Names
-    smoothing: float = Field(20, ge=0)
-
+from keyfold.config import by_key, by_row, pair
+from keyfold.config.section import Section
 
 # A family is named by its model's first setting.
 FAMILIES: dict[str, type[Section]] = {
-    next(iter(spec.model_fields)): spec for spec in (FrequencySpec, CountSpec, AggregateSpec, NuniqueSpec, TargetSpec)
+    next(iter(spec.model_fields)): spec for spec in (*by_key.SPECS, *by_row.SPECS, *pair.SPECS)
 }
 
 

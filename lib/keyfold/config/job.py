@@ -2,16 +2,23 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from keyfold.config.csv import CsvSettings
+from keyfold.config.durations import Duration
 from keyfold.config.features import FeatureSpec
 from keyfold.config.model import Model
+from keyfold.config.patterns import matches
 from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
 
 MAX_FOLDS = 100
+MAX_FORWARD_FOLDS = 20
 
 Role = str  # A table, by its setting in `data`: "train", "test" or "join[0]".
+
+
+def _for_every_column(markers: Any) -> Any:
+    return markers if isinstance(markers, dict) else {"*": markers} if markers != [] else {}
 
 
 class Join(Section):
@@ -24,8 +31,15 @@ class Data(Section):
     test: Name | None = None
     id: OptionalColumn = None
     target: Column
+    positive: Name | None = None
+    classes: bool = False
+    weight: OptionalColumn = None
+    exposure: OptionalColumn = None
     time: OptionalColumn = None
-    missing: Annotated[list[str], OneOrMany] = []
+    label_delay: Duration | None = None
+    label_known: OptionalColumn = None
+    padded: Annotated[list[Name], OneOrMany] = []
+    missing: Annotated[dict[Name, Annotated[list[str], OneOrMany]], BeforeValidator(_for_every_column)] = {}
     csv: CsvSettings = CsvSettings()
     join: Annotated[list[Join], OneOrMany] = []
     where: Name | None = None
@@ -34,7 +48,16 @@ class Data(Section):
     @property
     def labels(self) -> list[str]:
         """The columns that tell of a label, and so may feed no feature."""
-        return [self.target]
+        return [self.target, self.label_known] if self.label_known else [self.target]
+
+    @property
+    def with_roles(self) -> list[str]:
+        """The columns that have a part of their own to play. They are always published, and are no model inputs."""
+        return [*self.labels, *filter(None, [self.id, self.time, self.weight, self.exposure])]
+
+    def markers(self, column: str) -> list[str]:
+        """A column's further spellings of a missing value."""
+        return [marker for pattern, own in self.missing.items() if matches(pattern, column) for marker in own]
 
     def paths(self) -> dict[Role, str]:
         paths = {"train": self.train, "test": self.test} if self.test else {"train": self.train}
@@ -45,18 +68,25 @@ class Data(Section):
 
 
 class Folds(Section):
-    kind: Literal["random", "column"] = "random"
+    kind: Literal["random", "stratified", "group", "forward", "column"] = "random"
     count: int = Field(5, ge=2, le=MAX_FOLDS)
     seed: int = Field(0, ge=0, lt=2**63)
     column: OptionalColumn = None
+    by: Annotated[list[Name], OneOrMany] = []
+    gap: Duration | None = None
     name: Name = "fold"
 
     @model_validator(mode="after")
-    def _column_goes_with_its_kind(self) -> Self:
+    def _settings_go_with_their_kind(self) -> Self:
         if self.kind == "column" and self.column is None:
             raise ValueError('kind "column" needs "column", the column that holds each row\'s fold')
-        if self.kind == "random" and self.column is not None:
-            raise ValueError('"column" has no use with random folds. Add "kind: column"')
+        if self.kind == "group" and not self.by:
+            raise ValueError('kind "group" needs "by", the key whose rows stay together')
+        for setting, kind in ("column", "column"), ("by", "group"), ("gap", "forward"):
+            if getattr(self, setting) and self.kind != kind:
+                raise ValueError(f'"{setting}" has no use with {self.kind} folds. Add "kind: {kind}"')
+        if self.kind == "forward" and self.count > MAX_FORWARD_FOLDS:
+            raise ValueError(f"forward validation takes a count of {MAX_FORWARD_FOLDS} at most")
         return self
 
     @property
@@ -90,6 +120,15 @@ class Job(Section):
     gates: Gates = Gates()
     output: Name
     keep: int = Field(5, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _time_runs_forward(cls, settings: Any) -> Any:
+        """With `data.time`, validation runs forward unless the job says otherwise."""
+        data, folds = settings.get("data"), settings.get("folds", {})
+        if isinstance(data, dict) and data.get("time") and isinstance(folds, dict):
+            return settings | {"folds": {"kind": "forward"} | folds}
+        return settings
 
     def definition(self) -> dict[str, Any]:
         """The settings that decide what the features mean, as opposed to where the rows are or what is fitted."""

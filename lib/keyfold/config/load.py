@@ -131,7 +131,7 @@ def _explain(error: ErrorDetails) -> str:
         case "too_short" | "string_too_short":
             return "this may not be empty."
         case "value_error":
-            return f"{error['ctx']['error']}."
+            return (said := str(error["ctx"]["error"])) + ("" if said[-1] in ".?" else ".")
         case _ if given is None:
             return "this has no value. Give one, or put quotes around a word that YAML takes for nothing."
     shown = f', not "{given}"' if isinstance(given, str | int | float) else ""

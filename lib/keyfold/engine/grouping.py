@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numba.extending import register_jitable
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import floats, gather, integers, present, to_arrow
+from keyfold.engine.arrays import Array, floats, gather, integers, present, raw, to_arrow
 from keyfold.engine.hashing import combine, hash_values
 from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
 from keyfold.io.types import decoded, plain
@@ -30,6 +30,10 @@ class Vocabulary:
         return hash_values(self.values)
 
     @cached_property
+    def ranks(self) -> Ids:
+        return invert(raw(pc.sort_indices(self.values)))
+
+    @cached_property
     def missing(self) -> int:
         """The code of the missing value, or -1."""
         return int(np.argmin(present(self.values))) if self.values.null_count else -1
@@ -47,6 +51,17 @@ class Coded:
 
     def __getitem__(self, rows: slice | Ids) -> "Coded":
         return Coded(self.codes[rows] if isinstance(rows, slice) else gather(self.codes, rows), self.vocabulary)
+
+    def pick(self, rows: Array) -> "Coded":
+        """These rows, and the missing value for a row of -1."""
+        vocabulary = self.vocabulary
+        if vocabulary.missing < 0:
+            vocabulary = Vocabulary(pa.concat_arrays([vocabulary.values, pa.nulls(1, vocabulary.values.type)]))
+        return Coded(np.append(self.codes, np.int32(vocabulary.missing))[rows], vocabulary)
+
+    def ranks(self) -> Ids:
+        """Each row's place in the sorted vocabulary, where missing comes last."""
+        return gather(self.vocabulary.ranks, self.codes)
 
     def decode(self) -> pa.Array:
         return pc.take(self.vocabulary.values, to_arrow(self.codes), boundscheck=False)
@@ -184,6 +199,13 @@ def _counting_sort(ids: Ids, count: int) -> tuple[Ids, Ids]:
 def sort_by(ids: Ids, count: int) -> tuple[Ids, Ids]:
     """The rows in stable order of id, and the `count + 1` bounds of each id's run among them."""
     return _counting_sort(ids, count)
+
+
+def invert(order: Array) -> Ids:
+    """Where each number stands in `order`."""
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return places
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import Array, float32_column, gather, raw, to_arrow
-from keyfold.engine.exchange import Exchange, Feature, Merged
-from keyfold.engine.grouping import Coded, Pairs, pair_up
-from keyfold.engine.kernel import Ids
-from keyfold.engine.measures import Measure, Numbers, PairMeasure
-from keyfold.engine.messages import KEYS, Parcel, Part, Stack, cut
-from keyfold.engine.pool import Pool, Summary, table_name
+from keyfold.engine.answers import Answer, gather_answers, send_answers
+from keyfold.engine.arrays import float32_column, raw, to_arrow
+from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
+from keyfold.engine.grouping import Pairs, pair_up
+from keyfold.engine.measures import LabelSums, Measure, Numbers, PairMeasure
+from keyfold.engine.messages import KEYS, Parcel, Part, Table, as_part, by_bucket, cut
+from keyfold.engine.pool import Pool, Summary
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
 from keyfold.io.digest import digest
-from keyfold.io.sources import changed_in_mid_run
+
+_OVERALL = " overall"
 
 
 @dataclass(frozen=True)
-class KeyedFeature(Feature, ABC):
+class KeyedFeature(ExchangedFeature, ABC):
     """A function of one measure of a key."""
 
     key: Key
@@ -36,29 +37,44 @@ class KeyedFeature(Feature, ABC):
     def measure(self) -> Measure: ...
 
     @abstractmethod
-    def answer(self, summary: Summary, totals: Totals) -> Numbers:
+    def answer(self, summary: Summary, totals: Totals) -> Table:
         """What rows need to know of their key. If the measure is spread, the buckets' answers are added up."""
 
-    def finish(self, answer: Numbers, rows: Rows) -> pa.Array:
+    @property
+    def needs_every_key(self) -> bool:
+        """Whether it has an `overall`."""
+        return False
+
+    def overall(self, summary: Summary, totals: Totals) -> Numbers:
+        """A bucket's share of a few sums over all keys. `finish` finds them, added up, beside the answer."""
+        return {}
+
+    def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         """The column, from the answer as gathered onto the rows."""
-        if self.is_never_missing:
-            return to_arrow(answer["value"])
-        return float32_column(answer["value"])
+        if isinstance(value := answer["value"], pa.Array):
+            return value.cast(self.type)
+        return to_arrow(value).cast(self.type) if self.is_never_missing else float32_column(value)
 
+    @property
+    def exchange_name(self) -> str:
+        return digest("by every key" if self.needs_every_key else "by key", *self.key)
 
-def exchange_name(key: Key) -> str:
-    return digest("by key", *key)
+    def exchange_for(self, features: Sequence[Any]) -> "KeyedExchange":
+        return KeyedExchange(features)
 
 
 @dataclass(frozen=True)
 class KeyedExchange(Exchange):
-    key: Key
     features: Sequence[KeyedFeature]
     hot: Sequence[int] = field(default=())
 
     @cached_property
     def name(self) -> str:
-        return exchange_name(self.key)
+        return self.features[0].exchange_name
+
+    @property
+    def key(self) -> Key:
+        return self.features[0].key
 
     @cached_property
     def measures(self) -> dict[Measure, list[tuple[str, KeyedFeature]]]:
@@ -74,25 +90,34 @@ class KeyedExchange(Exchange):
 
     @property
     def tables(self) -> list[str]:
-        return [table_name(measure) for measure in self.measures]
+        return [measure.name for measure in self.measures]
+
+    @property
+    def label_totals(self) -> Sequence[LabelSums]:
+        return [measure for measure in self.measures if isinstance(measure, LabelSums)]
+
+    @property
+    def recalls_every_key(self) -> bool:
+        return self.features[0].needs_every_key
 
     @property
     def key_to_spread(self) -> Key | None:
-        return self.key if any(isinstance(m, PairMeasure) and m.is_spread for m in self.measures) else None
+        return self.key if any(measure.is_spread for measure in self.measures) else None
 
     def with_hot_keys(self, hashes: Sequence[int]) -> Exchange:
         return replace(self, hot=hashes)
 
     def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
         route = Route.of(rows.groups(self.key), buckets, self.hot)
-        bounds = route.bounds.tolist()
         tables = route.tables()
         for measure in self.measures:
             if isinstance(measure, PairMeasure):
-                tables[table_name(measure)] = _summarise_pairs(measure, rows, route)
+                pairs = _pairs(measure, rows, route)
+                numbers = measure.added_by(rows, pairs.ids, len(pairs.owners))
+                tables[measure.name] = route.cut_owned(pairs.owners, {"value": pairs.values, **numbers})
             else:
-                tables[table_name(measure)] = cut(_measure(measure, rows, route.ids, route.count), bounds)
-        return [{name: parts[bucket] for name, parts in tables.items()} for bucket in range(buckets)]
+                tables[measure.name] = cut(measure.added_by(rows, route.ids, route.count), route.bounds.tolist())
+        return by_bucket(tables)
 
     def merge(
         self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
@@ -103,13 +128,14 @@ class KeyedExchange(Exchange):
         for measure, features in self.measures.items():
             summary = pool.summary(measure)
             if save:
-                state[table_name(measure)] = _to_save(summary)
+                state[measure.name] = _to_save(summary)
             for name, feature in features if answer else ():
-                bounds = pool.bounds(table_name(measure) if feature.answers_pairs else KEYS)[: len(parcels) + 1]
-                asked = (summary.pairs.ids if feature.answers_pairs else pool.groups.ids)[: bounds[-1]]
-                values = {field: gather(array, asked) for field, array in feature.answer(summary, totals).items()}
-                for parcel, part in zip(answers, cut(values, bounds), strict=True):
-                    parcel[name] = part
+                asked = summary.pairs.ids if feature.answers_pairs else pool.groups.ids
+                bounds = pool.bounds(measure.name if feature.answers_pairs else KEYS)
+                send_answers(answers, name, feature.answer(summary, totals), asked, bounds)
+                if overall := as_part(feature.overall(summary, totals)):
+                    for parcel in answers:
+                        parcel[name + _OVERALL] = overall
         return Merged(answers, state)
 
     def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
@@ -118,47 +144,27 @@ class KeyedExchange(Exchange):
         columns = {}
         for measure, features in self.measures.items():
             for name, feature in features:
-                stack = Stack([answer[name] for answer in answers])
-                values = {field: stack.numbers(field, _widest(stack, field)) for field in stack.parts[0]}
-                ids, count = route.ids, route.count
                 if isinstance(measure, PairMeasure) and feature.answers_pairs:
                     pairs = _pairs(measure, rows, route)
-                    ids, count = pairs.ids, len(pairs.owners)
-                elif isinstance(measure, PairMeasure) and measure.is_spread:
-                    values = {field: route.collect(array) for field, array in values.items()}
-                if sum(stack.lengths) != count:
-                    raise changed_in_mid_run("An input file")
-                columns[feature.name] = feature.finish({f: gather(array, ids) for f, array in values.items()}, rows)
+                    answer = gather_answers(answers, name, pairs.ids, len(pairs.owners))
+                else:
+                    collect = route.collect if measure.is_spread else None
+                    answer = gather_answers(answers, name, route.ids, route.count, collect)
+                for overall in answers[0].get(name + _OVERALL, ()):
+                    answer[overall] = np.sum([raw(parcel[name + _OVERALL][overall]) for parcel in answers], axis=0)
+                columns[feature.name] = feature.finish(answer, rows)
         return columns
-
-
-def _widest(stack: Stack, name: str) -> np.dtype:
-    """Integers were narrowed for the journey, each sender's in its own way."""
-    dtype = raw(stack.parts[0][name]).dtype
-    return np.dtype(np.int64) if dtype.kind in "iu" else dtype
-
-
-def _measure(measure: Measure, rows: Rows, ids: Ids, count: int) -> Numbers:
-    numbers = measure.of_rows(rows, ids, count)
-    return numbers if rows.counted else {name: np.zeros_like(values) for name, values in numbers.items()}
 
 
 def _pairs(measure: PairMeasure, rows: Rows, route: Route) -> Pairs:
     values = measure.values(rows)
-    return pair_up(route.spread(values) if measure.is_spread else route.ids, route.count, values, measure.skips_missing)
-
-
-def _summarise_pairs(measure: PairMeasure, rows: Rows, route: Route) -> list[Part]:
-    pairs = _pairs(measure, rows, route)
-    bounds = np.searchsorted(pairs.owners, route.bounds)
-    # A pair's owner is a row of the key table in the same parcel.
-    owners: Ids = pairs.owners - np.repeat(route.bounds[:-1], np.diff(bounds))
-    table: dict[str, Array | Coded] = {"owner": owners, "value": pairs.values}
-    return cut(table | _measure(measure, rows, pairs.ids, len(owners)), bounds.tolist())
+    return pair_up(
+        route.by_value(values) if measure.is_spread else route.ids, route.count, values, measure.skips_missing
+    )
 
 
 def _to_save(summary: Summary) -> Part:
-    part = {name: to_arrow(values) for name, values in summary.numbers.items()}
+    part = as_part(summary.numbers)
     if summary.pairs_if_any is None:
         return part
     return {"owner": to_arrow(summary.pairs.owners), "value": summary.pairs.values.decode()} | part

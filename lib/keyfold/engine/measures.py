@@ -3,6 +3,7 @@
 A measure's table has a count `n` in every row, and a row with `n == 0` adds nothing when tables are merged.
 """
 
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,11 +11,14 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from keyfold.engine import sliding, sums
 from keyfold.engine.arrays import Array, present, raw
-from keyfold.engine.grouping import Coded
-from keyfold.engine.kernel import Counts, Floats, Ids, kernel
+from keyfold.engine.grouping import Coded, Vocabulary
+from keyfold.engine.kernel import Floats, Ids
 from keyfold.engine.messages import Stack
-from keyfold.engine.rows import Rows
+from keyfold.engine.rows import REAL, Rows
+from keyfold.engine.timing import FOREVER
+from keyfold.errors import InputError
 
 Numbers = dict[str, Array]
 
@@ -23,22 +27,59 @@ Numbers = dict[str, Array]
 class Measure(ABC):
     """Equal measures of a key are computed once, however many features use them."""
 
+    joins_by: ClassVar[int] = sliding.ADD
+
     @property
     @abstractmethod
     def identity(self) -> tuple[str, ...]:
-        """What is measured. Saved state is filed under it, so it may not change."""
+        """Its kind and its columns. Saved state is filed under it, so it may not change."""
+
+    @property
+    def name(self) -> str:
+        kind, *columns = self.identity
+        return " ".join([kind, *map(json.dumps, columns)])
 
     @property
     def needs(self) -> tuple[str, ...]:
         return self.identity[1:]
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n",)
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether a hot key's values are dealt over all buckets, so that no bucket sees them all."""
+        return False
+
     @abstractmethod
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         """A table of `count` rows, to which the data rows add by `ids`."""
 
+    def added_by(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+        """The same, but nothing for rows that the saved state has counted."""
+        numbers = self.of_rows(rows, ids, count)
+        return numbers if rows.counted else {name: np.zeros_like(values) for name, values in numbers.items()}
+
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
         """The same from earlier tables' rows."""
-        return {"n": add_up(parts.numbers("n", np.int64), ids, count)}
+        return self._named(*(sums.add_up(values, ids, count) for values in self._stacked(parts)))
+
+    def over_ranges(self, numbers: Numbers, starts: Ids, stops: Ids) -> Numbers:
+        """The same from ranges of one table's rows. Neither end of the ranges may ever move back."""
+        if len(self.fields) == 1:
+            running = np.append(0, np.cumsum(numbers["n"]))
+            return {"n": running[stops] - running[starts]}
+        states = np.zeros((4, len(numbers["n"])))
+        for place, name in enumerate(self.fields):
+            states[place] = numbers[name]
+        return self._named(*sliding.slide(self.joins_by, states, starts, stops)[: len(self.fields)])
+
+    def _named(self, *columns: Array) -> Numbers:
+        return dict(zip(self.fields, columns, strict=True))
+
+    def _stacked(self, parts: Stack, dtype: type = np.float64) -> list[Array]:
+        return [parts.numbers(name, np.int64 if name == "n" else dtype) for name in self.fields]
 
 
 @dataclass(frozen=True)
@@ -50,20 +91,19 @@ class PairMeasure(Measure):
     @abstractmethod
     def values(self, rows: Rows) -> Coded: ...
 
-    @property
-    def is_spread(self) -> bool:
-        """Whether a hot key's values are dealt over all buckets, so that no bucket sees them all."""
-        return False
-
 
 @dataclass(frozen=True)
 class RowCount(Measure):
+    only_real: bool = False
+
     @property
     def identity(self) -> tuple[str, ...]:
-        return ("rows",)
+        return ("rows", REAL) if self.only_real else ("rows",)
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return {"n": _count(ids, count)}
+        if self.only_real and REAL in rows.columns:
+            ids = ids[rows.floats(REAL) > 0]
+        return {"n": sums.count(ids, count)}
 
 
 @dataclass(frozen=True)
@@ -76,11 +116,12 @@ class Sum(Measure):
     def identity(self) -> tuple[str, ...]:
         return ("sum", self.column)
 
-    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return dict(zip(("n", "sum"), _count_and_sum(rows.floats(self.column), ids, count), strict=True))
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "sum")
 
-    def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        return super().merge(parts, ids, count) | {"sum": add_up(parts.numbers("sum"), ids, count)}
+    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+        return self._named(*sums.count_and_sum(rows.floats(self.column), ids, count))
 
 
 @dataclass(frozen=True)
@@ -92,18 +133,22 @@ class Moments(Measure):
     """
 
     column: str
-    FIELDS: ClassVar = ("n", "anchor", "offset", "m2")
+    joins_by: ClassVar[int] = sliding.MOMENTS
 
     @property
     def identity(self) -> tuple[str, ...]:
         return ("moments", self.column)
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "anchor", "offset", "m2")
+
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return dict(zip(self.FIELDS, _moments(rows.floats(self.column), ids, count), strict=True))
+        return self._named(*sums.moments(rows.floats(self.column), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        n, anchor, offset, m2 = parts.numbers("n", np.int64), *map(parts.numbers, self.FIELDS[1:])
-        return dict(zip(self.FIELDS, _merge_moments(n, anchor, offset, m2, ids, count), strict=True))
+        n, anchor, offset, m2 = self._stacked(parts)
+        return self._named(*sums.merge_moments(n, anchor, offset, m2, ids, count))
 
 
 @dataclass(frozen=True)
@@ -112,21 +157,25 @@ class Extremes(Measure):
 
     column: str
     as_integers: bool
-    FIELDS: ClassVar = ("n", "min", "max")
+    joins_by: ClassVar[int] = sliding.EXTREMES
 
     @property
     def identity(self) -> tuple[str, ...]:
         return ("integer extremes" if self.as_integers else "extremes", self.column)
 
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "min", "max")
+
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         column: pa.Array = rows.columns[self.column]
         values = raw(column).astype(np.int64) if self.as_integers else rows.floats(self.column)
         n = (present(column) & (values == values)).astype(np.int64)
-        return dict(zip(self.FIELDS, _extremes(n, values, values, ids, count), strict=True))
+        return self._named(*sums.extremes(n, values, values, ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        low, high = (parts.numbers(name, np.int64 if self.as_integers else np.float64) for name in ("min", "max"))
-        return dict(zip(self.FIELDS, _extremes(parts.numbers("n", np.int64), low, high, ids, count), strict=True))
+        n, low, high = self._stacked(parts, np.int64 if self.as_integers else np.float64)
+        return self._named(*sums.extremes(n, low, high, ids, count))
 
 
 @dataclass(frozen=True)
@@ -149,98 +198,78 @@ class ValueCounts(PairMeasure):
         return rows.coded(self.column)
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return {"n": _count(ids, count)}
+        return {"n": sums.count(ids, count)}
 
 
 @dataclass(frozen=True)
-class LabelSums(PairMeasure):
-    """`n` labels and their `sum` for each cell. Test rows are a pair of their own, with no cell and no labels."""
+class Labels:
+    """Which labels are summed: the target itself or whether it is one of its classes, perhaps with weights."""
+
+    of_class: int | None = None
+    weight: str | None = None
+
+    def of(self, rows: Rows) -> tuple[Floats, Floats | None]:
+        """Each training row's label, NaN if it has none, and its weight."""
+        assert rows.labelling is not None
+        labels = rows.labelling.target.labels(rows)
+        if self.of_class is not None:
+            labels = np.where(np.isnan(labels), np.nan, labels == self.of_class)
+        if self.weight is None:
+            return labels, None
+        weights = np.where(np.isnan(labels), 0, rows.floats(self.weight))
+        if not ((weights >= 0) & (weights < np.inf)).all():
+            raise InputError(f'the weight "{self.weight}" is missing or negative in some labelled rows. Mend them.')
+        return labels, weights
+
+
+@dataclass(frozen=True)
+class _LabelMeasure(Measure):
+    """`n` labels and their `sum`. With weights, the weighted sum and their `weight` too."""
+
+    labels: Labels
 
     @property
     def identity(self) -> tuple[str, ...]:
-        return ("labels",)
+        kind = "labels" if self.labels.of_class is None else f"labels of class {self.labels.of_class}"
+        return (kind,) if self.labels.weight is None else (kind, self.labels.weight)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()  # Only training rows have a weight, so it is the labelling that reads it.
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "sum") if self.labels.weight is None else ("n", "sum", "weight")
+
+    def _add_up(self, labels: Floats, weights: Floats | None, ids: Ids, count: int) -> Numbers:
+        if weights is None:
+            return self._named(*sums.count_and_sum(labels, ids, count))
+        weight = sums.add_up(np.where(np.isnan(labels), 0, weights), ids, count)
+        return self._named(*sums.count_and_sum(labels * weights, ids, count), weight)
+
+    def _nothing(self, count: int) -> Numbers:
+        return {name: np.zeros(count, np.int64 if name == "n" else np.float64) for name in self.fields}
+
+
+@dataclass(frozen=True)
+class LabelSums(_LabelMeasure, PairMeasure):
+    """Labels by cell. Rows that are in no fold are a pair of their own, with no cell and no labels."""
 
     def values(self, rows: Rows) -> Coded:
-        return rows.cells
+        if rows.labelling and rows.in_folds:
+            return rows.labelling.cells(rows).coded
+        return Coded(np.zeros(rows.count, np.int32), Vocabulary(pa.nulls(1, pa.string())))
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        labels = rows.labels if rows.fold else np.full(rows.count, np.nan)
-        return dict(zip(("n", "sum"), _count_and_sum(labels, ids, count), strict=True))
-
-    def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        return super().merge(parts, ids, count) | {"sum": add_up(parts.numbers("sum"), ids, count)}
+        return self._add_up(*self.labels.of(rows), ids, count) if rows.in_folds else self._nothing(count)
 
 
-@kernel
-def _count(ids: Ids, count: int) -> Counts:
-    n = np.zeros(count + 1, np.int64)  # Skipped rows, whose id is -1, fall in the first place.
-    for id_ in ids:
-        n[np.uint32(id_ + 1)] += 1
-    return n[1:]
+@dataclass(frozen=True)
+class KnownLabels(_LabelMeasure):
+    """Labels by when they became known. Folds play no part, so appended rows' labels count at once."""
 
-
-@kernel
-def add_up(values: Array, ids: Ids, count: int) -> Array:
-    sums = np.zeros(count, values.dtype)
-    for i in range(len(ids)):
-        sums[np.uint32(ids[i])] += values[i]
-    return sums
-
-
-@kernel
-def _count_and_sum(values: Floats, ids: Ids, count: int) -> tuple[Counts, Floats]:
-    n, sums = np.zeros(count, np.int64), np.zeros(count)
-    for i, value in enumerate(values):
-        group = np.uint32(ids[i])
-        n[group] += value == value
-        sums[group] += value if value == value else 0.0
-    return n, sums
-
-
-@kernel
-def _moments(values: Floats, ids: Ids, count: int) -> tuple[Counts, Floats, Floats, Floats]:
-    n, anchor, offset, m2 = np.zeros(count, np.int64), np.zeros(count), np.zeros(count), np.zeros(count)
-    for i, value in enumerate(values):
-        if abs(value) < np.inf:
-            anchor[np.uint32(ids[i])] = value
-    for i, value in enumerate(values):
-        group = np.uint32(ids[i])
-        n[group] += value == value
-        difference = value - anchor[group]
-        offset[group] += difference if value == value else 0.0
-    for i, value in enumerate(values):
-        group = np.uint32(ids[i])
-        deviation = value - anchor[group] - offset[group] / n[group]
-        m2[group] += deviation * deviation if value == value else 0.0
-    return n, anchor, offset, m2
-
-
-@kernel
-def _merge_moments(
-    ns: Counts, anchors: Floats, offsets: Floats, m2s: Floats, ids: Ids, count: int
-) -> tuple[Counts, Floats, Floats, Floats]:
-    n, anchor, offset, m2 = np.zeros(count, np.int64), np.zeros(count), np.zeros(count), np.zeros(count)
-    for i in range(len(ids)):
-        if ns[i]:
-            anchor[np.uint32(ids[i])] = anchors[i]
-    for i in range(len(ids)):
-        group = np.uint32(ids[i])
-        n[group] += ns[i]
-        offset[group] += offsets[i] + ns[i] * (anchors[i] - anchor[group])
-    for i in range(len(ids)):
-        group = np.uint32(ids[i])
-        between = (anchors[i] - anchor[group]) + offsets[i] / ns[i] - offset[group] / n[group]
-        added = m2s[i] + ns[i] * between * between
-        m2[group] += added if ns[i] else 0.0
-    return n, anchor, offset, m2
-
-
-@kernel
-def _extremes(ns: Counts, lows: Array, highs: Array, ids: Ids, count: int) -> tuple[Counts, Array, Array]:
-    n, low, high = np.zeros(count, np.int64), np.zeros(count, lows.dtype), np.zeros(count, highs.dtype)
-    for i, group in enumerate(ids):
-        if ns[i]:
-            low[group] = min(low[group], lows[i]) if n[group] else lows[i]
-            high[group] = max(high[group], highs[i]) if n[group] else highs[i]
-            n[group] += ns[i]
-    return n, low, high
+    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+        if not (rows.labelling and (timing := rows.labelling.timing)):
+            return self._nothing(count)
+        labels, weights = self.labels.of(rows)
+        return self._add_up(np.where(timing.label_times(rows) == FOREVER, np.nan, labels), weights, ids, count)

@@ -55,6 +55,15 @@ def _write(batch: pa.RecordBatch, sink: pa.NativeFile) -> None:
         writer.write_batch(batch)
 
 
+def as_part(numbers: Mapping[str, Array]) -> Part:
+    return {name: to_arrow(values) for name, values in numbers.items()}
+
+
+def by_bucket(tables: Mapping[str, Sequence[Part]]) -> list[Parcel]:
+    """From each table's parts to each bucket's parcel."""
+    return [dict(zip(tables, parts, strict=True)) for parts in zip(*tables.values(), strict=True)]
+
+
 def cut(table: Mapping[str, Array | Coded], bounds: Sequence[int]) -> list[Part]:
     """The table's rows between each two bounds, in as few bytes as hold them exactly."""
     columns = {name: _compact(column, len(bounds) - 1) for name, column in table.items()}

@@ -1,15 +1,16 @@
 """Several senders' parcels about one key, joined up by the key's exact value."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from keyfold.engine import sums
 from keyfold.engine.arrays import Array, gather, raw, to_arrow
 from keyfold.engine.grouping import Groups, Pairs, pair_up
-from keyfold.engine.kernel import Ids
+from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.measures import Measure, Numbers, PairMeasure
 from keyfold.engine.messages import KEYS, Parcel, Part, Stack
 
@@ -27,6 +28,11 @@ class Summary:
         """For a pair measure, the key and value of each row of `numbers`."""
         assert self.pairs_if_any is not None
         return self.pairs_if_any
+
+    @cached_property
+    def starts(self) -> Counts:
+        """Where each key's pairs start, and the last one's end."""
+        return np.append(0, np.cumsum(sums.count(self.pairs.owners, self.key_count)))
 
     def __getitem__(self, name: str) -> Array:
         return self.numbers[name]
@@ -55,23 +61,19 @@ class Pool:
                 for start, part in zip(self.bounds(KEYS), self.stack(table).parts, strict=False)
                 if part
             ]
+            or [np.empty(0, np.int32)]
         )
 
     def summary(self, measure: Measure) -> Summary:
-        parts = self.stack(table_name(measure))
+        parts = self.stack(measure.name)
         if not isinstance(measure, PairMeasure):
             return Summary(measure.merge(parts, self.groups.ids, self.groups.count), self.groups.count)
-        pairs = pair_up(self.owners(table_name(measure)), self.groups.count, parts.coded("value"))
+        pairs = pair_up(self.owners(measure.name), self.groups.count, parts.coded("value"))
         return Summary(measure.merge(parts, pairs.ids, len(pairs.owners)), self.groups.count, pairs)
 
     def keys_to_save(self) -> Part:
         """With their hashes, which a later batch scans to find its own keys."""
         return key_part([key.decode() for key in self.groups.keys]) | {"hash": to_arrow(self.groups.hashes())}
-
-
-def table_name(measure: Measure) -> str:
-    kind, *columns = measure.identity
-    return " ".join([kind, *map(json.dumps, columns)])
 
 
 def key_part(columns: Sequence[pa.Array]) -> Part:

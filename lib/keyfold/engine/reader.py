@@ -7,22 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.config.job import Data, Folds, Role
+from keyfold.config.job import Data, Role
 from keyfold.engine import hashing
 from keyfold.engine.arrays import to_arrow
-from keyfold.engine.rows import Rows
+from keyfold.engine.labelling import Labelling
+from keyfold.engine.rows import PLACE, Rows
 from keyfold.io.expressions import Expression
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened, part_name
 from keyfold.io.splits import Split, read_split
 
-_PLACE = "\0place"  # A column name that no file has.
-
 
 @dataclass(frozen=True)
 class Sidecar:
-    """Columns that an earlier trip worked out: a file for each split, with a row for each of its unfiltered rows."""
+    """Columns that an earlier trip worked out: a file for each split, with a row for each of its rows."""
 
     folder: Location
     names: Collection[str]
@@ -31,7 +30,7 @@ class Sidecar:
         if not (names := [name for name in self.names if name in wanted]):
             return {}
         with opened(self.folder / part_name(split.number)) as file:
-            table = file.read(names, use_threads=False)[: split.rows]
+            table = file.read(names, use_threads=False)
         return {name: table[name].combine_chunks() for name in names}
 
 
@@ -43,8 +42,9 @@ class RowReader:
     derived: Mapping[str, Expression]
     where: Expression | None
     data: Data
-    folds: Folds
-    sidecars: Sequence[Sidecar] = field(default=())
+    labelling: Labelling
+    sidecars: Sequence[Sidecar] = field(default=())  # Joined columns, for all of a split's rows.
+    real_rows: Sidecar | None = None  # For the test rows that `where` leaves.
 
     def with_sidecar(self, sidecar: Sidecar) -> "RowReader":
         return replace(self, sidecars=[*self.sidecars, sidecar])
@@ -52,19 +52,20 @@ class RowReader:
     def read_stored(self, split: Split, wanted: Collection[str]) -> dict[str, pa.Array]:
         """Input and joined columns, for all of the split's rows."""
         types = {name: type_ for name, type_ in self.types[split.role].items() if name in wanted}
-        columns = read_split(split, types, self.data.missing)
+        columns = read_split(split, types, self.data.markers)
         for sidecar in self.sidecars:
-            columns |= sidecar.read(split, wanted)
+            joined = sidecar.read(split, wanted)
+            columns |= {name: column[: split.rows] for name, column in joined.items()}  # The split may be a head.
         return columns
 
-    def read(self, split: Split, wanted: Iterable[str]) -> Rows:
-        """The `wanted` columns, and for training rows the label and the fold."""
+    def read(self, split: Split, wanted: Iterable[str], in_folds: bool = True) -> Rows:
+        """The `wanted` columns, and for training rows what their labels need. Folds may rest on a survey."""
         is_train, count = split.role == "train", split.rows
         to_filter = self.with_sources(self.where.needs if self.where else ())
-        needed = self.with_sources([*wanted, *(self.training_columns if is_train else ())]) | to_filter
+        needed = self.with_sources([*wanted, *(self.labelling.needs if is_train else ())]) | to_filter
         columns = self.read_stored(split, needed)
-        if _PLACE in needed:
-            columns[_PLACE] = to_arrow(_places(split))
+        if PLACE in needed:
+            columns[PLACE] = to_arrow(_places(split))
         if self.where:
             # The rest is derived afterwards, so that a row which is left out cannot make an expression fail.
             self._derive(columns, to_filter, count)
@@ -72,16 +73,13 @@ class RowReader:
             columns, count = {name: pc.filter(column, keep) for name, column in columns.items()}, keep.true_count
         self._derive(columns, needed, count)
         if not is_train:
-            return Rows(count, columns, counted=split.counted)
-        if self.folds.kind == "random":
-            words = hashing.hash_values(columns[self.data.id or _PLACE])
-            columns[self.folds.name] = to_arrow(hashing.deal(hashing.seeded(self.folds.seed, words), self.folds.count))
-        return Rows(count, columns, self.data.target, self.folds.published_as)
-
-    @property
-    def training_columns(self) -> list[str]:
-        """What the label and the fold come from."""
-        return [*self.data.labels, self.folds.column or self.data.id or _PLACE]
+            return Rows(
+                count, columns | (self.real_rows.read(split, needed) if self.real_rows else {}), counted=split.counted
+            )
+        rows = Rows(count, columns, self.labelling, in_folds)
+        if in_folds and self.labelling.folds.column is None:
+            columns[self.labelling.folds.name] = to_arrow(self.labelling.deal_folds(rows))
+        return rows
 
     def with_sources(self, names: Iterable[str]) -> set[str]:
         """These columns, and those that they are derived from."""

@@ -1,7 +1,7 @@
 """Which bucket hears about which key."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from keyfold.engine import hashing
 from keyfold.engine.arrays import Array, gather, raw, to_arrow
-from keyfold.engine.grouping import Coded, Groups, sort_by
+from keyfold.engine.grouping import Coded, Groups, invert, sort_by
 from keyfold.engine.kernel import Hashes, Ids
 from keyfold.engine.messages import KEYS, Parcel, Part, cut
 from keyfold.io.sources import changed_in_mid_run
@@ -22,7 +22,7 @@ CHECK = "check"
 class Route:
     """A split's distinct keys as entries, in order of bucket.
 
-    Each key has one entry in its home bucket. A hot key has one more in every bucket, over which its values are dealt.
+    Each key has one entry in its home bucket. A hot key has one more in every bucket, over which it is spread.
     """
 
     ids: Ids  # For each row, its key's home entry.
@@ -53,6 +53,10 @@ class Route:
     def count(self) -> int:
         return len(self.hashes)
 
+    @property
+    def buckets(self) -> int:
+        return len(self.bounds) - 1
+
     def tables(self) -> dict[str, list[Part]]:
         """What every parcel starts with, by bucket: its keys, and a digest of them for the answer to carry back."""
         keys = cut({str(number): key for number, key in enumerate(self.keys)}, self.bounds.tolist())
@@ -66,28 +70,32 @@ class Route:
     def _digests(self) -> list[int]:
         return [zlib.crc32(self.hashes[start:stop].data) for start, stop in pairwise(self.bounds)]
 
-    def spread(self, values: Coded) -> Ids:
-        """Each row's entry, where a hot key's rows go to the bucket that their value chooses."""
+    def cut_owned(self, owners: Ids, table: Mapping[str, Array | Coded]) -> list[Part]:
+        """A table whose rows belong to entries, in order, by bucket. A row's `owner` is a key in the same parcel."""
+        bounds = np.searchsorted(owners, self.bounds)
+        return cut({"owner": owners - np.repeat(self.bounds[:-1], np.diff(bounds)), **table}, bounds.tolist())
+
+    def spread(self, choose: Callable[[Array], Array]) -> Ids:
+        """Each row's entry, where the rows of hot keys go to the buckets that `choose` gives for them."""
         if not len(self.hot_homes):
             return self.ids
         hot_key = np.full(self.count, -1, np.int32)
         hot_key[self.hot_homes] = np.arange(len(self.hot_homes))
         rows = np.flatnonzero((hot_key := gather(hot_key, self.ids)) >= 0)
-        bucket = hashing.deal(hashing.seeded(0, values.vocabulary.words), len(self.bounds) - 1)
         ids = self.ids.copy()
-        ids[rows] = self.hot_entries[hot_key[rows], bucket[values.codes[rows]]]
+        ids[rows] = self.hot_entries[hot_key[rows], choose(rows)]
         return ids
+
+    def by_value(self, values: Coded) -> Ids:
+        """Spreads so that no value of a key is in two buckets."""
+        return self.spread(
+            lambda rows: hashing.deal(hashing.seeded(0, values.vocabulary.words), self.buckets)[values.codes[rows]]
+        )
 
     def collect(self, answers: Array) -> Array:
         """Answers by entry, with each hot key's shares added up at its home."""
         answers[self.hot_homes] = answers[self.hot_entries].sum(axis=1)
         return answers
-
-
-def invert(order: Ids) -> Ids:
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    return places
 
 
 def hot_keys(samples: Sequence[Groups], buckets: int) -> list[int]:

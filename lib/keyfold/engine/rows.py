@@ -1,18 +1,26 @@
 """A split's rows as the steps see them."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.job import MAX_FOLDS
 from keyfold.engine.arrays import floats
 from keyfold.engine.grouping import Coded, Groups, Vocabulary, code
 from keyfold.engine.kernel import Floats
-from keyfold.errors import InputError
+
+if TYPE_CHECKING:
+    from keyfold.engine.labelling import Labelling
 
 Key = tuple[str, ...]
+Result = TypeVar("Result")
+
+# The engine's own columns. Names from files are trimmed, so none starts with a space.
+PLACE = " place"  # Stands in for an id.
+REAL = " real"  # False for a synthetic test row. Where the column is absent, every row is real.
+EVERYONE = " everyone"  # A key that all rows share.
 
 
 @dataclass
@@ -21,56 +29,32 @@ class Rows:
 
     count: int
     columns: dict[str, pa.Array]
-    target: str | None = None  # Set for training rows only.
-    fold: str | None = None  # Set only where their labels are summed.
-    counted: bool = True
-    _coded: dict[str, Coded] = field(default_factory=dict)
-    _floats: dict[str, Floats] = field(default_factory=dict)
-    _groups: dict[Key, Groups] = field(default_factory=dict)
+    labelling: "Labelling | None" = None  # For training rows only.
+    in_folds: bool = False  # Whether they are encoded out of fold, and their labels summed by cell.
+    counted: bool = True  # False if the saved state holds them already.
+    _known: dict[Hashable, Any] = field(default_factory=dict)
 
     def as_batch(self) -> "Rows":
-        """The same rows in no fold, so that they see every saved label and add none."""
-        return replace(self, fold=None)
+        """The same rows in no fold, so that they see every saved label."""
+        return replace(self, in_folds=False)
+
+    def once(self, what: Hashable, work_out: Callable[[], Result]) -> Result:
+        if what not in self._known:
+            self._known[what] = work_out()
+        return self._known[what]
 
     def coded(self, name: str) -> Coded:
-        if name not in self._coded:
-            self._coded[name] = code(self.columns[name])
-        return self._coded[name]
+        if name == EVERYONE:
+            return Coded(np.zeros(self.count, np.int32), Vocabulary(pa.nulls(1, pa.int32())))
+        return self.once(("coded", name), lambda: code(self.columns[name]))
 
     def floats(self, name: str) -> Floats:
-        if name not in self._floats:
-            self._floats[name] = floats(self.columns[name])
-        return self._floats[name]
+        """NaN where missing. The array is shared, and may not be written to."""
+        return self.once(("floats", name), lambda: floats(self.columns[name]))
 
     def groups(self, key: Key) -> Groups:
-        if key not in self._groups:
+        def group() -> Groups:
             last = self.coded(key[-1])
-            self._groups[key] = self.groups(key[:-1]).refine(last) if len(key) > 1 else Groups.of(last)
-        return self._groups[key]
+            return self.groups(key[:-1]).refine(last) if len(key) > 1 else Groups.of(last)
 
-    @cached_property
-    def labels(self) -> Floats:
-        """NaN for a row without one, and so for every test row."""
-        if self.target is None:
-            return np.full(self.count, np.nan)
-        if np.isinf(labels := self.floats(self.target)).any():
-            raise InputError(f'the target "{self.target}" holds an infinite value. Mend it, or make it missing.')
-        return labels
-
-    @cached_property
-    def cells(self) -> Coded:
-        """The name of the cell in which each row's label is summed. A test row is in none."""
-        if self.fold is None:
-            return Coded(np.zeros(self.count, np.int32), Vocabulary(pa.nulls(1, pa.string())))
-        folds = self.groups((self.fold,))
-        if (values := folds.keys[0].decode()).null_count:
-            raise InputError(f'the fold column "{self.fold}" is missing in some training rows. Give every row a fold.')
-        check_fold_count(self.fold, folds.count)
-        return Coded(folds.ids, Vocabulary(values.cast(pa.string())))
-
-
-def check_fold_count(column: str, count: int) -> None:
-    if count > MAX_FOLDS:
-        raise InputError(
-            f'the fold column "{column}" has over {MAX_FOLDS} values. Derive one with fewer, such as "{column} % 5".'
-        )
+        return self.once(("groups", key), group)

@@ -33,6 +33,7 @@ class StateFacts(BaseModel):
     hot: dict[str, list[int]]
     totals: Totals
     roles: list[Role]
+    surveys: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,19 @@ class Layer:
                 parcel[table] = _read(file, {table}, None)[table] if keys is None else _read_owned(file, table, keys)
         return parcel
 
-    def save_facts(self, facts: StateFacts, types: Mapping[Role, Types]) -> None:
+    def save_facts(self, facts: StateFacts, types: Mapping[Role, Types], found: Mapping[str, pa.Table]) -> None:
         (self.folder / "state.json").write(facts.model_dump_json(indent=1).encode())
         for role in facts.roles:
             write_table(pa.schema(types[role]).empty_table(), self._types_file(role))
+        for survey in facts.surveys:
+            write_table(found[survey], self.folder / f"{survey}.parquet", for_people=False)
+
+    def findings(self) -> dict[str, pa.Table]:
+        found = {}
+        for survey in self.facts().surveys:
+            with (self.folder / f"{survey}.parquet").open() as file:
+                found[survey] = pq.ParquetFile(file).read()
+        return found
 
     def facts(self) -> StateFacts:
         return StateFacts.model_validate_json((self.folder / "state.json").read())

@@ -8,8 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 from pydantic import BaseModel
 
-from keyfold.engine.exchange import Exchange
-from keyfold.engine.kernel import Hashes
+from keyfold.engine.exchange import Exchange, RowFeature
 from keyfold.engine.messages import Message, Parcel
 from keyfold.engine.pool import Pool
 from keyfold.engine.reader import RowReader
@@ -80,6 +79,7 @@ class FeatureTrip(Trip):
     splits: Sequence[Split]
     buckets: int
     exchanges: Sequence[Exchange]
+    row_features: Sequence[RowFeature]
     memory: Memory
     sink: Sink
 
@@ -100,7 +100,8 @@ class FeatureTrip(Trip):
 
     def summarise(self, split: int) -> list[pa.Buffer]:
         rows = self.reader.read(self.splits[split], self._needs)
-        header = Header(rows=rows.count, totals=Totals.of(rows)).model_dump_json().encode()
+        label_sums = {measure for exchange in self.exchanges for measure in exchange.label_totals}
+        header = Header(rows=rows.count, totals=Totals.of(rows, label_sums)).model_dump_json().encode()
         messages = [Message(header) for _ in range(self.buckets)]
         # Appended rows are scored without their labels, but saved with them.
         for ending, view in ({"": self._asking(rows)} | ({_TO_SAVE: rows} if self.memory.is_append else {})).items():
@@ -114,13 +115,15 @@ class FeatureTrip(Trip):
         headers = [Header.model_validate_json(message.header) for message in received]
         totals = Totals.merge([memory.totals, *(header.totals for header in headers)])
         if memory.saved_to:
-            totals.check(self.reader.data.target, self.reader.folds.published_as)
-        seen = memory.totals.model_copy(update={"rows": totals.rows}) if memory.recalled else totals
+            totals.check(self.reader.labelling)
+        # A batch is pooled with the saved rows, but its labels are not seen.
+        counts = {"rows": totals.rows, "real_rows": totals.real_rows}
+        seen = memory.totals.model_copy(update=counts) if memory.recalled else totals
 
         answers, files = [Message() for _ in received], []
         for exchange in self.exchanges:
             parcels = [message.parcels[exchange.name] for message in received]
-            saved = _recall(memory.recalled, exchange, bucket, Pool(parcels).groups.hashes()) if memory.recalled else []
+            saved = _recall(memory.recalled, exchange, bucket, None if exchange.recalls_every_key else parcels)
             merged = exchange.merge(
                 parcels, saved, seen, answer=True, save=bool(memory.saved_to) and not memory.recalled
             )
@@ -140,11 +143,12 @@ class FeatureTrip(Trip):
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
         received, own = [Message.unpack(answer) for answer in answers], self.splits[split]
-        rows = self._asking(self.reader.read(own, [*self._needs, *self.sink.needs(own)]))
-        columns = dict(rows.columns)
+        by_row = (name for feature in self.row_features for name in feature.needs)
+        rows = self._asking(self.reader.read(own, [*self._needs, *by_row, *self.sink.needs(own)]))
         for exchange in self.exchanges:
-            columns |= exchange.attach(rows, [answer.parcels[exchange.name] for answer in received])
-        return self.sink.write(own, rows.count, columns).model_dump_json().encode()
+            rows.columns |= exchange.attach(rows, [answer.parcels[exchange.name] for answer in received])
+        rows.columns |= {feature.name: feature.compute(rows) for feature in self.row_features}
+        return self.sink.write(own, rows.count, rows.columns).model_dump_json().encode()
 
     def run(self, runner: Runner, progress: Progress) -> Outcome:
         receipts = runner.run(self, progress)
@@ -156,7 +160,11 @@ class FeatureTrip(Trip):
         return Outcome(tables, [file for receipt in of_buckets for file in receipt.files], of_buckets[0].totals)
 
 
-def _recall(layers: Sequence[Layer], exchange: Exchange, bucket: int, hashes: Hashes | None = None) -> list[Parcel]:
+def _recall(
+    layers: Sequence[Layer], exchange: Exchange, bucket: int, asking: Sequence[Parcel] | None = None
+) -> list[Parcel]:
+    """What the layers hold of the keys that are `asking`, or of all keys."""
+    hashes = Pool(asking).groups.hashes() if asking and layers else None
     if hashes is not None and not len(hashes):
         return []
     return [parcel for layer in layers if (parcel := layer.load(exchange.name, bucket, exchange.tables, hashes))]

@@ -1,16 +1,20 @@
 """The feature families. Each module turns its entry of the job file into features that the engine computes."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from keyfold.features import aggregate, by_row, codes, count, lags, nunique, pair, target
+from keyfold.features.scope import Expander
 
-from keyfold.engine.exchange import Feature
-from keyfold.features import aggregate, count, nunique, target
-from keyfold.features.scope import Scope
-
-EXPANDERS: dict[str, Callable[[Any, Scope], Iterable[Feature]]] = {
+EXPANDERS: dict[str, Expander] = {
     "frequency": count.expand_frequency,
     "count": count.expand_count,
+    "unique": count.expand_unique,
     "aggregate": aggregate.expand,
     "nunique": nunique.expand,
     "target": target.expand,
+    "previous": lags.expand_previous,
+    "last_known": lags.expand_last_known,
+    "since": lags.expand_since,
+    "code": codes.expand_code,
+    "one_hot": codes.expand_one_hot,
+    **by_row.EXPANDERS,
+    **pair.EXPANDERS,
 }

@@ -6,46 +6,81 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.features import AggregateSpec, Statistic
-from keyfold.engine.arrays import as_float32, to_arrow
+from keyfold.config.by_key import EXTREMES, MOMENTS, OF_ANY_TYPE, RELATIVE, AggregateSpec
+from keyfold.engine.answers import Answer
+from keyfold.engine.arrays import Array, as_float32, float32_column, to_arrow
+from keyfold.engine.exchange import Feature
 from keyfold.engine.keyed import KeyedFeature
-from keyfold.engine.measures import Extremes, Measure, Moments, Numbers, Sum
+from keyfold.engine.measures import Extremes, Measure, Moments, Sum
+from keyfold.engine.messages import Table
 from keyfold.engine.pool import Summary
-from keyfold.engine.rows import Rows
+from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
+from keyfold.features import distribution
 from keyfold.features.scope import Scope
+from keyfold.features.window import with_windows
 from keyfold.io.types import is_time
+
+
+def _statistic(name: str, summary: Summary) -> Array:
+    n, numbers = summary["n"], summary.numbers
+    with np.errstate(all="ignore"):
+        if name == "std":
+            return np.where(n > 1, np.sqrt(summary["m2"] / (n - 1)), np.nan)
+        if name in EXTREMES:
+            return np.where(n > 0, summary[name], np.nan)
+        total = summary["sum"] if "sum" in numbers else n * summary["anchor"] + summary["offset"]
+        return np.where(n > 0, total / n if name == "mean" else total, np.nan)
 
 
 @dataclass(frozen=True)
 class Aggregate(KeyedFeature):
-    statistic: Statistic
+    statistic: str
     source: Sum | Moments | Extremes
 
     @property
     def measure(self) -> Measure:
         return self.source
 
-    def answer(self, summary: Summary, totals: Totals) -> Numbers:
-        n = summary["n"]
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        return {"value": as_float32(_statistic(self.statistic, summary))}
+
+
+@dataclass(frozen=True)
+class Relative(KeyedFeature):
+    """A row's value `x` against its key's: `x - mean`, `x / mean` or `(x - mean) / std`. Missing if it divides by 0."""
+
+    statistic: str
+    source: Moments
+
+    @property
+    def measure(self) -> Measure:
+        return self.source
+
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        if self.statistic == "ratio":
+            return {"mean": _statistic("mean", summary)}
+        # The mean goes in its two parts, so that a row of a constant key differs from it by exactly 0.
         with np.errstate(all="ignore"):
-            if self.statistic == "std":
-                return {"value": as_float32(np.where(n > 1, np.sqrt(summary["m2"] / (n - 1)), np.nan))}
-            if self.statistic in ("min", "max"):
-                value = summary[self.statistic]
-            else:
-                value = (
-                    n * summary["anchor"] + summary["offset"] if isinstance(self.source, Moments) else summary["sum"]
-                )
-                value = value / n if self.statistic == "mean" else value
-        return {"value": as_float32(np.where(n > 0, value, np.nan))}
+            mean: Table = {"anchor": summary["anchor"], "offset": summary["offset"] / summary["n"]}
+        return mean | ({"std": _statistic("std", summary)} if self.statistic == "zscore" else {})
+
+    def finish(self, answer: Answer, rows: Rows) -> pa.Array:
+        x = rows.floats(self.source.column)
+        with np.errstate(all="ignore"):
+            value = (
+                x / answer["mean"]
+                if "mean" in answer
+                else (x - answer["anchor"] - answer["offset"]) / answer.get("std", 1)
+            )
+        return float32_column(np.where(np.isfinite(value), value, np.nan))
 
 
 @dataclass(frozen=True)
 class TimeExtreme(KeyedFeature):
     """The first or last of a key's times, in the column's own type: float32 would round it to minutes."""
 
-    statistic: Statistic
+    statistic: str
     column: str
     column_type: pa.DataType
 
@@ -57,31 +92,41 @@ class TimeExtreme(KeyedFeature):
     def measure(self) -> Measure:
         return Extremes(self.column, as_integers=not pa.types.is_floating(self.column_type))
 
-    def answer(self, summary: Summary, totals: Totals) -> Numbers:
-        return {"value": summary[self.statistic], "n": np.minimum(summary["n"], 1)}
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        return {"value": summary[self.statistic], "n": np.minimum(summary["n"], 1).astype(np.int64)}
 
-    def finish(self, answer: Numbers, rows: Rows) -> pa.Array:
-        values = answer["value"]
-        return to_arrow(values.astype(f"{values.dtype.kind}{self.type.byte_width}"), answer["n"] > 0, self.type)
+    def finish(self, answer: Answer, rows: Rows) -> pa.Array:
+        kind = "f" if pa.types.is_floating(self.type) else "i"
+        return to_arrow(answer["value"].astype(f"{kind}{self.type.byte_width}"), answer["n"] > 0, self.type)
 
 
-def expand(spec: AggregateSpec, scope: Scope) -> Iterator[KeyedFeature]:
-    extremes = {"min", "max"}
-    keys = scope.keys_named("by", spec.by)
-    for column in scope.numbers("aggregate", spec.aggregate, also=is_time):
+def expand(spec: AggregateSpec, scope: Scope) -> Iterator[Feature]:
+    keys, plain = scope.keys_named("by", spec.by), []
+    any_type = set(spec.stats).issubset(OF_ANY_TYPE)
+    columns = (
+        scope.columns("aggregate", spec.aggregate) if any_type else scope.numbers("aggregate", spec.aggregate, is_time)
+    )
+    for column in columns:
         type_ = scope.types[column]
-        if is_time(type_) and not extremes.issuperset(spec.stats):
+        if is_time(type_) and not set(spec.stats).issubset((*EXTREMES, *OF_ANY_TYPE)):
             scope.fault("stats", f'"{column}" is a time, which has only min and max. Derive epoch({column}) for more.')
-            continue
-        counts_seconds = column == scope.job.data.time and (pa.types.is_integer(type_) or pa.types.is_floating(type_))
-        # Moments give sums and means too, but take over twice the bytes.
-        sums = Moments(column) if "std" in spec.stats else Sum(column)
-        for key_name, key in keys:
-            for statistic in spec.stats:
-                name = f"{column}_{statistic}_by_{key_name}"
-                if statistic not in extremes:
-                    yield Aggregate(name, key, statistic, sums)
-                elif is_time(type_) or counts_seconds:
-                    yield TimeExtreme(name, key, statistic, column, type_)
-                else:
-                    yield Aggregate(name, key, statistic, Extremes(column, as_integers=False))
+        elif spec.window and pa.types.is_timestamp(type_) and type_.unit == "ns":
+            scope.fault("window", f'"{column}" has nanoseconds, which a window would round. Derive microseconds.')
+        else:
+            plain += [_feature(spec, column, stat, name, key, scope) for name, key in keys for stat in spec.stats]
+    return with_windows(plain, spec.window, scope)
+
+
+def _feature(spec: AggregateSpec, column: str, statistic: str, key_name: str, key: Key, scope: Scope) -> KeyedFeature:
+    name, type_ = f"{column}_{statistic}_by_{key_name}", scope.types[column]
+    if statistic in RELATIVE:
+        return Relative(name, key, statistic, Moments(column))
+    if statistic in MOMENTS:  # Moments give sums and means too, but take over twice the bytes.
+        has_moments = not set(spec.stats).isdisjoint(("std", *RELATIVE))
+        return Aggregate(name, key, statistic, Moments(column) if has_moments else Sum(column))
+    if statistic not in EXTREMES:
+        return distribution.feature(name, key, statistic, column, scope.exact_type(column))
+    counts_seconds = column == scope.job.data.time and (pa.types.is_integer(type_) or pa.types.is_floating(type_))
+    if is_time(type_) or counts_seconds:
+        return TimeExtreme(name, key, statistic, column, type_)
+    return Aggregate(name, key, statistic, Extremes(column, as_integers=False))

@@ -6,18 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.features import NuniqueSpec
+from keyfold.config.by_key import NuniqueSpec
+from keyfold.engine import sliding
+from keyfold.engine.answers import Answer
+from keyfold.engine.arrays import to_arrow
+from keyfold.engine.exchange import Feature
+from keyfold.engine.history import History
 from keyfold.engine.keyed import KeyedFeature
-from keyfold.engine.measures import Measure, Numbers, ValueCounts, add_up
+from keyfold.engine.measures import Measure, ValueCounts
+from keyfold.engine.messages import Table
+from keyfold.engine.past import PastFeature, values_table
 from keyfold.engine.pool import Summary
+from keyfold.engine.rows import Rows
+from keyfold.engine.sums import add_up
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
 
 
-@dataclass(frozen=True)
-class Nunique(KeyedFeature):
-    column: str
-
+class _IsACount:
     @property
     def type(self) -> pa.DataType:
         return pa.int64()
@@ -26,17 +32,46 @@ class Nunique(KeyedFeature):
     def is_never_missing(self) -> bool:
         return True
 
+
+@dataclass(frozen=True)
+class Nunique(_IsACount, KeyedFeature):
+    column: str
+
     @property
     def measure(self) -> Measure:
         # No value is in two buckets, so a hot key's count is the sum of theirs.
         return ValueCounts(self.column, spread=True)
 
-    def answer(self, summary: Summary, totals: Totals) -> Numbers:
+    def answer(self, summary: Summary, totals: Totals) -> Table:
         return {"value": add_up(np.minimum(summary["n"], 1), summary.pairs.owners, summary.key_count)}
 
 
-def expand(spec: NuniqueSpec, scope: Scope) -> Iterator[Nunique]:
+@dataclass(frozen=True)
+class WindowedNunique(_IsACount, PastFeature):
+    column: str
+
+    @property
+    def values_of(self) -> str:
+        return self.column
+
+    def answer(self, history: History) -> Table:
+        events = history.values(values_table(self.column))
+        starts, stops = history.ranges(events, self.window)
+        return {"value": sliding.count_distinct(events.values.codes, len(events.values.vocabulary), starts, stops)}
+
+    def finish(self, answer: Answer, rows: Rows) -> pa.Array:
+        return to_arrow(answer["value"])
+
+
+def expand(spec: NuniqueSpec, scope: Scope) -> Iterator[Feature]:
     keys = scope.keys_named("by", spec.by)
+    timing = scope.timing_for("window") if spec.window else None
     for column in scope.columns("nunique", spec.nunique):
-        for name, key in keys:
-            yield Nunique(f"{column}_nunique_by_{name}", key, column)
+        for key_name, key in keys:
+            name = f"{column}_nunique_by_{key_name}"
+            if not spec.window:
+                yield Nunique(name, key, column)
+            elif timing:
+                yield from (
+                    WindowedNunique(f"{name}_{w}", key, timing, None, timing.ticks(w), column) for w in spec.window
+                )

@@ -1,13 +1,19 @@
 """What the names in a job file stand for. A name that may not be used becomes a fault, and is passed over."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job, Role
 from keyfold.config.patterns import is_pattern, matches
-from keyfold.engine.rows import Key
+from keyfold.engine.exchange import Feature
+from keyfold.engine.labelling import Labelling, Target
+from keyfold.engine.rows import PLACE, Key
+from keyfold.engine.survey import Findings, Survey
+from keyfold.engine.timing import Timing
 from keyfold.errors import suggest
 from keyfold.io.inputs import Types, folded
 from keyfold.io.types import describe, is_number
@@ -15,14 +21,21 @@ from keyfold.io.types import describe, is_number
 
 class Scope:
     def __init__(
-        self, job: Job, inputs: Mapping[Role, Types], why_text: Callable[[str], str | None], faults: Faults
+        self,
+        job: Job,
+        inputs: Mapping[Role, Types],
+        why_text: Callable[[str], str | None],
+        faults: Faults,
+        findings: Findings,
     ) -> None:
         self.job, self.faults = job, faults
         self.types = dict(inputs["train"])  # With the derived columns so far.
         self.keys: dict[str, Key] = {}
         self.broken: set[str] = set()  # Names whose own fault is reported already.
         self.place = ""
-        self._why_text = why_text
+        self.labelling = Labelling(Target(job.data.target), job.folds, job.data.id or PLACE)
+        self.surveys: dict[str, Survey] = {}
+        self._findings, self._why_text = findings, why_text
         self._train_only = inputs["train"].keys() - inputs.get("test", inputs["train"]).keys()
         self._test_only = inputs.get("test", {}).keys() - inputs["train"].keys()
         self._owners = {folded(name): "an input column" for types in inputs.values() for name in types}
@@ -38,6 +51,21 @@ class Scope:
         self._owners[folded(name)] = f"one that {self.place or setting} makes"
         return True
 
+    def found(self, survey: Survey) -> pa.Table | None:
+        """Asks for a survey. A job is drawn up before its surveys are taken, when this is None, and again after."""
+        self.surveys[survey.name] = survey
+        return self._findings.get(survey.name)
+
+    def timing_for(self, setting: str) -> Timing | None:
+        if not self.job.data.time:
+            self.fault(setting, "looking back needs each row's time. Set `data.time`.")
+        return self.labelling.timing
+
+    def exact_type(self, column: str) -> pa.DataType:
+        """For a feature that repeats a column's values. Only floats become float32, since the rest may be codes."""
+        is_float = pa.types.is_floating(type_ := self.types[column])
+        return pa.float32() if is_float and column != self.job.data.time else type_
+
     def exists(self, setting: str, name: str, others: Iterable[str] = ()) -> bool:
         if name not in self.types and name not in self.broken:
             others = list(others)
@@ -48,7 +76,8 @@ class Scope:
     def is_usable(self, setting: str, name: str) -> bool:
         """Whether a column may feed a feature."""
         if name in self.job.data.labels:
-            self.fault(setting, f'"{name}" is the label, which may not feed a feature. Use "target:" to encode it.')
+            what = "is the label" if name == self.job.data.target else "tells of the label"
+            self.fault(setting, f'"{name}" {what}, which may not feed a feature. Use "target:" to encode it.')
         elif name in self._train_only:
             near = suggest(name, self._test_only)
             self.fault(setting, f'the test table has no column "{name}". {near if near[:3] == "Did" else "Add it."}')
@@ -76,6 +105,15 @@ class Scope:
         )
         return False
 
+    def is_weight(self, setting: str, name: str) -> bool:
+        """Only training rows need have it."""
+        if name in self.job.data.labels:
+            self.fault(setting, f'"{name}" is the label, which may not weigh itself. Name another column.')
+        elif self.is_numeric(setting, name):
+            self.labelling = replace(self.labelling, weights=[*self.labelling.weights, name])
+            return True
+        return False
+
     def matching(self, setting: str, names: Iterable[str], candidates: Sequence[str]) -> list[str]:
         """`names`, each of which must be among the candidates or be a pattern that some of them match."""
         found: list[str] = []
@@ -91,7 +129,7 @@ class Scope:
     def _spelled_out(self, setting: str, names: Iterable[str], fits: Callable[[pa.DataType], bool]) -> list[str]:
         """Replaces each pattern by the columns that it matches, other than those with a role of their own."""
         data, found = self.job.data, []
-        roles = {*data.labels, data.id, data.time, self.job.folds.column, *self._train_only}
+        roles = {*data.with_roles, self.job.folds.column, *self._train_only}
         for name in names:
             if name in self.types or name in self.keys or not is_pattern(name):
                 found.append(name)
@@ -113,13 +151,17 @@ class Scope:
             if self.is_column(setting, name) and ((also and also(self.types[name])) or self.is_numeric(setting, name))
         ]
 
-    def keys_named(self, setting: str, names: Iterable[str]) -> list[tuple[str, Key]]:
+    def keys_named(self, setting: str, names: Iterable[str], of_training_rows: bool = False) -> list[tuple[str, Key]]:
         """Each name with its columns. Any column is a key as it stands."""
+        also = self._train_only.difference(self.job.data.labels) if of_training_rows else ()
         return [
             (name, self.keys.get(name, (name,)))
             for name in self._spelled_out(setting, names, _is_plain)
-            if name in self.keys or self.is_column(setting, name, others=self.keys)
+            if name in self.keys or name in also or self.is_column(setting, name, others=self.keys)
         ]
+
+
+Expander = Callable[[Any, Scope], Iterable[Feature]]  # From a family's entry in the job file to its features.
 
 
 def _is_plain(type_: pa.DataType) -> bool:

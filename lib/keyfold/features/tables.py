@@ -1,4 +1,4 @@
-"""Checks the sections that shape the rows before any feature: joins, derived columns, the filter, keys and roles."""
+"""Checks the sections that shape the rows before any feature: joins, derived columns, the filter and keys."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from keyfold.errors import InputError, suggest
 from keyfold.features.scope import Scope
 from keyfold.io.expressions import Expression, compile_expression, names_in
 from keyfold.io.inputs import Types, folded
-from keyfold.io.types import describe, is_number, is_time
+from keyfold.io.types import describe
 
 
 def joined_columns(job: Job, inputs: Mapping[Role, Types], faults: Faults) -> dict[Role, Types]:
@@ -22,7 +22,7 @@ def joined_columns(job: Job, inputs: Mapping[Role, Types], faults: Faults) -> di
             for table, names in {"side": set(inputs[role]), **main}.items():
                 if name not in names:
                     faults.add(f"data.{role}.key", f'the {table} table has no column "{name}". {suggest(name, names)}')
-            if name == job.data.target:
+            if name in job.data.labels:
                 faults.add(f"data.{role}.key", f'"{name}" is the label, which may not feed a feature.')
         joined[role] = {name: type_ for name, type_ in inputs[role].items() if name not in join.key}
         if not joined[role]:
@@ -72,23 +72,3 @@ def name_keys(scope: Scope) -> None:
             scope.keys[name] = tuple(dict.fromkeys(column for _, key in found for column in key))
         else:
             scope.broken.add(name)
-
-
-def check_roles(scope: Scope) -> None:
-    data, folds = scope.job.data, scope.job.folds
-    if data.target in scope.job.derive:
-        scope.fault("data.target", f'"{data.target}" is derived. The label must be a column of the training table.')
-    elif scope.exists("data.target", data.target):
-        scope.is_numeric("data.target", data.target)
-    if data.id:
-        scope.is_column("data.id", data.id)
-    if data.time and scope.is_column("data.time", data.time):
-        type_ = scope.types[data.time]
-        if not (is_time(type_) or is_number(type_)):
-            scope.fault("data.time", f'"{data.time}" is {describe(type_)}. Give a timestamp, a date or seconds.')
-    if folds.column is None:
-        scope.claim("folds", folds.name, 'Set "kind: column" to use that column, or set another "name".')
-    elif folds.column == data.target:
-        scope.fault("folds.column", "the label may not decide the folds. Name another column.")
-    elif scope.exists("folds.column", folds.column) and pa.types.is_nested(scope.types[folds.column]):
-        scope.fault("folds.column", f'"{folds.column}" holds several values in a row. Name a plain column.')

@@ -1,7 +1,7 @@
 """Cuts the input into splits, the unit of work, and reads one."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -17,6 +17,8 @@ from keyfold.io.types import conform, decoded
 # A row group can only be decoded from its start, so each further cut costs another pass over it.
 MOST_CUTS = 8
 SPLIT_BYTES = 256 << 20
+
+Markers = Callable[[str], Sequence[str]]  # A column's spellings of a missing value.
 
 
 @dataclass(frozen=True)
@@ -115,13 +117,13 @@ def _extend(pieces: list[Piece], piece: Piece) -> None:
         pieces.append(piece)
 
 
-def read_split(split: Split, types: Types, missing: Sequence[str]) -> dict[str, pa.Array]:
+def read_split(split: Split, types: Types, markers: Markers) -> dict[str, pa.Array]:
     """The columns named in `types`, in those types. A column that a file lacks is missing there."""
-    parts = [_read_piece(piece, types, missing) for piece in split.pieces]
+    parts = [_read_piece(piece, types, markers) for piece in split.pieces]
     return {name: _join([chunk for part in parts for chunk in part[name]]) for name in types}
 
 
-def _read_piece(piece: Piece, types: Types, missing: Sequence[str]) -> Mapping[str, list[pa.Array]]:
+def _read_piece(piece: Piece, types: Types, markers: Markers) -> Mapping[str, list[pa.Array]]:
     piece.parquet.ensure_unchanged()
     with opened(piece.parquet.location) as file:
         stored = {folded(name): name for name in file.schema_arrow.names}
@@ -134,7 +136,7 @@ def _read_piece(piece: Piece, types: Types, missing: Sequence[str]) -> Mapping[s
     partitions = {folded(name): value for name, value in piece.source.partitions(whole_path=True).items()}
 
     def chunks(name: str, type_: pa.DataType) -> list[pa.Array]:
-        where = f'{piece.source}, "{name}"'
+        where, missing = f'{piece.source}, "{name}"', markers(name)
         if folded(name) in stored:
             return [conform(chunk, type_, missing, where) for chunk in table[stored[folded(name)]].chunks]
         value = conform(pa.array([partitions.get(folded(name))], pa.string()), type_, missing, where)

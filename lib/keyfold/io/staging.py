@@ -37,7 +37,7 @@ class Staging:
             self._surveys[source] = saved.read()
         else:
             with _on_disk(source.location) as path:
-                survey = csv.survey(path, str(source), self.data.csv, self.data.missing)
+                survey = csv.survey(path, str(source), self.data.csv, self.data.markers)
             self._surveys[source] = survey.model_dump_json().encode()
         return csv.Survey.model_validate_json(self._surveys[source])
 

@@ -16,7 +16,6 @@ from keyfold.io.digest import digest
 from keyfold.io.held import Held, Sources
 from keyfold.io.location import Location
 from keyfold.io.manifest import InputRecord, Manifest
-from keyfold.io.parquet import check_written
 from keyfold.io.splits import Split
 from keyfold.io.store import Store
 from keyfold.jobs.batch import Batch, Scored, workspace
@@ -50,9 +49,7 @@ def append(job_file: JobFile, out: str, runner: Runner, progress: Progress) -> S
         kept, layer = layers_to_keep(batch.layers), Layer(draft.folder / "state")
         memory = Memory(recalled=batch.layers, saved_to=layer, folded_in=batch.layers[kept:])
         batch = _without_dummy_labels(job_file, batch)
-        outcome, scored = batch.run(memory, _schema(batch), partial(_file_name, before), folder, runner, progress)
-        check_written(draft.folder, outcome.state)
-        layer.save_facts(batch.layers[-1].facts().model_copy(update={"totals": outcome.totals}), batch.types)
+        scored = batch.run(memory, _schema(batch), partial(_file_name, before), folder, runner, progress)
         draft.publish("append", job, progress.seconds, state=[*before.state[:kept], draft.run], appended=records)
         return scored
 

@@ -14,7 +14,8 @@ from keyfold.engine.reader import RowReader
 from keyfold.engine.runners import Runner
 from keyfold.engine.sinks import TableSink
 from keyfold.engine.state import Layer
-from keyfold.engine.trip import FeatureTrip, Memory, Outcome
+from keyfold.engine.survey import Later, take_surveys
+from keyfold.engine.trip import FeatureTrip, Memory
 from keyfold.errors import InputError, listing
 from keyfold.features.blueprint import Blueprint, draw_up
 from keyfold.io import pruning
@@ -89,7 +90,7 @@ class Batch:
             role: {name: found.get(name, type_) if pa.types.is_null(type_) else type_ for name, type_ in own.items()}
             for role, own in saved.items()
         }
-        blueprint = draw_up(job_file, types)
+        blueprint = draw_up(job_file, types, findings=layers[-1].findings())
         job_file.faults.raise_any()
         model = store.folder(manifest.model.run) / "model" if manifest.model else None
         batch = cls(layers, types, blueprint, staging, inputs, model)
@@ -107,16 +108,11 @@ class Batch:
 
     def _check_columns(self) -> None:
         reader, data = self.blueprint.reader, self.blueprint.reader.data
-        wanted = {*reader.derived, *(name for exchange in self.blueprint.exchanges() for name in exchange.needs)}
-        wanted |= {
-            *(Predictor.load(self.model).needs if self.model else ()),
-            *(reader.where.needs if reader.where else ()),
-        }
-        wanted |= {*filter(None, [data.id]), *(name for join in data.join for name in join.key)}
+        wanted = {*self.blueprint.needs(), *(Predictor.load(self.model).needs if self.model else ()), data.id or ""}
         made = {folded(field.name) for field in self.made_fields()}
         for role, types in self.inputs.types.items():
             saved = self.types[role if role in self.blueprint.joined else "train"]
-            needed = reader.with_sources([*wanted, *(reader.training_columns if role == "train" else ())])
+            needed = reader.with_sources([*wanted, *(reader.labelling.needs if role == "train" else ())])
             example = next(file.source for file in self.inputs.files if file.role == role)
             if absent := [
                 name for name in saved if name not in types and (name in needed or role in self.blueprint.joined)
@@ -134,7 +130,7 @@ class Batch:
         runner: Runner,
         progress: Progress,
         held: Collection[SourceFile] = (),
-    ) -> tuple[Outcome, Scored]:
+    ) -> Scored:
         """Scores the rows, and moves their files into `out` once all are written. `held` files only ask."""
         facts, work = self.layers[-1].facts(), self.staging.folder.parent
         files = [
@@ -143,18 +139,24 @@ class Batch:
         # An appended file's output must not depend on which others came with it, or a rerun could repeat its rows.
         splits = cut(main_files(files, self._reader), facts.split_rows, share_files=not memory.is_append)
         reader = join_side_tables(self.blueprint, self._reader, splits, files, facts.split_rows, work, runner, progress)
-        exchanges = [
-            exchange.with_hot_keys(facts.hot.get(exchange.name, ())) for exchange in self.blueprint.exchanges()
-        ]
+        saved, later = self.layers[-1].findings(), {Later.POOL, Later.EXTEND} if memory.is_append else {Later.POOL}
+        surveys = [survey for survey in self.blueprint.surveys if survey.later in later]
+        findings = take_surveys(surveys, reader, splits, saved, runner, progress)
+        pooled = {survey.name: findings[survey.name] for survey in surveys if survey.later is Later.POOL}
+        blueprint = self.blueprint.knowing(saved | pooled) if pooled else self.blueprint
+
         sink = TableSink(dict.fromkeys(("train", "test"), schema), [work / name_file(split) for split in splits])
-        trip = FeatureTrip(
-            reader, splits, facts.buckets, exchanges, memory, PredictingSink(sink, self.model) if self.model else sink
+        exchanges, last = blueprint.exchanges(facts.hot), PredictingSink(sink, self.model) if self.model else sink
+        outcome = FeatureTrip(reader, splits, facts.buckets, exchanges, blueprint.row_features(), memory, last).run(
+            runner, progress
         )
-        outcome = trip.run(runner, progress)
         check_written(work, outcome.tables)
+        if layer := memory.saved_to:
+            check_written(layer.folder, outcome.state)
+            layer.save_facts(facts.model_copy(update={"totals": outcome.totals}), self.types, findings)
         for file in sink.files:
             file.move_to(out / file.name)
         out.sync()
         rows = sum(table.rows for table in outcome.tables)
         given = sum(file.rows for file in files if file.role not in self.blueprint.joined)
-        return outcome, Scored(str(out), len(splits), rows, given - rows, self.model is not None)
+        return Scored(str(out), len(splits), rows, given - rows, self.model is not None)

@@ -1,5 +1,6 @@
 """`keyfold features`: builds and publishes the feature tables and the saved state."""
 
+from dataclasses import replace
 from typing import Any
 
 from keyfold.config.job import Job
@@ -8,9 +9,12 @@ from keyfold.engine import sizing
 from keyfold.engine.runners import Runner
 from keyfold.engine.sinks import TableSink
 from keyfold.engine.state import Layer, StateFacts
+from keyfold.engine.survey import Later, take_surveys
 from keyfold.engine.trip import FeatureTrip, Memory
 from keyfold.errors import InputError
+from keyfold.features.real_rows import find_real_rows
 from keyfold.io import pruning
+from keyfold.io.digest import digest
 from keyfold.io.manifest import FeatureTables, InputRecord, Manifest
 from keyfold.io.parquet import check_written, part_name
 from keyfold.io.splits import as_parquet, cut
@@ -26,7 +30,8 @@ def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
         tables = build_features(job, prepared, draft, runner, progress)
         model = None
         if (before := draft.before) and before.model:
-            if not before.features.differences_from(job) and before.features.columns == tables.columns:
+            renumbered = any(survey.later is Later.EXTEND for survey in prepared.blueprint.surveys)
+            if not (renumbered or before.features.differences_from(job)) and before.features.columns == tables.columns:
                 model = before.model
             else:
                 progress.note(
@@ -52,11 +57,17 @@ def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, p
         buckets = job.engine.buckets or sizing.bucket_count(rows, split_rows, len(splits), runner.slots)
     scratch, layer = draft.folder / "scratch", Layer(draft.folder / "state")
     reader = join_side_tables(blueprint, blueprint.reader, splits, files, split_rows, scratch, runner, progress)
+    findings = take_surveys(blueprint.surveys, reader, splits, {}, runner, progress)
+    blueprint = blueprint.knowing(findings)
+    reader, schemas = replace(reader, labelling=blueprint.reader.labelling), blueprint.schemas()
     hot = sizing.find_hot_keys(blueprint.exchanges(), reader, splits, buckets)
-    exchanges = [exchange.with_hot_keys(hot.get(exchange.name, ())) for exchange in blueprint.exchanges()]
+    reader = find_real_rows(blueprint.padded, reader, splits, buckets, scratch / digest("real rows"), runner, progress)
 
     sink = TableSink(schemas, [draft.folder / split.role / part_name(split.number) for split in splits])
-    outcome = FeatureTrip(reader, splits, buckets, exchanges, Memory(saved_to=layer), sink).run(runner, progress)
+    trip = FeatureTrip(
+        reader, splits, buckets, blueprint.exchanges(hot), blueprint.row_features(), Memory(saved_to=layer), sink
+    )
+    outcome = trip.run(runner, progress)
     check_written(draft.folder, [*outcome.tables, *outcome.state])
     counts = {
         role: sum(outcome.tables[split.number].rows for split in splits if split.role == role) for role in schemas
@@ -64,8 +75,15 @@ def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, p
     if not all(counts.values()):
         raise InputError(f"data.where: no {min(counts, key=counts.__getitem__)} row meets this condition. Loosen it.")
     batch_rows = job.engine.split_rows or sizing.most_rows(len(schemas["train"]))
-    facts = StateFacts(buckets=buckets, split_rows=batch_rows, hot=hot, totals=outcome.totals, roles=list(inputs.types))
-    layer.save_facts(facts, inputs.types)
+    facts = StateFacts(
+        buckets=buckets,
+        split_rows=batch_rows,
+        hot=hot,
+        totals=outcome.totals,
+        roles=list(inputs.types),
+        surveys=list(findings),
+    )
+    layer.save_facts(facts, inputs.types, findings)
     return FeatureTables(
         run=draft.run,
         definition=job.definition(),

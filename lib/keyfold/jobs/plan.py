@@ -31,7 +31,7 @@ def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[Parque
             return True
         row = {
             name: conform(
-                pa.array([values[folded(name)]], pa.string()), types[name], reader.data.missing, str(file.source)
+                pa.array([values[folded(name)]], pa.string()), types[name], reader.data.markers(name), str(file.source)
             )
             for name in where.needs
         }

@@ -34,7 +34,7 @@ def score(job_file: JobFile, source: str, out: str, runner: Runner, progress: Pr
         if not any(file.rows for file in batch.inputs.files if file.role == "test"):
             raise InputError(f"the batch {source} is empty. Give one that has rows.")
         memory, schema = Memory(recalled=batch.layers), _schema(job_file, batch)
-        _, scored = batch.run(memory, schema, lambda split: _file_name(split.number), folder, runner, progress, held)
+        scored = batch.run(memory, schema, lambda split: _file_name(split.number), folder, runner, progress, held)
     for name in folder.entries(recursive=False):
         if (earlier := re.fullmatch(r"scored-(\d{6,})\.parquet", name)) and int(earlier[1]) >= scored.files:
             (folder / name).delete()

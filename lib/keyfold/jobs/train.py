@@ -46,15 +46,18 @@ def build_model(
 ) -> TrainedModel:
     from keyfold.training import trainer  # LightGBM takes a second to import.
 
+    folder = draft.store.folder(tables.run)
+    blueprint = blueprint.knowing(Layer(folder / "state").findings())
     selection = select_inputs(job, blueprint)
     if selection.train_only:
         progress.note(f"The test table lacks {listing(selection.train_only)}, so the model does without.")
     if not selection.names:
         raise InputError("no column is left for the model. Add features, or take some out of `model.drop`.")
-    folder = draft.store.folder(tables.run)
     table = {role: PublishedTable(folder / role, rows) for role, rows in tables.rows.items()}
     encodings = [feature for feature in blueprint.features if isinstance(feature, TargetEncoding)]
-    fitted = trainer.train(job, table["train"], selection.names, encodings, Layer(folder / "state"), progress)
+    fitted = trainer.train(
+        job, table["train"], selection.names, encodings, blueprint.reader.labelling, Layer(folder / "state"), progress
+    )
 
     with progress.stage("Predicting"):
         fitted.predictor.save(draft.folder / "model")

@@ -20,7 +20,7 @@ class Selection:
 
 
 def select_inputs(job: Job, blueprint: Blueprint) -> Selection:
-    roles = {*job.data.labels, job.data.id, job.data.time, job.folds.published_as}
+    roles = {*job.data.with_roles, job.folds.published_as}
     names = [
         field.name for field, origin in blueprint.columns["train"] if origin != "kept" and can_be_input(field.type)
     ]
@@ -40,7 +40,9 @@ def named(patterns: Sequence[str], names: Collection[str]) -> list[str]:
 def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
     for setting in ("drop", "categories"):
         for name in getattr(job.model, setting):
-            if name not in blueprint.known_names and not named([name], blueprint.known_names):
+            if not any(
+                name == known or matches(name, known) or matches(known, name) for known in blueprint.known_names
+            ):
                 faults.add(
                     f"model.{setting}", f'no column named "{name}". {suggest(name, sorted(blueprint.known_names))}'
                 )

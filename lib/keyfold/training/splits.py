@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keyfold.engine import hashing
 from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Flags, Floats, Ids
-from keyfold.engine.keyed import exchange_name
+from keyfold.engine.labelling import Labelling
 from keyfold.engine.measures import LabelSums
 from keyfold.engine.messages import KEYS
-from keyfold.engine.pool import Pool, key_part, table_name
+from keyfold.engine.pool import Pool, Summary, key_part
+from keyfold.engine.rows import Rows
 from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
-from keyfold.features.target import TargetEncoding, other_cells
+from keyfold.features.target import TargetEncoding, Views, cell_numbers
 from keyfold.training.matrix import columns_of
 from keyfold.training.tables import PublishedTable
 
@@ -22,40 +24,76 @@ from keyfold.training.tables import PublishedTable
 class ValidationSplit:
     fitted: Ids  # Rows, in order.
     validated: Ids
-    # For a row of each cell, the cells whose labels its encodings may use. Never a validated one, nor its own.
-    visible: Flags
+    allowed: Flags  # The cells whose labels may reach the model. No validated row is in one.
 
 
-def k_fold(cells: Ids, labels: Floats, totals: Totals) -> list[ValidationSplit]:
-    """One split for each fold that has labels, and leaves some to fit on."""
-    labelled, splits = ~np.isnan(labels), []
-    for cell in range(len(totals.cells)):
-        visible = other_cells(totals)
-        visible[:, cell] = False
-        fitted, validated = (
-            np.flatnonzero(labelled & rows).astype(np.int32) for rows in (cells != cell, cells == cell)
-        )
-        if len(fitted) and len(validated):
-            splits.append(ValidationSplit(fitted, validated, visible))
-    return splits
+@dataclass(frozen=True)
+class LabelledRows:
+    """Each training row's label and cell, and the split that validates it."""
+
+    labels: Floats  # NaN where there is none.
+    cells: Ids  # Places in `totals.cells`.
+    blocks: Array  # The split's number, or -1.
+    totals: Totals
+    is_forward: bool
+
+    @classmethod
+    def read(cls, table: PublishedTable, labelling: Labelling, totals: Totals) -> "LabelledRows":
+        is_forward, labels, cells, blocks = labelling.folds.kind == "forward", [], [], []
+        folds = np.array([totals.folds.index(cell.fold) for cell in totals.cells.values()])
+        needs = [name for name in (*labelling.needs, labelling.folds.published_as) if name in table.schema.names]
+        for part in table.parts(needs):
+            rows = Rows(len(part), columns_of(part), labelling, in_folds=True)
+            labels.append(labelling.target.labels(rows))
+            cells.append(cell_numbers(labelling.cells(rows).coded, totals))
+            blocks.append((labelling.blocks(rows) if is_forward else folds[cells[-1]]).astype(np.int8))
+        return cls(np.concatenate(labels), np.concatenate(cells), np.concatenate(blocks), totals, is_forward)
+
+    def splits(self, within: ValidationSplit | None = None) -> list[ValidationSplit]:
+        """Each split that has labelled rows on both sides. With `within`, the same among its fitted rows alone."""
+        known, cells = ~np.isnan(self.labels), self.totals.cells.values()
+        outer = within.allowed if within else np.ones(len(cells), bool)
+        splits = []
+        for block in range(self.blocks.max() + 1):
+            own = [cell.stage <= block if self.is_forward else cell.fold != self.totals.folds[block] for cell in cells]
+            allowed = outer & own
+            sides = known & allowed[self.cells], known & outer[self.cells] & (self.blocks == block)
+            fitted, validated = (np.flatnonzero(side).astype(np.int32) for side in sides)
+            if len(fitted) and len(validated):
+                splits.append(ValidationSplit(fitted, validated, allowed))
+        return splits
 
 
 class Encoder:
-    """Recomputes the training rows' target encodings from the saved label sums, for any choice of visible cells."""
+    """Recomputes the training rows' target encodings from the saved label sums, for any choice of allowed cells."""
 
-    def __init__(self, encodings: Sequence[TargetEncoding], table: PublishedTable, layer: Layer, cells: Ids) -> None:
-        self._facts, self._cells, self._encodings = layer.facts(), cells, encodings
-        self._keys = {}
-        for key in dict.fromkeys(encoding.key for encoding in encodings):
-            saved = [
-                layer.load(exchange_name(key), bucket, [table_name(LabelSums())])
-                for bucket in range(self._facts.buckets)
-            ]
+    def __init__(
+        self, encodings: Sequence[TargetEncoding], table: PublishedTable, layer: Layer, rows: LabelledRows
+    ) -> None:
+        self._encodings, self._rows = encodings, rows
+        self._summaries: dict[tuple[str, LabelSums], Summary] = {}
+        self._keys: dict[str, Ids] = {}
+        for exchange in dict.fromkeys(encoding.exchange_name for encoding in encodings):
+            own = [encoding for encoding in encodings if encoding.exchange_name == exchange]
+            key, measures = own[0].key, {encoding.measure.name: encoding.measure for encoding in own}
+            saved = [layer.load(exchange, bucket, measures) for bucket in range(layer.facts().buckets)]
             asking = [{KEYS: key_part([columns_of(part)[name] for name in key])} for part in table.parts(key)]
             pool = Pool([*asking, *saved])
-            self._keys[key] = pool.summary(LabelSums()), pool.groups.ids[: table.rows].copy()
+            self._keys[exchange] = pool.groups.ids[: table.rows].copy()
+            self._summaries |= {(exchange, measure): pool.summary(measure) for measure in measures.values()}
 
-    def columns(self, visible: Flags) -> Iterator[tuple[str, Array]]:
+    def columns(self, allowed: Flags | None = None) -> Iterator[tuple[str, Array]]:
+        """A row in an allowed cell sees the other folds' allowed cells, and gets any noise. Any other row sees all."""
+        views, cells = Views.out_of_fold(self._rows.totals, allowed), self._rows.cells
+        is_fitted = np.ones(len(cells), bool) if allowed is None else allowed[cells]
+        own_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(self._rows.totals.cells))))
         for encoding in self._encodings:
-            summary, keys = self._keys[encoding.key]
-            yield encoding.name, encoding.encode(summary, self._facts.totals, keys, self._cells, visible)
+            summary, keys = (
+                self._summaries[encoding.exchange_name, encoding.measure],
+                self._keys[encoding.exchange_name],
+            )
+            values = encoding.encode(summary, views, keys, own_views)
+            if encoding.noise:
+                noisy = encoding.with_noise(values, hashing.seeded(0, np.arange(len(cells), dtype=np.uint64)))
+                values = np.where(is_fitted, noisy, values)
+            yield encoding.name, values

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.job import Job
-from keyfold.engine.arrays import Array, floats
-from keyfold.engine.grouping import Coded, Vocabulary, code
+from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats
+from keyfold.engine.labelling import Labelling
 from keyfold.engine.state import Layer
 from keyfold.errors import InputError
-from keyfold.features.target import TargetEncoding, cell_numbers, other_cells
+from keyfold.features.target import TargetEncoding
 from keyfold.io.manifest import Score
 from keyfold.progress import Progress
 from keyfold.training.boosting import Booster
@@ -20,7 +20,7 @@ from keyfold.training.matrix import fit_inputs, read_matrix
 from keyfold.training.metrics import METRICS
 from keyfold.training.predictor import ModelFacts, Predictor
 from keyfold.training.selection import named
-from keyfold.training.splits import Encoder, ValidationSplit, k_fold
+from keyfold.training.splits import Encoder, LabelledRows, ValidationSplit
 from keyfold.training.tables import PublishedTable
 
 
@@ -39,6 +39,7 @@ def train(
     table: PublishedTable,
     names: Sequence[str],
     encodings: Sequence[TargetEncoding],
+    labelling: Labelling,
     layer: Layer,
     progress: Progress,
 ) -> Fitted:
@@ -52,20 +53,18 @@ def train(
         )
 
     with progress.stage("Reading the features"):
-        labels = np.concatenate([floats(chunk) for chunk in table.chunks(job.data.target)])
-        folds = code(*table.chunks(job.folds.published_as))
-        cells = cell_numbers(Coded(folds.codes, Vocabulary(folds.vocabulary.values.cast(pa.string()))), totals)
-        splits = k_fold(cells, labels, totals)
+        rows = LabelledRows.read(table, labelling, totals)
+        labels, splits = rows.labels, rows.splits()
         _check_splits(splits, labels, metric, progress)
         inputs = fit_inputs(table, names, named(job.model.categories, names))
         matrix = read_matrix(table, inputs)
         encodings = [encoding for encoding in encodings if encoding.name in names]
-        encoder = Encoder(encodings, table, layer, cells)
-    if encodings and len(splits) == 2:
+        encoder = Encoder(encodings, table, layer, rows)
+    if encodings and len(totals.folds) == 2 and not rows.is_forward:
         progress.note("With two folds, validation has no third to take target encodings from. Use three or more.")
 
-    def matrix_seeing(visible: Array) -> Array:
-        for name, values in encoder.columns(visible):
+    def matrix_seeing(allowed: Array | None) -> Array:
+        for name, values in encoder.columns(allowed):
             matrix[:, names.index(name)] = values
         return matrix
 
@@ -73,12 +72,12 @@ def train(
     booster = Booster(job.model, inputs, objective)
     with progress.stage(f"Validating on {len(splits)} folds") as advance:
         validated = booster.validate(
-            lambda split: matrix_seeing(split.visible), labels, splits, METRICS[metric], advance
+            lambda split: matrix_seeing(split.allowed), labels, splits, METRICS[metric], advance
         )
     if validated.rounds == job.model.max_rounds:
         progress.note(f"The score still improved at {validated.rounds} rounds. Raise `model.max_rounds` for more.")
     with progress.stage("Fitting the final model", validated.rounds) as advance:
-        final = booster.fit(matrix_seeing(other_cells(totals)), labels, validated.rounds, advance)
+        final = booster.fit(matrix_seeing(None), labels, validated.rounds, advance)
 
     out_of_fold = np.full(len(labels), np.nan)
     for split, predictions in zip(splits, validated.predictions, strict=True):

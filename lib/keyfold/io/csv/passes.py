@@ -1,8 +1,7 @@
 """The two passes over a file: one to learn what its columns can be, one to write them as that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,13 +25,13 @@ class Survey(BaseModel):
     columns: dict[str, ColumnSurvey]
     layout: Layout
     settings: CsvSettings
-    missing: list[str]
+    missing: dict[str, list[str]]  # By column.
 
 
-def survey(path: str, shown: str, settings: CsvSettings, missing: Sequence[str]) -> Survey:
-    """Read the local file at `path`, which messages call `shown`. `missing` is `data.missing`."""
+def survey(path: str, shown: str, settings: CsvSettings, missing: Callable[[str], Sequence[str]]) -> Survey:
+    """Read the local file at `path`, which messages call `shown`. `missing` gives a column's `data.missing`."""
     layout = find_layout(path, shown, settings)
-    spelled = [spelling.strip() for spelling in missing]
+    spelled = {name: [spelling.strip() for spelling in missing(name)] for name in layout.names}
     try:
         return _survey(path, shown, layout, settings, spelled)
     except RefusedError:
@@ -41,14 +40,14 @@ def survey(path: str, shown: str, settings: CsvSettings, missing: Sequence[str])
     return _survey(path, shown, layout.model_copy(update={"untidy": True}), settings, spelled)
 
 
-def _survey(path: str, shown: str, layout: Layout, settings: CsvSettings, missing: list[str]) -> Survey:
+def _survey(path: str, shown: str, layout: Layout, settings: CsvSettings, missing: dict[str, list[str]]) -> Survey:
     columns = {name: ColumnSurvey.start(shown, layout.separator, settings) for name in layout.names}
-    rows, absent = 0, pa.array(missing, pa.string())
+    rows, absent = 0, [pa.array(missing[name], pa.string()) for name in columns]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         for batch in read_rows(path, shown, layout, settings):
             rows += len(batch)
             each = pool.map if len(batch) >= _THREADED_ROWS else map
-            list(each(ColumnSurvey.see, columns.values(), batch.columns, repeat(absent)))
+            list(each(ColumnSurvey.see, columns.values(), batch.columns, absent))
     for name in layout.nameless:
         if rows and columns[name].example is None:  # A spreadsheet's margin.
             del columns[name]
@@ -66,7 +65,7 @@ def convert(path: str, shown: str, survey: Survey, types: Mapping[str, pa.DataTy
     """Write the file as parquet with the given types, or raise for a value that its type would change."""
     schema = pa.schema([(name, _plain(types[name])) for name in survey.columns])
     columns = [column.model_copy(update={"file": shown}) for column in survey.columns.values()]
-    absent = pa.array(survey.missing, pa.string())
+    absent = [pa.array(survey.missing[name], pa.string()) for name in survey.columns]
     group: list[pa.RecordBatch] = []
     rows = size = 0
     try:
@@ -74,7 +73,7 @@ def convert(path: str, shown: str, survey: Survey, types: Mapping[str, pa.DataTy
             for batch in read_rows(path, shown, survey.layout, survey.settings):
                 texts = batch.rename_columns(survey.layout.names).select(schema.names).columns
                 each = pool.map if len(batch) >= _THREADED_ROWS else map
-                arrays = each(ColumnSurvey.read, columns, schema.names, texts, schema.types, repeat(absent))
+                arrays = each(ColumnSurvey.read, columns, schema.names, texts, schema.types, absent)
                 group.append(pa.record_batch(list(arrays), schema))
                 rows, size = rows + len(batch), size + group[-1].nbytes
                 if rows + survey.layout.batch_rows / 2 > _GROUP_ROWS or size > _GROUP_BYTES:

@@ -1,0 +1,131 @@
+"""The feature families that look at a key's other rows."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from keyfold.config.durations import Window
+from keyfold.config.section import Names, OneOrMany, OptionalColumn, Section
+from keyfold.errors import listing, suggest
+
+MOMENTS = ("sum", "mean", "std")
+EXTREMES = ("min", "max")
+RELATIVE = ("difference", "ratio", "zscore")
+OF_ANY_TYPE = ("mode", "entropy")
+QUANTILE = re.compile(r"q(\d{1,2}(\.\d+)?)")
+DEFAULT_SMOOTHING = 20.0
+
+
+def _statistic(name: str) -> str:
+    known = (*MOMENTS, *EXTREMES, *RELATIVE, *OF_ANY_TYPE, "median", "q90")
+    if name not in known and not QUANTILE.fullmatch(name):
+        raise ValueError(f'"{name}" is not allowed here. {suggest(name, known)}')
+    return name
+
+
+def _smoothing(value: Any) -> float | str:
+    try:
+        if value == "auto" or 0 <= (value := float(value)) < float("inf"):
+            return value
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f'this should be "auto" or a number greater than or equal to 0, not "{value}"')
+
+
+Windows = Annotated[list[Window], OneOrMany]
+
+
+class FrequencySpec(Section):
+    frequency: Names
+
+
+class CountSpec(Section):
+    count: Names
+    window: Windows = []
+
+
+class UniqueSpec(Section):
+    unique: Names
+
+
+class AggregateSpec(Section):
+    aggregate: Names
+    by: Names
+    stats: Annotated[list[Annotated[str, AfterValidator(_statistic)]], Field(min_length=1), OneOrMany] = ["mean"]
+    window: Windows = []
+
+    @model_validator(mode="after")
+    def _fits_a_window(self) -> Self:
+        if self.window and (others := [name for name in self.stats if name not in (*MOMENTS, *EXTREMES, *RELATIVE)]):
+            raise ValueError(f"{listing(others)} cannot have a window. Move it to an entry without one")
+        return self
+
+
+class NuniqueSpec(Section):
+    nunique: Names
+    by: Names
+    window: Windows = []
+
+
+class Blend(Section):
+    """A key's own mean has the weight 1 / (1 + exp(-(n - k) / f))."""
+
+    k: float = Field(20, ge=0)
+    f: float = Field(10, gt=0)
+
+
+class TargetSpec(Section):
+    target: Names
+    smoothing: Annotated[float | str, PlainValidator(_smoothing)] = DEFAULT_SMOOTHING
+    blend: Blend | None = None
+    weight: OptionalColumn = None
+    noise: float = Field(0, ge=0)
+    window: Windows = []
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if self.blend and self.smoothing != DEFAULT_SMOOTHING:
+            raise ValueError('"blend" takes the place of "smoothing". Keep one of them')
+        if self.window and (self.smoothing == "auto" or self.noise):
+            raise ValueError('a window has no folds to estimate "auto" from, and no use for noise. Remove it')
+        return self
+
+
+class PreviousSpec(Section):
+    previous: Names
+    by: Names
+
+
+class LastKnownSpec(Section):
+    last_known: Names
+    by: Names
+
+
+class SinceSpec(Section):
+    since: Names
+    of: Annotated[list[Literal["previous", "first"]], Field(min_length=1), OneOrMany] = ["previous", "first"]
+
+
+class CodeSpec(Section):
+    code: Names
+
+
+class OneHotSpec(Section):
+    one_hot: Names
+    most: int = Field(20, ge=1, le=1000)
+
+
+SPECS: tuple[type[Section], ...] = (
+    FrequencySpec,
+    CountSpec,
+    UniqueSpec,
+    AggregateSpec,
+    NuniqueSpec,
+    TargetSpec,
+    PreviousSpec,
+    LastKnownSpec,
+    SinceSpec,
+    CodeSpec,
+    OneHotSpec,
+)

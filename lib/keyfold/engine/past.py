@@ -1,0 +1,191 @@
+"""The exchange for features that look back: events go out, and an answer comes back for each (key, time)."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.engine.answers import Answer, gather_answers, send_answers
+from keyfold.engine.arrays import gather
+from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
+from keyfold.engine.history import HALO, LABELS, ROWS, History, column_name
+from keyfold.engine.kernel import Counts, Ids
+from keyfold.engine.measures import KnownLabels, Measure
+from keyfold.engine.messages import KEYS, Parcel, Part, Table, as_part, by_bucket
+from keyfold.engine.pool import Pool
+from keyfold.engine.routing import CHECK, Route
+from keyfold.engine.rows import Key, Rows
+from keyfold.engine.timeline import MOST_PERIODS, Instants, Measured, Periods, by_owner, time_order
+from keyfold.engine.timing import FOREVER, Timing
+from keyfold.engine.totals import Totals
+from keyfold.io.digest import digest
+
+
+@dataclass(frozen=True)
+class PastFeature(ExchangedFeature, ABC):
+    """A function of a key's events before a row's time."""
+
+    key: Key
+    timing: Timing
+    # Times that cut the rows into equal parts, over which a hot key is spread. None if it must stay whole.
+    quantiles: tuple[int, ...] | None
+    window: int  # In ticks.
+
+    @property
+    def measure(self) -> Measure | None:
+        """What it sums over the window."""
+        return None
+
+    @property
+    def values_of(self) -> str | None:
+        """The column whose values it needs one by one."""
+        return None
+
+    @property
+    def grain(self) -> int:
+        """Times are rounded down to this many ticks."""
+        return 1
+
+    @abstractmethod
+    def answer(self, history: History) -> Table:
+        """A row for each of `history.instants`."""
+
+    @abstractmethod
+    def finish(self, answer: Answer, rows: Rows) -> pa.Array: ...
+
+    @property
+    def exchange_name(self) -> str:
+        return digest("whole past" if self.quantiles is None else "past by period", self.grain, *self.key)
+
+    def exchange_for(self, features: Sequence[Any]) -> "PastExchange":
+        return PastExchange(features)
+
+
+def values_table(column: str) -> str:
+    return f"values {json.dumps(column)}"
+
+
+@dataclass(frozen=True)
+class PastExchange(Exchange):
+    features: Sequence[PastFeature]
+    hot: Sequence[int] = field(default=())
+
+    @cached_property
+    def name(self) -> str:
+        return self._first.exchange_name
+
+    @property
+    def _first(self) -> PastFeature:
+        return self.features[0]
+
+    @cached_property
+    def _timelines(self) -> dict[str, list[Measure]]:
+        """The measures that happen at a row's time, and those that happen when its label is known."""
+        measures = list(dict.fromkeys(filter(None, (feature.measure for feature in self.features))))
+        labels: list[Measure] = [measure for measure in measures if isinstance(measure, KnownLabels)]
+        return {ROWS: [measure for measure in measures if measure not in labels]} | ({LABELS: labels} if labels else {})
+
+    @cached_property
+    def _valued(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (feature.values_of for feature in self.features))))
+
+    @property
+    def needs(self) -> set[str]:
+        measured = (name for measures in self._timelines.values() for measure in measures for name in measure.needs)
+        return {*self._first.key, self._first.timing.column, *self._valued, *measured}
+
+    @property
+    def tables(self) -> list[str]:
+        return [*self._timelines, *map(values_table, self._valued)]
+
+    @property
+    def key_to_spread(self) -> Key | None:
+        return None if self._first.quantiles is None else self._first.key
+
+    def with_hot_keys(self, hashes: Sequence[int]) -> Exchange:
+        return replace(self, hot=hashes)
+
+    def _periods(self, buckets: int) -> Periods:
+        quantiles, count = self._first.quantiles or (), min(buckets, MOST_PERIODS)
+        cuts = {quantiles[len(quantiles) * period // count] for period in range(1, count) if quantiles}
+        return Periods(sorted(cuts), sorted({feature.window for feature in self.features}))
+
+    def _times(self, rows: Rows, timeline: str) -> tuple[Counts, Ids]:
+        """The events' times, and their order by time."""
+        timing, grain = self._first.timing, self._first.grain
+
+        def read() -> tuple[Counts, Ids]:
+            times = timing.times(rows)
+            if timeline == LABELS and rows.labelling:  # A label that is never known adds nothing, wherever it is put.
+                times = np.where((known := timing.label_times(rows)) == FOREVER, times, known)
+            return (times // grain * grain if grain > 1 else times), time_order(times)
+
+        return rows.once(("event times", timeline, grain), read)
+
+    def _instants(self, rows: Rows, route: Route, timeline: str) -> Instants:
+        times, order = self._times(rows, timeline)
+        return Instants.of(self._periods(route.buckets).entries(route, times), route.count, times, order)
+
+    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
+        route, periods = Route.of(rows.groups(self._first.key), buckets, self.hot), self._periods(buckets)
+        tables = route.tables()
+        for timeline, measures in self._timelines.items():
+            instants = self._instants(rows, route, timeline)
+            measured = {measure: measure.added_by(rows, instants.ids, len(instants)) for measure in measures}
+            tables[timeline] = _events(route, instants.owners, instants.times, measured, timeline == LABELS)
+            if len(route.hot_entries) and periods.cuts and measures:
+                tables[timeline + HALO] = _events(route, *periods.halo(route, instants, measured), only_filled=True)
+        for column in self._valued:
+            (times, order), values = self._times(rows, ROWS), rows.coded(column)
+            order = order[(gather(values.codes, order) != values.vocabulary.missing) & rows.counted]
+            order = by_owner(order, route.ids, route.count)
+            table: Table = {"time": gather(times, order), "value": values[order]}
+            tables[values_table(column)] = route.cut_owned(gather(route.ids, order), table)
+        return by_bucket(tables)
+
+    def merge(
+        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
+    ) -> Merged:
+        pool = Pool([*parcels, *saved])
+        history = History(pool)
+        answers: list[Parcel] = [{CHECK: parcel[CHECK]} for parcel in parcels]
+        for number, feature in enumerate(self.features if answer else ()):
+            send_answers(answers, str(number), feature.answer(history), history.instants.ids, pool.bounds(ROWS))
+        if not save:
+            return Merged(answers, {})
+        state: Parcel = {KEYS: pool.keys_to_save()}
+        for timeline, measures in self._timelines.items():
+            instants = history.timeline(timeline)
+            numbers = _columns({measure: history.measured(measure) for measure in measures})
+            state[timeline] = as_part({"owner": instants.owners, "time": instants.times, **numbers})
+        for table in map(values_table, self._valued):
+            events = history.values(table)
+            state[table] = as_part({"owner": events.owners, "time": events.times}) | {"value": events.values.decode()}
+        return Merged(answers, state)
+
+    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
+        route = Route.of(rows.groups(self._first.key), len(answers), self.hot)
+        route.check(answers)
+        instants = self._instants(rows, route, ROWS)
+        return {
+            feature.name: feature.finish(gather_answers(answers, str(number), instants.ids, len(instants)), rows)
+            for number, feature in enumerate(self.features)
+        }
+
+
+def _columns(measured: Measured) -> dict[str, Any]:
+    return {column_name(measure, name): values for measure, own in measured.items() for name, values in own.items()}
+
+
+def _events(route: Route, owners: Ids, times: Counts, measured: Measured, only_filled: bool) -> list[Part]:
+    """A row's own instant is sent even if it adds nothing, since it is also the row's question."""
+    table = {"time": times, **_columns(measured)}
+    if only_filled:
+        filled = np.any([numbers["n"] > 0 for numbers in measured.values()], axis=0)
+        owners, table = owners[filled], {name: values[filled] for name, values in table.items()}
+    return route.cut_owned(owners, table)

@@ -1,0 +1,115 @@
+"""Small facts about all rows, such as a column's moments or its distinct values, found by a trip of their own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import ClassVar
+
+import pyarrow as pa
+
+from keyfold.engine.messages import Message, Part
+from keyfold.engine.reader import RowReader
+from keyfold.engine.rows import Rows
+from keyfold.engine.runners import Runner, Trip
+from keyfold.io.digest import digest
+from keyfold.io.splits import Split
+from keyfold.progress import Progress
+
+Findings = Mapping[str, pa.Table]  # By survey name.
+
+
+class Later(Enum):
+    """What later batches do to a survey's finding."""
+
+    NOTHING = "it stays as the build found it"
+    POOL = "a batch is scored with its own rows added, and an append saves that"
+    EXTEND = "a batch is scored with the saved finding, and an append adds to it afterwards"
+
+
+@dataclass(frozen=True)
+class Survey(ABC):
+    later: ClassVar[Later] = Later.NOTHING
+
+    @property
+    @abstractmethod
+    def identity(self) -> tuple[object, ...]:
+        """What is surveyed, as JSON values. The finding is saved under it, so it may not change."""
+
+    @property
+    def name(self) -> str:
+        return digest("survey", *self.identity)
+
+    @property
+    @abstractmethod
+    def needs(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def share(self, rows: Rows) -> pa.Table:
+        """One split's part. It should be small, and have the same schema for every split."""
+
+    @abstractmethod
+    def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
+        """The finding, from all the shares end to end and, for a later batch, the saved finding."""
+
+
+@dataclass(frozen=True)
+class SurveyTrip(Trip):
+    """Each survey is merged whole by one bucket, whose receipt is the finding."""
+
+    reader: RowReader
+    splits: Sequence[Split]
+    surveys: Sequence[Survey]
+    saved: Findings
+    buckets: int
+
+    @property
+    def split_count(self) -> int:
+        return len(self.splits)
+
+    @property
+    def bucket_count(self) -> int:
+        return self.buckets
+
+    def summarise(self, split: int) -> list[pa.Buffer]:
+        needs = {name for survey in self.surveys for name in survey.needs}
+        rows = self.reader.read(self.splits[split], needs, in_folds=False)
+        return [_pack({s.name: s.share(rows) for s in self.surveys[b :: self.buckets]}) for b in range(self.buckets)]
+
+    def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
+        shares = [_unpack(message) for message in messages]
+        found = {
+            survey.name: survey.merge(pa.concat_tables(own[survey.name] for own in shares), self.saved.get(survey.name))
+            for survey in self.surveys[bucket :: self.buckets]
+        }
+        return [pa.py_buffer(b"")] * len(messages), _pack(found).to_pybytes()
+
+    def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
+        return b""
+
+
+def take_surveys(
+    surveys: Sequence[Survey],
+    reader: RowReader,
+    splits: Sequence[Split],
+    saved: Findings,
+    runner: Runner,
+    progress: Progress,
+) -> Findings:
+    """The saved findings, with those of `surveys` brought up to date."""
+    if not surveys or not (counted := [split for split in splits if split.counted]):
+        return saved
+    trip = SurveyTrip(reader, counted, surveys, saved, min(len(surveys), runner.slots))
+    receipts = runner.run(trip, progress.within("Surveying")).of_buckets
+    return {**saved, **{name: table for receipt in receipts for name, table in _unpack(pa.py_buffer(receipt)).items()}}
+
+
+def _pack(tables: Findings) -> pa.Buffer:
+    def as_part(table: pa.Table) -> Part:
+        return {name: table[name].combine_chunks() for name in table.column_names}
+
+    return Message(parcels={"": {name: as_part(table) for name, table in tables.items()}}).pack()
+
+
+def _unpack(message: pa.Buffer) -> Findings:
+    return {name: pa.table(part) for name, part in Message.unpack(message).parcels[""].items()}

@@ -1,0 +1,108 @@
+"""The statistics of `aggregate` that need a key's every distinct value: quantiles, the mode and the entropy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.config.by_key import QUANTILE
+from keyfold.engine.arrays import as_float32, floats, gather
+from keyfold.engine.grouping import sort_by
+from keyfold.engine.kernel import Counts, Floats, Ids, kernel
+from keyfold.engine.keyed import KeyedFeature
+from keyfold.engine.measures import Measure, ValueCounts
+from keyfold.engine.messages import Table
+from keyfold.engine.pool import Summary
+from keyfold.engine.rows import Key
+from keyfold.engine.sums import add_up
+from keyfold.engine.timeline import by_owner
+from keyfold.engine.totals import Totals
+
+
+@dataclass(frozen=True)
+class _OfValues(KeyedFeature):
+    column: str
+
+    @property
+    def measure(self) -> Measure:
+        return ValueCounts(self.column, spread=False)
+
+
+@dataclass(frozen=True)
+class Quantile(_OfValues):
+    """Between two neighbouring values it interpolates, as NumPy, pandas and Spark's `percentile` do."""
+
+    share: float
+
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        pairs = summary.pairs
+        order = by_owner(
+            sort_by(pairs.values.ranks(), len(pairs.values.vocabulary))[0], pairs.owners, summary.key_count
+        )
+        values = gather(floats(pairs.values.vocabulary.values), gather(pairs.values.codes, order))
+        return {"value": as_float32(_quantiles(summary.starts, values, gather(summary["n"], order), self.share))}
+
+
+@dataclass(frozen=True)
+class Mode(_OfValues):
+    """The commonest value, and the least of them where several are."""
+
+    result_type: pa.DataType
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.result_type
+
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        return {"value": summary.pairs.values.pick(_modes(summary.starts, summary.pairs.values.ranks(), summary["n"]))}
+
+
+@dataclass(frozen=True)
+class Entropy(_OfValues):
+    """`-sum(p * ln(p))` over the shares `p` of a key's values."""
+
+    def answer(self, summary: Summary, totals: Totals) -> Table:
+        owners, n = summary.pairs.owners, summary["n"]
+        rows = add_up(n, owners, summary.key_count)
+        with np.errstate(all="ignore"):
+            shares = n / gather(rows, owners)
+            entropy = add_up(np.where(n > 0, -shares * np.log(shares), 0), owners, summary.key_count)
+        return {"value": as_float32(np.where(rows > 0, entropy, np.nan))}
+
+
+def feature(name: str, key: Key, statistic: str, column: str, exact_type: pa.DataType) -> KeyedFeature:
+    if statistic == "mode":
+        return Mode(name, key, column, exact_type)
+    if statistic == "entropy":
+        return Entropy(name, key, column)
+    percent = QUANTILE.fullmatch(statistic)
+    return Quantile(name, key, column, float(percent[1]) / 100 if percent else 0.5)
+
+
+@kernel
+def _quantiles(starts: Counts, values: Floats, ns: Counts, share: float) -> Floats:
+    result = np.full(len(starts) - 1, np.nan)
+    for key in range(len(result)):
+        place = share * (ns[starts[key] : starts[key + 1]].sum() - 1)
+        below, passed = np.nan, 0
+        for pair in range(starts[key], starts[key + 1]):
+            if passed <= np.floor(place):
+                below = values[pair]
+            passed += ns[pair]
+            if ns[pair] and passed > np.ceil(place):
+                above = values[pair]
+                result[key] = above if above == below else below + (above - below) * (place - np.floor(place))
+                break
+    return result
+
+
+@kernel
+def _modes(starts: Counts, ranks: Ids, ns: Counts) -> Ids:
+    """Each key's winning pair, or -1."""
+    result = np.full(len(starts) - 1, -1, np.int32)
+    for key in range(len(result)):
+        most, least = 0, -1
+        for pair in range(starts[key], starts[key + 1]):
+            if ns[pair] > most or (ns[pair] == most and ranks[pair] < least):
+                result[key], most, least = pair, ns[pair], ranks[pair]
+    return result

@@ -1,0 +1,5 @@
+"""Feature families."""
+
+from keyfold.features.scope import Expander
+
+EXPANDERS: dict[str, Expander] = {}
