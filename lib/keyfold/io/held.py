@@ -1,6 +1,5 @@
 """Tells the files that a run already holds from new and changed ones, without opening any."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,17 +21,23 @@ class Changes:
         return bool(self.new or self.changed or self.removed)
 
 
+def _looks(path: str, size: int, modified_ns: int) -> tuple[object, ...]:
+    """What a move leaves as it was. Partition folders count, since they hold values."""
+    *folders, name = path.split("/")
+    return *(folder for folder in folders if "=" in folder), name, size, modified_ns
+
+
 class Held:
     def __init__(self, records: Sequence[InputRecord]) -> None:
         self._records = records
         self._by_path = {record.path: record for record in records}
-        self._by_looks = {(posixpath.basename(r.name), r.size, r.modified_ns): r for r in records}
+        self._by_looks = {_looks(r.path, r.size, r.modified_ns): r for r in records}
 
     def record_of(self, file: SourceFile) -> InputRecord | None:
         """By its path, or by its looks if the recorded path is gone, as when a whole project has moved."""
         if record := self._by_path.get(str(file.location.real())):
             return record
-        record = self._by_looks.get((file.location.name, file.size, file.modified_ns))
+        record = self._by_looks.get(_looks(file.location.real().path, file.size, file.modified_ns))
         return record if record and file.location.is_local and not Location.parse(record.path).exists() else None
 
     def compare(self, sources: Sources) -> Changes:

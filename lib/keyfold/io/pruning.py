@@ -27,9 +27,10 @@ def remove_runs(root: Location, but: Collection[str]) -> None:
     for run, info in (root / "runs").entries(recursive=False).items():
         if re.fullmatch(_RUN, run) and run not in but and not info.is_file:
             remove(root / "runs" / run, _IN_A_RUN)
-    for name in root.entries(recursive=False):
-        if re.fullmatch(_ATTEMPT, name):
-            (root / name).delete()
+    for folder in root, root / "staged":  # A killed run's half-converted copy may be what fills the disk.
+        for name, info in folder.entries(recursive=False).items():
+            if re.fullmatch(_ATTEMPT, name) and info.is_file:
+                (folder / name).delete()
 
 
 def remove_scratch(folder: Location) -> None:
@@ -42,7 +43,7 @@ def remove_staged(folder: Location, but: Collection[Location]) -> None:
     used = {file.path.removeprefix(f"{folder.path}/").split("/")[0] for file in but if folder.holds(file)}
     used |= {f"{match['source']}.json" for name in used if (match := re.fullmatch(_STAGED, name))}
     for name, info in folder.entries(recursive=False).items():
-        if re.fullmatch(f"{_STAGED}|{_ATTEMPT}", name) and name not in used:
+        if re.fullmatch(_STAGED, name) and name not in used:
             if info.is_file:
                 (folder / name).delete()
             else:

@@ -13,7 +13,13 @@ from keyfold.io.location import Location
 
 _GLOB = re.compile(r"[*?\[]")
 # What tools and people leave beside their data. Any other file is data: to skip one in silence would lose rows.
-_NOT_DATA = re.compile(r"(^|/)(\.|_(?![^/]*=)|~\$)|(^|/)(readme|licen[cs]e)[^/]*$|\.(md|crc|ya?ml)$|\$folder\$$", re.I)
+_NOT_DATA = re.compile(
+    r"""(^|/)(\.|_(?![^/]*=)|~\$)                                # Hidden, unless it is a partition such as _day=3.
+    |(^|/)(readme|licen[cs]e)(\.(txt|rst|html|pdf))?$|\.(md|crc|ya?ml)$|\$folder\$$
+    |\.(tmp|partial|filepart|crdownload|inprogress|_copying_)$   # Still being written.""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_TABLE_LOG = re.compile(r"(^|/)(_delta_log|\.hoodie)/")
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,9 @@ class SourceFile:
 
     @classmethod
     def of(cls, location: Location, name: str, info: pafs.FileInfo) -> "SourceFile":
-        return cls(location, name, info.size, info.mtime_ns or 0)
+        # Some object stores give a file's time in milliseconds when they list it, and in seconds when asked for it.
+        step = 1 if location.is_local else 10**9
+        return cls(location, name, info.size, (info.mtime_ns or 0) // step * step)
 
     def __str__(self) -> str:
         return str(self.location)
@@ -54,9 +62,13 @@ def find_files(source: Location, own: Sequence[Location]) -> list[SourceFile]:
         if info.is_file:
             return [SourceFile.of(source, source.name, info)]
         folder, pattern = _split_glob(source) if info.type == pafs.FileType.NotFound else (source, [])
-        entries = folder.files() if folder.info().type == pafs.FileType.Directory else {}
+        entries = _list(folder, pattern) if folder.info().type == pafs.FileType.Directory else {}
     except OSError as error:
         raise InputError(f"cannot list {source} ({error}). Check the path and its permissions.") from None
+    if any(map(_TABLE_LOG.search, entries)):
+        raise InputError(
+            f"{source} holds a Delta or Hudi table, whose files include deleted rows. Read it as table:NAME on Spark."
+        )
     files = [
         SourceFile.of(folder / name, name, info)
         for name, info in entries.items()
@@ -74,6 +86,20 @@ def would_find(source: Location, file: Location) -> bool:
     folder, file = folder.real(), file.real()
     name = file.path.removeprefix(folder.path).lstrip("/")
     return folder.holds(file) and _matches(name.split("/"), pattern) and not _NOT_DATA.search(name)
+
+
+def _list(folder: Location, pattern: list[str]) -> dict[str, pafs.FileInfo]:
+    """At least the files that match. On a disk, no folder that cannot match is entered; a store lists all at once."""
+    if not pattern or pattern[0] == "**" or not folder.is_local:
+        return folder.files()
+    found = {}
+    for name, info in folder.entries(recursive=False).items():
+        if fnmatch.fnmatchcase(name, pattern[0]):
+            if info.type == pafs.FileType.Directory:
+                found |= {f"{name}/{below}": file for below, file in _list(folder / name, pattern[1:]).items()}
+            elif info.is_file:
+                found[name] = info
+    return dict(sorted(found.items()))
 
 
 def _split_glob(source: Location) -> tuple[Location, list[str]]:

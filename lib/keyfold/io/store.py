@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -18,11 +18,13 @@ from keyfold.io import lock, pruning
 from keyfold.io.location import Location
 from keyfold.io.manifest import FORMAT, Manifest
 
+Stored = TypeVar("Stored", bound=BaseModel)
+
 
 class Pointer(BaseModel):
     format: int = FORMAT
     current: str
-    kept: list[str]  # Published runs, oldest first.
+    kept: list[str]  # Published runs, in the order in which they were last built upon.
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,10 @@ class Store:
 
     def pointer(self) -> Pointer | None:
         file = self.root / "current.json"
-        return Pointer.model_validate(_read_json(file)) if file.exists() else None
+        return _read(Pointer, file) if file.exists() else None
 
     def manifest(self, run: str) -> Manifest:
-        return Manifest.model_validate(_read_json(self.folder(run) / "manifest.json"))
+        return _read(Manifest, self.folder(run) / "manifest.json")
 
     def current(self) -> Manifest | None:
         pointer = self.pointer()
@@ -107,7 +109,9 @@ class Draft:
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())
         self.folder.sync_folders()
         self.folder.parent.sync()
-        earlier = self.started_from.kept if self.started_from else []
+        # After a rollback, the run that was gone back to is the one to keep longest, and to go back to again.
+        was = self.started_from
+        earlier = sorted(was.kept, key=lambda run: run == was.current) if was else []
         self.point(Pointer(current=self.run, kept=[*earlier, self.run][-job.keep :]))
         return manifest
 
@@ -119,14 +123,13 @@ class Draft:
         self.store.root.sync()
 
 
-def _read_json(file: Location) -> Any:
+def _read(kind: type[Stored], file: Location) -> Stored:
     try:
         content = json.loads(file.read())
-        version = int(content["format"])
+        if (version := int(content["format"])) > FORMAT:
+            raise InputError(
+                f"{file} is in format {version}, and this keyfold reads up to format {FORMAT}. Upgrade keyfold."
+            )
+        return kind.model_validate(content)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         raise KeyfoldError(f"{file} is missing or damaged. Restore it, or set `output` to a new folder.") from None
-    if version > FORMAT:
-        raise InputError(
-            f"{file} is in format {version}, and this keyfold reads up to format {FORMAT}. Upgrade keyfold."
-        )
-    return content

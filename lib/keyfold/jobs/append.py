@@ -1,11 +1,12 @@
 """`keyfold append`: scores the files that have newly appeared, then adds them to the saved state, once."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 import pyarrow as pa
 
+from keyfold.config.job import Role
 from keyfold.config.load import JobFile
 from keyfold.engine.runners import Runner
 from keyfold.engine.state import Layer, layers_to_keep
@@ -16,12 +17,16 @@ from keyfold.io.digest import digest
 from keyfold.io.held import Held, Sources
 from keyfold.io.location import Location
 from keyfold.io.manifest import InputRecord, Manifest
+from keyfold.io.parquet import write_table
+from keyfold.io.sources import SourceFile
 from keyfold.io.splits import Split
 from keyfold.io.store import Store
 from keyfold.jobs.batch import Batch, Scored, workspace
 from keyfold.jobs.published import published_for
 from keyfold.jobs.sources import find_sources
 from keyfold.progress import Progress, Stopwatch
+
+_REMEDY = "Run `keyfold refresh` to build it again."
 
 
 def append(job_file: JobFile, out: str, runner: Runner, progress: Progress) -> Scored | None:
@@ -34,39 +39,64 @@ def append(job_file: JobFile, out: str, runner: Runner, progress: Progress) -> S
         before = published_for(job_file)  # Read again, now that no other run can replace it.
         sources = find_sources(job_file, job.data.paths(), runner.spark, work / "staged")
         sides = [(role, file) for role, file in sources if role in job.data.joins()]
-        if not (
-            new := _new_files(job_file, before, [source for source in sources if source[0] not in job.data.joins()])
-        ):
+        job_file.faults.raise_any()
+        new = _new_files(before, sources, ("train", "test"))
+        if not before.features.was_read_as(job):
+            raise InputError(f"`data.where` or `data.csv` changed since the state was built. {_REMEDY}")
+        if not new:
             return None
         with progress.stage("Checking the new files"):
             batch = Batch.prepare(job_file, before, [*new, *sides], work)
-        arrived = [file for file in batch.inputs.files if file.role not in job.data.joins()]
+        joining = {file for _, file in [*new, *_new_files(before, sources, _sides_in_state(batch))]}
+        arrived = [file for file in batch.inputs.files if file.source in joining]
         records = [*before.appended, *(InputRecord.of(file.source, file.role, file.rows) for file in arrived)]
-        if not any(file.rows for file in arrived):
+        if not any(file.rows for file in arrived if file.role not in job.data.joins()):
             draft.publish("append", job, progress.seconds, appended=records)
             return None
 
         kept, layer = layers_to_keep(batch.layers), Layer(draft.folder / "state")
         memory = Memory(recalled=batch.layers, saved_to=layer, folded_in=batch.layers[kept:])
         batch = _without_dummy_labels(job_file, batch)
-        scored = batch.run(memory, _schema(batch), partial(_file_name, before), folder, runner, progress)
+        schema, written = _schema(batch), set()
+
+        def name_file(split: Split) -> str:
+            piece = split.pieces[0]
+            written.add(name := f"{_stem(before, split.role, piece.source)}-{piece.first_row:012}.parquet")
+            return name
+
+        scored = batch.run(memory, schema, name_file, folder, runner, progress)
+        # A run that died may have cut an earlier version of a file otherwise. Nothing is removed, so those are emptied.
+        stems = {_stem(before, role, file) for role, file in new}
+        for name in folder.entries(recursive=False).keys() - written:
+            if (piece := re.fullmatch(r"(.*)-\d{12}\.parquet", name)) and piece[1] in stems:
+                write_table(schema.empty_table(), folder / name)
         draft.publish("append", job, progress.seconds, state=[*before.state[:kept], draft.run], appended=records)
         return scored
 
 
-def _new_files(job_file: JobFile, before: Manifest, sources: Sources) -> Sources:
-    job_file.faults.raise_any()
-    held = [record for record in [*before.features.inputs, *before.appended] if record.role in ("train", "test")]
-    changes = Held(held).compare(sources)
-    remedy = "Run `keyfold refresh` to build it again."
+def _new_files(before: Manifest, sources: Sources, roles: Collection[Role]) -> Sources:
+    """The new files of some tables, whose old files must be as they were."""
+    held = [record for record in [*before.features.inputs, *before.appended] if record.role in roles]
+    changes = Held(held).compare([(role, file) for role, file in sources if role in roles])
     for what, paths in ("changed", changes.changed), ("went missing", changes.removed):
         if paths:
             raise InputError(
-                f"{listing(paths, 3)} {what} after joining the state, which can only be added to. {remedy}"
+                f"{listing(paths, 3)} {what} after joining the state, which can only be added to. {_REMEDY}"
             )
-    if not before.features.was_read_as(job_file.job):
-        raise InputError(f"`data.where` or `data.csv` changed since the state was built. {remedy}")
     return changes.new
+
+
+def _sides_in_state(batch: Batch) -> list[Role]:
+    """The side tables whose files decided what the state holds. The others may change freely."""
+    blueprint, reader = batch.blueprint, batch.blueprint.reader
+    wanted = [name for exchange in blueprint.exchanges() for name in exchange.needs]
+    used = reader.with_sources([*wanted, *reader.training_columns, *(reader.where.needs if reader.where else ())])
+    roles = []
+    for role, join in reversed(reader.data.joins().items()):
+        if used.intersection(blueprint.joined[role]):
+            used.update(join.key)  # It may come from an earlier side table.
+            roles += [] if catalog.is_table(join.table) else [role]
+    return roles
 
 
 def _without_dummy_labels(job_file: JobFile, batch: Batch) -> Batch:
@@ -85,8 +115,7 @@ def _schema(batch: Batch) -> pa.Schema:
     return pa.schema([*inputs, *batch.made_fields()])
 
 
-def _file_name(before: Manifest, split: Split) -> str:
+def _stem(before: Manifest, role: Role, file: SourceFile) -> str:
     """Follows from the input file alone, so that a repeated run replaces its own files and adds none."""
-    piece = split.pieces[0]
-    readable = re.sub(r"[^A-Za-z0-9]+", "-", piece.source.name.rsplit(".", 1)[0]).strip("-")[-80:] or "rows"
-    return f"{readable}-{digest(before.features.run, split.role, piece.source.name)[:12]}-{piece.first_row:012}.parquet"
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", file.name.rsplit(".", 1)[0]).strip("-")[-80:] or "rows"
+    return f"{readable}-{digest(before.features.run, role, file.name)[:12]}"

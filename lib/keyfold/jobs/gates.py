@@ -12,7 +12,7 @@ from keyfold.progress import Progress
 
 MOST_REASONS = 10
 # For the metrics where higher is better, the score of a guess. The others are errors, which are 0 at best.
-_CHANCE = {"auc": 0.5, "gini": 0.0, "f1": 0.0, "accuracy": 0.0}
+CHANCE = {"auc": 0.5, "gini": 0.0, "f1": 0.0, "accuracy": 0.0}
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,10 @@ class Gatekeeper:
         if self.before:
             earlier = ((record.role, record.rows) for record in [*self.before.features.inputs, *self.before.appended])
             shrunk = self._shrunk(_by_role(earlier), _by_role(rows))
-            self._stop_for([*shrunk, *_retyped(self.before.features.columns["train"], columns["train"])])
+            was, now = self.before.features.columns["train"], columns["train"]
+            # A column that the job itself stopped asking for is no loss.
+            lost = () if '"data"' in self.before.features.differences_from(self.job) else _lost(was, now)
+            self._stop_for([*shrunk, *_retyped(was, now), *lost])
 
     def check_filtered(self, tables: FeatureTables) -> None:
         """What `data.where` leaves is known only after the build."""
@@ -38,9 +41,9 @@ class Gatekeeper:
         if not old or old.metric not in model.scores:
             return
         was, now = old.scores[old.metric], model.scores[old.metric]
-        fall = was.mean - now.mean if old.metric in _CHANCE else now.mean - was.mean
+        fall = was.mean - now.mean if old.metric in CHANCE else now.mean - was.mean
         # A fall within the folds' own spread is noise, however large a share it is.
-        allowed = max(self.job.gates.score_drop * abs(was.mean - _CHANCE.get(old.metric, 0)), 2 * was.spread)
+        allowed = max(self.job.gates.score_drop * abs(was.mean - CHANCE.get(old.metric, 0)), 2 * was.spread)
         if fall > allowed:
             self._stop_for([f"the validation {old.metric} went from {was.mean:.4g} to {now.mean:.4g}"])
 
@@ -70,6 +73,13 @@ def _retyped(was: Sequence[ColumnRecord], now: Sequence[ColumnRecord]) -> Iterat
         new = types.get(column.name, column.type)
         if column.type != "null" and _kind(new) != _kind(column.type):
             yield f'the column "{column.name}" changed from {column.type} to {new}'
+
+
+def _lost(was: Sequence[ColumnRecord], now: Sequence[ColumnRecord]) -> list[str]:
+    names = {column.name.lower() for column in now}
+    return [
+        f'the column "{old.name}" is gone' for old in was if old.origin == "input" and old.name.lower() not in names
+    ]
 
 
 def _kind(type_: str) -> str:

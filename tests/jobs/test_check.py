@@ -1,0 +1,22 @@
+import json
+
+from tests.batches import done, refused
+from tests.tables import six_rows
+
+
+def test_it_lists_the_columns_that_a_run_publishes_and_writes_nothing(project):
+    project.define(
+        "id,k,y\n1,a,0\n2,b,1\n", "id,k\n3,a\n", {"id": "id"}, derive={"d": "upper(k)"}, features=[{"count": "d"}]
+    )
+    findings = json.loads(done(project.command("check", "--json")).out)
+    assert "makes 1 feature." in done(project.command("check")).out
+    assert not (project.folder / "out").exists()
+    assert findings["tables"] == {"train": {"files": 1, "rows": 2}, "test": {"files": 1, "rows": 1}}
+    assert [column["name"] for column in findings["columns"] if column["model_input"]] == ["k", "d", "d_count"]
+    assert [column["name"] for column in findings["columns"]] == project.features().table("train").column_names
+
+
+def test_it_reports_all_faults_at_once(project):
+    project.define(six_rows(), features=[{"count": "kk"}, {"aggregate": "y", "by": "k"}], keep=0)
+    message = refused(project.command("check"))
+    assert all(place in message for place in ("features[0]", "features[1]", "keep"))
