@@ -1,7 +1,9 @@
-"""`keyfold train`, as spark-submit starts it."""
+"""`keyfold train`, as spark-submit starts it: on the driver alone."""
 
 import sys
 
 from keyfold.cli import main
+from keyfold.engine.runners.session import report_to_cluster
 
+report_to_cluster()
 main(["train", *sys.argv[1:]], submitted=True)

@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING
 from keyfold.errors import InputError
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
+from keyfold.io.parquet import read_footer
+from keyfold.io.spark_calls import configured, failures_explained
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 PREFIX = "table:"
+_WRITING = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # The default, INT96, loses that it is an instant.
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",  # Spark 3.5 would refuse a date such as 0001-01-01.
+}
 
 
 def is_table(source: str) -> bool:
@@ -20,25 +26,50 @@ def stage_table(spark: "SparkSession", source: str, staged: Location) -> Locatio
     from pyspark.errors import AnalysisException
 
     name = source.removeprefix(PREFIX).strip()
-    try:
-        rows = spark.table(name)
-        folder = staged / f"{digest(name, rows.schema.json(), _checksum(rows))}-table"
-    except AnalysisException as error:
-        raise InputError(f'Spark cannot read the table "{name}": {str(error).splitlines()[0]}') from None
-    if not (folder / "_SUCCESS").exists():
-        # To Spark a bare path is on the cluster's default file system, and S3 is s3a.
-        uri = f"file://{folder.path}" if folder.is_local else str(folder).replace("s3://", "s3a://", 1)
-        rows.write.mode("overwrite").parquet(uri)
-        if not (folder / "_SUCCESS").exists():
-            (folder / "_SUCCESS").write(b"")
+    with failures_explained():
+        try:
+            rows = _storable(spark.table(name))
+            count, checksum = _count_and_checksum(rows)
+            folder = staged / f"{digest(name, rows.schema.json(), count, checksum)}-table"
+            if _rows_in(folder) != count:
+                with configured(spark, _WRITING):
+                    rows.write.mode("overwrite").parquet(_for_spark(folder))
+        except AnalysisException as error:
+            cause = str(error).strip().splitlines()[0]
+            raise InputError(f'Spark cannot read the table "{name}": {cause}') from None
+    if _rows_in(folder) != count:
+        raise InputError(
+            f'the copy of the table "{name}" in {folder} does not have its {count:,} rows. '
+            "Write to a place that all machines share, and at a time when the table does not change."
+        )
     return folder
 
 
-def _checksum(rows: "DataFrame") -> str:
+def _rows_in(folder: Location) -> int | None:
+    """As the driver sees them; None if there is no copy. Spark moves only whole files into the folder."""
+    files = [folder / name for name in folder.entries(recursive=False) if name.endswith(".parquet")]
+    return sum(group.rows for file in files for group in read_footer(file).row_groups) if files else None
+
+
+def _for_spark(folder: Location) -> str:
+    """To Spark a bare path is on the cluster's default file system, and S3 is s3a."""
+    return f"file://{folder.path}" if folder.is_local else str(folder).replace("s3://", "s3a://", 1)
+
+
+def _storable(rows: "DataFrame") -> "DataFrame":
+    """Spark cannot write a column that has no type, as a view's `NULL AS note`."""
+    from pyspark.sql import functions
+
+    untyped = [name for name, type_ in rows.dtypes if type_ == "void"]
+    return rows.withColumns(dict.fromkeys(untyped, functions.lit(None).cast("string"))) if untyped else rows
+
+
+def _count_and_checksum(rows: "DataFrame") -> tuple[int, str]:
     """Of the rows themselves. A view or a lakehouse table can change while its list of files does not."""
     from pyspark.sql import functions
 
     exact_times = dict.fromkeys(["timestampFormat", "timestampNTZFormat"], "yyyy-MM-dd HH:mm:ss.SSSSSS")
-    row_hash = functions.xxhash64(functions.to_json(functions.struct("*"), exact_times))
+    row_hash = functions.xxhash64(functions.to_json(functions.struct("*"), exact_times | {"timeZone": "UTC"}))
     hashes = rows.select(row_hash.cast("decimal(38, 0)").alias("hash"))
-    return str(tuple(hashes.agg(functions.count("*"), functions.sum("hash")).collect()[0]))
+    count, checksum = hashes.agg(functions.count("*"), functions.sum("hash")).collect()[0]
+    return count, str(checksum)

@@ -14,7 +14,8 @@ from keyfold.engine.runners import Receipts, Trip
 from keyfold.errors import InputError, KeyfoldError
 
 SPARK_SCHEMA = "slot int, address int, kind int, sender int, piece int, content binary"
-PIECE_BYTES = 8 << 20  # A row must fit the JVM's heap several times over.
+# Each task holds a few copies of a batch in the JVM. Small ones let a default heap serve many cores.
+PIECE_BYTES, PIECES_PER_BATCH = 1 << 20, 4
 
 # Bad input travels on as a FAILURE instead of being raised, which would cost retries and bury it in Java traces.
 MESSAGE, BUCKET_RECEIPT, SPLIT_RECEIPT, FAILURE = range(4)

@@ -3,6 +3,7 @@
 import itertools
 import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +11,13 @@ from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 
+from keyfold.engine import own_code
 from keyfold.engine.runners import Receipts, Runner, Trip, envelopes
+from keyfold.engine.runners.settings import is_local
+from keyfold.io.spark_calls import configured, failures_explained
 from keyfold.progress import Advance, Progress
+
+_shipped_to: weakref.WeakSet[SparkSession] = weakref.WeakSet()
 
 
 @dataclass
@@ -19,6 +25,10 @@ class SparkRunner(Runner):
     """Takes a way to get the session, so that a faulty job is refused before Spark starts."""
 
     session: Callable[[], SparkSession]
+    stop: Callable[[], None] = lambda: None  # A session that the caller brought is the caller's to stop.
+
+    def release(self) -> None:
+        self.stop()
 
     def spark(self) -> SparkSession:
         return self.session()
@@ -30,6 +40,7 @@ class SparkRunner(Runner):
 
     def run(self, trip: Trip, progress: Progress) -> Receipts:
         spark = self.session()
+        _ship_code(spark)
         splits, buckets = trip.split_count, trip.bucket_count
 
         def step(rows: DataFrame, task: Callable) -> DataFrame:
@@ -39,8 +50,24 @@ class SparkRunner(Runner):
         rows = step(spark.range(splits, numPartitions=splits), envelopes.summarise)
         rows = step(rows.repartition(buckets, "slot"), envelopes.merge)
         rows = step(rows.repartition(splits, "slot"), envelopes.attach)
-        with progress.stage("Running on Spark", 2 * splits + buckets) as advance, _watching(spark, advance):
+        with (
+            failures_explained(),
+            configured(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(envelopes.PIECES_PER_BATCH)}),
+            progress.stage("Running on Spark", 2 * splits + buckets) as advance,
+            _watching(spark, advance),
+        ):
             return envelopes.receipts(trip, [row.asDict() for row in rows.collect()])
+
+
+def _ship_code(spark: SparkSession) -> None:
+    """Executors run the driver's own keyfold, whatever they have installed."""
+    if spark in _shipped_to:
+        return
+    if not _is_classic(spark):
+        spark.addArtifacts(str(own_code.zipped()), pyfile=True)
+    elif not is_local(str(spark.sparkContext.master)) and not own_code.is_zipped():  # That came by --py-files.
+        spark.sparkContext.addPyFile(str(own_code.zipped()))
+    _shipped_to.add(spark)
 
 
 def _is_classic(spark: SparkSession) -> bool:

@@ -1,0 +1,175 @@
+"""What `spark-submit.sh` runs: sorts a command line into Spark's words and keyfold's, and adds what must travel."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+from keyfold.engine import own_code
+from keyfold.engine.runners import settings
+from keyfold.errors import InputError, KeyfoldError, listing
+
+ON_SPARK = ("features", "run", "refresh", "score", "append")
+
+# spark-submit's options that take a value, with the setting that each stands for if keyfold looks at it.
+# Every other word is keyfold's, so a new option of keyfold's needs no line here.
+_OPTIONS = {
+    "--master": "spark.master",
+    "--remote": "spark.remote",
+    "--deploy-mode": "spark.submit.deployMode",
+    "--driver-memory": "spark.driver.memory",
+    "--driver-java-options": "spark.driver.extraJavaOptions",
+    "--py-files": "spark.submit.pyFiles",
+    "--files": "spark.files",
+    "--archives": "spark.archives",
+    **dict.fromkeys(["--conf", "-c", "--properties-file", "--extra-properties-file", "--name", "--queue"]),
+    **dict.fromkeys(["--jars", "--packages", "--exclude-packages", "--repositories", "--class"]),
+    **dict.fromkeys(["--driver-cores", "--driver-class-path", "--driver-library-path"]),
+    **dict.fromkeys(["--executor-cores", "--executor-memory", "--num-executors", "--total-executor-cores"]),
+    **dict.fromkeys(["--proxy-user", "--principal", "--keytab"]),
+}
+_SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")
+_YARN_LISTS = ("--files", "--archives")
+
+
+@dataclass
+class Words:
+    own: list[str] = field(default_factory=list)
+    options: list[tuple[str, str]] = field(default_factory=list)
+    switches: list[str] = field(default_factory=list)
+
+    @classmethod
+    def sort(cls, arguments: Sequence[str]) -> "Words":
+        words, rest = cls(), iter(arguments)
+        for word in rest:
+            name, equals, value = word.partition("=")
+            if word == "--":
+                words.own += [word, *rest]
+            elif word in _SWITCHES:
+                words.switches.append(word)
+            elif name not in _OPTIONS:
+                words.own.append(word)
+            elif equals or (value := next(rest, "")):
+                words.options.append((name, value))
+            else:
+                raise InputError(f"{name} needs a value.")
+        return words
+
+    def values(self, *names: str) -> list[str]:
+        return [value for name, value in self.options if name in names]
+
+    def given(self) -> dict[str, str]:
+        """The user's settings, with spark-submit's order of precedence."""
+        files = self.values("--properties-file")[-1:]
+        given = settings.spark_defaults() if not files or "--load-spark-defaults" in self.switches else {}
+        for file in [*files, *self.values("--extra-properties-file")]:
+            given |= settings.read_properties(file)
+        for setting in self.values("--conf", "-c"):
+            name, equals, given[name] = setting.partition("=")
+            if not equals:
+                raise InputError(f"--conf {setting}: write a setting and its value, such as spark.speculation=true.")
+        given |= {stands_for: value for name, value in self.options if (stands_for := _OPTIONS[name])}
+        if given.get("spark.master") == "yarn":  # There these options stand for other settings.
+            given |= {f"spark.yarn.dist.{name[2:]}": value for name, value in self.options if name in _YARN_LISTS}
+        return given
+
+
+def command_line(jobs: Path, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The program to become, and what to add to its environment."""
+    commands = sorted(script.stem for script in jobs.glob("*.py"))
+    if not arguments or (command := arguments[0]) not in commands:
+        raise InputError(f"usage: spark-submit.sh COMMAND JOB [options], where COMMAND is one of {listing(commands)}.")
+    script, words = str(jobs / f"{command}.py"), Words.sort(arguments[1:])
+    given, here = words.given(), [sys.executable, script, *words.own]
+    in_cluster = settings.is_cluster_mode(given)
+    if "--help" in words.own or not (command in ON_SPARK or (command == "train" and in_cluster)):
+        return here, {}
+    master = settings.master_of(given)
+    if remote := master if settings.is_connect(master) else given.get("spark.remote") or _remote_by_default(words):
+        return here, {"SPARK_REMOTE": remote}
+
+    settings.require_java()
+    added, own = settings.for_launch(given, verbose=bool({"--verbose", "-v"} & {*words.switches})), words.own
+    environment = {}
+    if in_cluster:
+        if not master.startswith(("yarn", "k8s")):
+            raise InputError(f"Spark runs Python in cluster mode only on YARN and Kubernetes, not on {master}.")
+        own, job = _for_cluster_mode(command, own)
+        files = "spark.yarn.dist.files" if master == "yarn" else "spark.files"
+        added[files] = settings.listed(given.get(files), job.as_uri())
+        added["spark.submit.pyFiles"] = settings.listed(given.get("spark.submit.pyFiles"), own_code.zipped().as_uri())
+    else:
+        environment["PYSPARK_PYTHON"] = settings.executor_python(given | added)
+        added["spark.pyspark.driver.python"] = given.get("spark.pyspark.driver.python", sys.executable)
+    # An option beats a setting, and of two options the later wins.
+    options = [*words.options, *(_as_option(name, value) for name, value in added.items())]
+    spark = [word for option in options for word in option]
+    return [_spark_submit(), *words.switches, *spark, script, *own], environment
+
+
+def _remote_by_default(words: Words) -> str | None:
+    return None if words.values("--master") else os.getenv("SPARK_REMOTE")
+
+
+def _as_option(setting: str, value: str) -> tuple[str, str]:
+    setting_elsewhere = setting.replace(".yarn.dist.", ".")
+    option = next((name for name, stands_for in _OPTIONS.items() if stands_for == setting_elsewhere), None)
+    return (option, value) if option else ("--conf", f"{setting}={value}")
+
+
+def _for_cluster_mode(command: str, own: list[str]) -> tuple[list[str], Path]:
+    """The driver starts in an empty folder elsewhere. Returns its arguments, and the job file to put there."""
+    import typer
+
+    from keyfold.cli import app
+    from keyfold.config.load import load_job
+
+    parser = typer.main.get_command(app).commands[command]  # type: ignore[attr-defined]
+    given = parser.make_context(command, list(own), resilient_parsing=True).params
+    if not given["job"]:
+        raise InputError(f"usage: spark-submit.sh {command} JOB [options]")
+    job_file = load_job(given["job"], given["overrides"] or ())
+    job_file.faults.raise_any()
+    paths = {f"data.{role}": path for role, path in job_file.job.data.paths().items()}
+    paths |= {"output": job_file.job.output, "INPUT": given.get("source"), "--out": given.get("out")}
+    if relative := [name for name, path in paths.items() if path and not re.match(r"/|table:|\w+://", path)]:
+        raise InputError(
+            f"in cluster mode the driver runs on another machine, where a relative path means nothing. "
+            f"For {listing(relative)}, give a URI or an absolute path that all machines share."
+        )
+    content = Path(given["job"]).read_bytes()
+    name = re.sub(r"[^A-Za-z0-9.-]", "-", Path(given["job"]).name)  # Spark reads "," and "#" in a name as its own.
+    copy = own_code.keep(f"{hashlib.sha256(content).hexdigest()[:16]}/{name}", content)
+    place = own.index(given["job"])
+    return [*own[:place], name, *own[place + 1 :]], copy
+
+
+def _spark_submit() -> str:
+    """The cluster's own if SPARK_HOME names it, then that of the pyspark installed here."""
+    home, pyspark = os.getenv("SPARK_HOME"), find_spec("pyspark")
+    if not home and pyspark and pyspark.origin:
+        home = os.path.dirname(pyspark.origin)
+    if not (program := shutil.which(f"{home}/bin/spark-submit" if home else "spark-submit")):
+        raise InputError("spark-submit was not found. Run 'make env', or set SPARK_HOME to where Spark is installed.")
+    if home:
+        os.environ["SPARK_HOME"] = home  # Spares it a search.
+    return program
+
+
+def main(jobs: str, *arguments: str) -> None:
+    try:
+        program, environment = command_line(Path(jobs), arguments)
+        inherited = {name: value for name, value in os.environ.items() if name != "SPARK_REMOTE"}
+        os.execve(program[0], program, inherited | environment)
+    except (KeyfoldError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

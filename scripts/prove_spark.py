@@ -1,0 +1,205 @@
+"""Runs one job in-process and on each kind of Spark, and compares every column that they write.
+
+standalone   a master and two workers; an executor is killed in mid-run, and speculation is on
+packed       the same cluster, with only a packed environment on the executors
+connect      a Spark Connect server
+pyspark-3.5  local mode, in an environment of its own
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import spark_servers as servers
+from pack_environment import ROOT, create_environment, pack
+
+SUBMIT = ROOT / "spark-submit.sh"
+JOB = """
+data: {train: train.parquet, test: test.parquet, id: id, target: y}
+derive: {day: floor(seconds / 86400)}
+keys: {client: [card, shop]}
+features:
+  - frequency: [card, client]
+  - count: [shop, day]
+  - {aggregate: [amount], by: [card, client], stats: [mean, std, min, max, sum]}
+  - {nunique: [shop, day], by: [card]}
+  - target: [card, client]
+model: {max_rounds: 10}
+output: out
+"""
+
+
+@dataclass
+class Trial:
+    job: Path
+    folder: Path
+    environments: Path
+    split_rows: int
+
+    def environment(self, name: str, *more: str) -> Path:
+        """One that has keyfold's dependencies, but not keyfold."""
+        folder = self.environments / name
+        if not (folder / "ready").exists():
+            create_environment(folder, more)
+            (folder / "ready").touch()
+        return folder
+
+    def start(self, name: str, program: list, command: str, *words: object, **variables: object) -> psutil.Popen:
+        settings = ["--set", f"output={self.folder / name}", "--set", f"engine.split_rows={self.split_rows}"]
+        own = {"VIRTUAL_ENV": sys.prefix, "PYTHONPATH": ROOT / "lib"} | variables
+        return psutil.Popen(
+            [str(word) for word in (*program, command, self.job, *settings, *words)],
+            env=servers.CLEAN | {variable: str(value) for variable, value in own.items()},
+            stdout=subprocess.PIPE,
+        )
+
+    def call(self, *words: object, during: Callable[[psutil.Popen], None] | None = None, **variables: object) -> str:
+        process = self.start(*words, **variables)
+        try:
+            if during:
+                during(process)
+            printed = process.communicate(timeout=1200)[0]
+        finally:
+            servers.end(process)
+        assert process.returncode == 0, f"{words} ended with {process.returncode}"
+        return printed.decode()
+
+    def paths(self, name: str) -> dict[str, str]:
+        return json.loads(self.call(name, [SUBMIT], "show", "--json"))["paths"]
+
+    def score(self, name: str, program: list, *options: object, **variables: object) -> None:
+        """Scores the job's own test rows, which also predicts on the executors."""
+        from keyfold.config.load import load_job
+
+        if test := load_job(self.job).job.data.test:
+            out = self.folder / name / "scored"
+            self.call(name, program, "score", self.job.parent / test, "--out", out, *options, **variables)
+
+    def compare(self, name: str) -> None:
+        expected, found = (self.paths(run) | {"scored": self.folder / run / "scored"} for run in ("in-process", name))
+        for table in "train", "test", "predictions", "scored":
+            if table in expected and Path(expected[table]).exists() and (table != "scored" or name != "standalone"):
+                want, got = pq.read_table(expected[table]), pq.read_table(found[table])
+                assert got.schema.equals(want.schema), f"{name}: {table} has other columns"
+                for column in want.column_names:
+                    if not got[column].equals(want[column]):
+                        assert pa.types.is_floating(want[column].type), f"{name}: {table}.{column} differs"
+                        np.testing.assert_allclose(got[column], want[column], rtol=1e-6, err_msg=f"{table}.{column}")
+                print(f"{name}: {table} is the same ({got.num_rows:,} rows, {got.num_columns} columns)", flush=True)
+
+
+KEYFOLD = [sys.executable, "-m", "keyfold"]
+
+
+def standalone(trial: Trial) -> None:
+    events = trial.folder / "events"
+    events.mkdir()
+    settings = {"speculation": "true", "speculation.quantile": 0.1, "speculation.multiplier": 0}
+    settings |= {"speculation.minTaskRuntime": 0, "speculation.interval": 10, "speculation.efficiency.enabled": "false"}
+    settings |= {"eventLog.enabled": "true", "eventLog.dir": events, "eventLog.compress": "false"}
+    options = [word for name, value in settings.items() for word in ("--conf", f"spark.{name}={value}")]
+    python = trial.environment("executors") / "bin/python"
+    with servers.standalone(trial.folder / "standalone-servers") as cluster:
+
+        def kill_an_executor(job: psutil.Popen) -> None:
+            """Once files are being written, so that both shuffles lose their data."""
+            written = (trial.folder / "standalone").glob
+            servers.wait_until(lambda: job.poll() is not None or any(written("runs/*/train/*.parquet")), "a first file")
+            servers.end(cluster.executors()[0])
+
+        master = ["--master", cluster.url, *_on_loopback()]
+        trial.call("standalone", [SUBMIT], "run", *master, *options, during=kill_an_executor, PYSPARK_PYTHON=python)
+    log = [json.loads(line) for file in events.rglob("events_*") for line in file.read_text().splitlines()]
+    lost = sum(event["Event"] == "SparkListenerExecutorRemoved" for event in log)
+    starts = [event for event in log if event["Event"] == "SparkListenerTaskStart"]
+    again = sum(event["Stage Attempt ID"] > 0 or event["Task Info"]["Attempt"] > 0 for event in starts)
+    speculative = sum(event["Task Info"]["Speculative"] for event in starts)
+    print(f"standalone: {lost} executor lost; of {len(starts)} tasks {again} were repeats, {speculative} speculative")
+    assert speculative, "no task was run twice at once: lower --split-rows"
+    assert lost and again, "the executor was killed too late to matter: lower --split-rows"
+
+
+def packed(trial: Trial) -> None:
+    archive = trial.environments / "environment.tar.gz"
+    if not archive.exists():
+        pack(archive)
+    with servers.standalone(trial.folder / "packed-servers") as cluster:
+        master = ["--master", cluster.url]
+        trial.call("packed", [SUBMIT], "run", *master, *_on_loopback(), KEYFOLD_ENVIRONMENT=archive)
+        trial.score("packed", KEYFOLD, *master, KEYFOLD_ENVIRONMENT=archive)  # The other way in.
+
+
+def connect(trial: Trial) -> None:
+    python = trial.environment("executors") / "bin/python"
+    with servers.connect_server(trial.folder / "connect-server", python) as url:
+        trial.call("connect", KEYFOLD, "run", "--master", url)
+        trial.score("connect", [SUBMIT], SPARK_REMOTE=url)
+
+
+def pyspark_35(trial: Trial) -> None:
+    environment = trial.environment("pyspark-3.5", "pyspark==3.5.*")
+    trial.call("pyspark-3.5", [SUBMIT], "run", VIRTUAL_ENV=environment)
+    trial.score("pyspark-3.5", [environment / "bin/python", "-m", "keyfold"], "--master", "local[2]")
+
+
+def _on_loopback() -> list[str]:
+    return ["--conf", f"spark.driver.host={servers.HOST}", "--conf", "spark.ui.enabled=false"]
+
+
+def write_example(folder: Path, rows: int = 120_000) -> Path:
+    random = np.random.default_rng(0)
+    card = random.zipf(1.2, rows) % 20_000
+    table = pa.table(
+        {
+            "id": np.arange(rows),
+            "seconds": np.sort(random.integers(0, 90 * 86400, rows)),
+            "card": pa.array(card, mask=random.random(rows) < 0.05),
+            "shop": np.char.add("shop ", random.integers(0, 50, rows).astype(str)),
+            "amount": pa.array(random.lognormal(3, 1, rows), mask=random.random(rows) < 0.1),
+            "y": (card % 3 + random.normal(size=rows) > 1.5).astype(int),
+        }
+    )
+    pq.write_table(table[: rows * 3 // 4], folder / "train.parquet", row_group_size=5000)
+    pq.write_table(table[rows * 3 // 4 :].drop_columns("y"), folder / "test.parquet", row_group_size=5000)
+    (folder / "job.yaml").write_text(JOB)
+    return folder / "job.yaml"
+
+
+def main() -> None:
+    proofs = {"standalone": standalone, "packed": packed, "connect": connect, "pyspark-3.5": pyspark_35}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("proofs", nargs="*", help="by default, all")
+    parser.add_argument("--job", type=Path, help="any job on local files; its own output is not touched")
+    parser.add_argument("--split-rows", type=int, default=10_000, help="choose it to give ten or more splits")
+    parser.add_argument("--environments", type=Path, help="a folder in which to keep them for the next time")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.proofs) - set(proofs):
+        parser.error(f"no proof named {unknown.pop()}")
+    folder = Path(tempfile.mkdtemp(prefix="keyfold-proof-"))
+    print(f"Outputs and the servers' logs are in {folder}, which stays if a proof fails.", flush=True)
+    environments = (arguments.environments or folder / "environments").resolve()
+    environments.mkdir(parents=True, exist_ok=True)
+    trial = Trial((arguments.job or write_example(folder)).resolve(), folder, environments, arguments.split_rows)
+    trial.call("in-process", KEYFOLD, "run")
+    trial.score("in-process", KEYFOLD)
+    for name in arguments.proofs or proofs:
+        start = time.monotonic()
+        proofs[name](trial)
+        trial.compare(name)
+        print(f"{name}: passed in {time.monotonic() - start:.0f} s", flush=True)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
