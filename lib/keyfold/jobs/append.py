@@ -90,7 +90,7 @@ def _sides_in_state(batch: Batch) -> list[Role]:
     """The side tables whose files decided what the state holds. The others may change freely."""
     blueprint, reader = batch.blueprint, batch.blueprint.reader
     wanted = [name for exchange in blueprint.exchanges() for name in exchange.needs]
-    used = reader.with_sources([*wanted, *reader.training_columns, *(reader.where.needs if reader.where else ())])
+    used = reader.with_sources([*wanted, *reader.labelling.needs, *(reader.where.needs if reader.where else ())])
     roles = []
     for role, join in reversed(reader.data.joins().items()):
         if used.intersection(blueprint.joined[role]):
