@@ -92,7 +92,7 @@ def _list(folder: Location, pattern: list[str]) -> dict[str, pafs.FileInfo]:
     """At least the files that match. On a disk, no folder that cannot match is entered; a store lists all at once."""
     if not pattern or pattern[0] == "**" or not folder.is_local:
         return folder.files()
-    found: dict[str, SourceFile] = {}
+    found: dict[str, pafs.FileInfo] = {}
     for name, info in folder.entries(recursive=False).items():
         if fnmatch.fnmatchcase(name, pattern[0]):
             if info.type == pafs.FileType.Directory:
