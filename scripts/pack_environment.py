@@ -19,21 +19,20 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def create_environment(folder: Path, more: Sequence[str] = ()) -> None:
-    """A virtual environment with keyfold's dependencies, and `more`."""
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+def install(folder: Path, packages: Sequence[str]) -> None:
+    """Into the virtual environment in `folder`, at this environment's versions."""
     own = {found.name: found.version for found in metadata.distributions() if found.name not in ("pyspark", "py4j")}
-    venv.create(folder, symlinks=True)
     pins = folder / "constraints.txt"
     pins.write_text("".join(f"{name}=={version}\n" for name, version in own.items()))
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "--disable-pip-version-check"]
-    # pyspark's workers import pandas.
-    subprocess.run([*pip, "install", "--quiet", "--constraint", pins, *needed, "pandas", *more], check=True)
+    subprocess.run([*pip, "install", "--quiet", "--constraint", pins, *packages], check=True)
 
 
 def pack(archive: Path, more: Sequence[str] = ()) -> None:
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     with tempfile.TemporaryDirectory(prefix="keyfold-") as folder:
-        create_environment(Path(folder), more)
+        venv.create(folder, symlinks=True)
+        install(Path(folder), [*needed, "pandas", *more])  # pyspark's workers import pandas.
         with tarfile.open(archive, "w:gz", compresslevel=1) as packed:
             for entry in Path(folder).iterdir():
                 packed.add(entry, entry.name)

@@ -22,7 +22,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import spark_servers as servers
-from pack_environment import ROOT, create_environment, pack
+from pack_environment import ROOT, install, pack
 
 SUBMIT = ROOT / "spark-submit.sh"
 JOB = """
@@ -47,11 +47,20 @@ class Trial:
     environments: Path
     split_rows: int
 
+    def archive(self) -> Path:
+        """A packed environment, which has keyfold's dependencies but not keyfold."""
+        if not (archive := self.environments / "environment.tar.gz").exists():
+            pack(unfinished := self.folder / archive.name)
+            shutil.move(unfinished, archive)
+        return archive
+
     def environment(self, name: str, *more: str) -> Path:
-        """One that has keyfold's dependencies, but not keyfold."""
         folder = self.environments / name
         if not (folder / "ready").exists():
-            create_environment(folder, more)
+            folder.mkdir(exist_ok=True)
+            subprocess.run(["tar", "-xzf", self.archive(), "-C", folder], check=True)
+            if more:
+                install(folder, more)
             (folder / "ready").touch()
         return folder
 
@@ -131,9 +140,7 @@ def standalone(trial: Trial) -> None:
 
 
 def packed(trial: Trial) -> None:
-    archive = trial.environments / "environment.tar.gz"
-    if not archive.exists():
-        pack(archive)
+    archive = trial.archive()
     with servers.standalone(trial.folder / "packed-servers") as cluster:
         master = ["--master", cluster.url]
         trial.call("packed", [SUBMIT], "run", *master, *_on_loopback(), KEYFOLD_ENVIRONMENT=archive)

@@ -88,7 +88,7 @@ def test_the_script_says_how_it_is_used():
 
 def test_a_built_wheel_runs_a_job_with_no_checkout(job):
     site, wheels = job.folder / "site", job.folder / "wheels"
-    built = process(sys.executable, "-m", "build", "--wheel", "--outdir", wheels, ROOT, PYTHONPATH="")
+    built = process(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", wheels, ROOT, PYTHONPATH="")
     assert built.status == 0, built.err
     install = ["install", "--no-deps", "--no-index", "--target", site, *wheels.glob("*.whl")]
     assert process(sys.executable, "-m", "pip", *install, PYTHONPATH="").status == 0

@@ -56,6 +56,7 @@ def test_a_column_name_is_not_taken_for_a_yaml_value(project, name):
         ("", "a job is a mapping"),
         ("- a\n- b\n", "a job is a mapping"),
         (HEAD + "features: []\nfeatures: []\n", 'line 4: "features" is set twice'),
+        (HEAD + "features: [{count: [[k, x]]}]\n", "keys: {both: [k, x]}"),
         (HEAD + "features:\n\t- count: k\n", "line 4"),
         (HEAD + "features: [{count: [k}]\n", "line 3"),
         (HEAD + "features:\n  count: [k]\n", "features: "),

@@ -126,6 +126,9 @@ def _explain(error: ErrorDetails) -> str:
         case "literal_error" if isinstance(given, str):
             choices = error["ctx"]["expected"].split("'")[1::2]
             return f'"{given}" is not allowed here. {suggest(given, choices)}'
+        case "string_type" if isinstance(given, list) and error["loc"][0] == "features":
+            names = ", ".join(map(str, given[:5]))
+            return f'a name is needed here, not a list. Name a composite key first, as in "keys: {{both: [{names}]}}".'
         case "model_type" | "dict_type":
             return 'this should be a mapping of "name: value" lines.'
         case "too_short" | "string_too_short":

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -87,10 +88,13 @@ def _new_files(before: Manifest, sources: Sources, roles: Collection[Role]) -> S
 
 
 def _sides_in_state(batch: Batch) -> list[Role]:
-    """The side tables whose files decided what the state holds. The others may change freely."""
+    """The side tables whose files decided what the state holds. The others may change freely.
+
+    A feature of one row leaves nothing in the state, unless through a survey.
+    """
     blueprint, reader = batch.blueprint, batch.blueprint.reader
-    wanted = [name for exchange in blueprint.exchanges() for name in exchange.needs]
-    used = reader.with_sources([*wanted, *reader.labelling.needs, *(reader.where.needs if reader.where else ())])
+    savers: list[Any] = [*blueprint.exchanges(), *blueprint.surveys, reader.labelling, *filter(None, [reader.where])]
+    used = reader.with_sources([*blueprint.padded, *(name for saver in savers for name in saver.needs)])
     roles = []
     for role, join in reversed(reader.data.joins().items()):
         if used.intersection(blueprint.joined[role]):

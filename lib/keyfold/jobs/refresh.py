@@ -25,6 +25,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
             return _rebuild(
                 job_file, sources, draft, runner, Stopwatch(progress), Gatekeeper(job, before, accept, progress)
             )
+        runner.release()
         if not _model_is_current(before, job):
             return _retrain(job_file, before, draft, Stopwatch(progress), Gatekeeper(job, before, accept, progress))
         progress.note("Neither the inputs nor the job changed, so there is nothing to do.")
@@ -54,6 +55,7 @@ def _rebuild(
     job, prepared = job_file.job, prepare(job_file, sources, progress)
     gates.check_inputs([(file.role, file.rows) for file in prepared.inputs.files], prepared.blueprint.records())
     tables = build_features(job, prepared, draft, runner, progress)
+    runner.release()
     gates.check_filtered(tables)
     model = build_model(job, prepared.blueprint, tables, draft, progress)
     gates.check_score(model)

@@ -13,5 +13,6 @@ def run(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
     job, progress = job_file.job, Stopwatch(progress)
     with preparing(job_file, runner, progress) as (prepared, draft):
         tables = build_features(job, prepared, draft, runner, progress)
+        runner.release()
         model = build_model(job, prepared.blueprint, tables, draft, progress)
         return draft.publish("run", job, progress.seconds, model=model, **fresh(tables))

@@ -55,5 +55,8 @@ class Runner(ABC):
     @abstractmethod
     def run(self, trip: Trip, progress: Progress) -> Receipts: ...
 
+    def release(self) -> None:  # noqa: B027
+        """Gives back the machines, before long work that needs none of them."""
+
     def spark(self) -> "SparkSession":
         raise InputError("a catalog table can only be read on Spark. Use ./spark-submit.sh or --master.")
