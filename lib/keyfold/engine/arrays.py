@@ -42,6 +42,14 @@ def integers(column: pa.Array, missing: int) -> Ids:
     return _or_else(values, present(column), missing) if column.null_count else values
 
 
+def text_bytes(column: pa.Array) -> tuple[Array, Ids]:
+    """A view of a text column's bytes, and where each value starts and the last one ends."""
+    column = column.cast(pa.binary())
+    _, offsets, content = column.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4) if len(column) else np.zeros(1, "i4")
+    return np.frombuffer(content or b"", np.uint8), bounds
+
+
 def to_arrow(values: Array, known: Flags | None = None, type_: pa.DataType | None = None) -> pa.Array:
     """A column over the same memory, null where not `known`."""
     if values.dtype == bool:

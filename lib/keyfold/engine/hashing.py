@@ -8,7 +8,7 @@ import pyarrow as pa
 from numba.extending import register_jitable
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, floats, present, raw
+from keyfold.engine.arrays import Array, floats, present, raw, text_bytes
 from keyfold.engine.kernel import Hashes, Ids, kernel
 from keyfold.io.types import decoded
 
@@ -27,15 +27,8 @@ def hash_values(column: pa.Array) -> Hashes:
     elif kinds.is_integer(column.type) or kinds.is_temporal(column.type):
         words = raw(column).astype(np.int64)
     else:
-        words = _hash_text(column.cast(pa.string()) if kinds.is_decimal(column.type) else column)
+        words = _fnv1a(*text_bytes(column.cast(pa.string()) if kinds.is_decimal(column.type) else column))
     return np.where(known, words.view(np.uint64), _MISSING)
-
-
-def _hash_text(column: pa.Array) -> Hashes:
-    column = column.cast(pa.binary())
-    _, offsets, content = column.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(column) + 1, column.offset * 4) if len(column) else np.zeros(1, "i4")
-    return _fnv1a(np.frombuffer(content or b"", np.uint8), bounds)
 
 
 @kernel

@@ -45,11 +45,14 @@ class Scope:
 
     def claim(self, setting: str, name: str, remedy: str) -> bool:
         """Takes a name for an output. A clash is a fault, since a scheduled job needs names that stay put."""
+        if is_free := self.is_free(name, remedy, setting):
+            self._owners[folded(name)] = f"one that {self.place or setting} makes"
+        return is_free
+
+    def is_free(self, name: str, remedy: str, setting: str = "") -> bool:
         if owner := self._owners.get(folded(name)):
             self.fault(setting, f'the name "{name}" clashes with {owner}. {remedy}')
-            return False
-        self._owners[folded(name)] = f"one that {self.place or setting} makes"
-        return True
+        return not owner
 
     def found(self, survey: Survey) -> pa.Table | None:
         """Asks for a survey. A job is drawn up before its surveys are taken, when this is None, and again after."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job
+from keyfold.config.pair import PairSpec
 from keyfold.config.patterns import matches
 from keyfold.errors import suggest
 from keyfold.features.blueprint import Blueprint
@@ -24,7 +25,9 @@ def select_inputs(job: Job, blueprint: Blueprint) -> Selection:
     names = [
         field.name for field, origin in blueprint.columns["train"] if origin != "kept" and can_be_input(field.type)
     ]
-    left_out = roles.union(named(job.model.drop, names))
+    # As categories, compared names would let the model tell the two columns apart, and learn names by heart.
+    compared = {name for spec in job.features if isinstance(spec, PairSpec) for name in spec.pair}
+    left_out = roles.union(named(job.model.drop, names), compared.difference(named(job.model.categories, names)))
     names = [name for name in names if name not in left_out]
     in_test = {field.name for field, _ in blueprint.columns.get("test", blueprint.columns["train"])}
     return Selection([name for name in names if name in in_test], [name for name in names if name not in in_test])

@@ -1,0 +1,55 @@
+"""Which of a list of brands each name holds, exactly or nearly."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.engine.arrays import gather
+from keyfold.engine.grouping import Coded, Groups, Vocabulary
+from keyfold.engine.kernel import Counts, Flags
+from keyfold.features.pair.words import WordLists
+
+LETTERS_PER_EDIT = 5  # A near hit may have one edit for each five characters of the brand.
+_CELLS = 1 << 22  # Of the table of distances that is held at once.
+
+
+def find_brands(names: WordLists, brands: Sequence[str]) -> tuple[WordLists, WordLists]:
+    """Each name's list of the brands that a run of its words equals, and of those that one is near or equal to."""
+    hits = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))]
+    lengths = np.array([len(brand.split()) for brand in brands])
+    for length in np.unique(lengths):
+        starts = np.flatnonzero(names.owners[length - 1 :] == names.owners[: max(len(names.owners) - length + 1, 0)])
+        runs = Groups.of(*(names.words[(starts + step).astype(np.int32)] for step in range(length)))
+        texts = pc.binary_join_element_wise(*(word.decode() for word in runs.keys), " ").to_pylist()
+        numbers = np.flatnonzero(lengths == length)
+        occurrences = pa.table({"run": runs.ids.astype(np.int64), "owner": gather(names.owners, starts)})
+        found = [
+            pa.table({"run": run, "brand": numbers[brand], "exact": exact})
+            for run, brand, exact in _near(texts, [brands[number] for number in numbers])
+        ]
+        if found:
+            joined = occurrences.join(pa.concat_tables(found), "run", join_type="inner", use_threads=False)
+            hits.append((joined["owner"].to_numpy(), joined["brand"].to_numpy(), joined["exact"].to_numpy()))
+    owners, numbers, exact = map(np.concatenate, zip(*hits, strict=True))
+    order, vocabulary = np.argsort(owners), Vocabulary(pa.array(brands))
+
+    def lists(chosen: Counts) -> WordLists:
+        found = Coded(numbers[chosen].astype(np.int32), vocabulary)
+        return WordLists(found, owners[chosen].astype(np.int32), names.count)
+
+    return lists(order[exact[order]]), lists(order)
+
+
+def _near(texts: list[str], brands: list[str]) -> Iterator[tuple[Counts, Counts, Flags]]:
+    """The places of each text and brand that are near each other, and whether they are equal."""
+    from rapidfuzz.distance import Levenshtein
+    from rapidfuzz.process import cdist
+
+    allowed, step = np.array([len(brand) // LETTERS_PER_EDIT for brand in brands]), _CELLS // len(brands)
+    for start in range(0, len(texts), step):
+        some = texts[start : start + step]
+        edits = cdist(brands, some, scorer=Levenshtein.distance, score_cutoff=int(allowed.max()), dtype=np.uint8)
+        brand, text = np.nonzero(edits <= allowed[:, None])
+        yield text + start, brand, edits[brand, text] == 0

@@ -1,0 +1,62 @@
+"""Takes from a name what says nothing about whose it is: asides in brackets, legal forms, countries and stop words."""
+
+import gettext
+from collections.abc import Collection, Iterable
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.features.pair.spelling import ASIDE, spell, spelled, unmarked
+
+STOP_WORDS = "the of and for de del la las el los y e do da dos das di du des le les et und der die van"
+# Beside cleanco's, which are nearly all abbreviations in Latin letters.
+LEGAL_FORMS = (
+    "pvt, jsc, ojsc, cjsc, pjsc, kk, cia, compania, sociedad anonima, societe anonyme, aktiengesellschaft, "
+    "limited liability, joint stock, ооо, оао, зао, пао, ао, ип, тоо, общество с ограниченной ответственностью, "
+    "акционерное общество, 有限公司, 股份有限公司, 有限责任公司, 株式会社, 有限会社, 주식회사"
+)
+COUNTRIES = ("usa", "us", "uk", "uae", "russia", "россия", "turkey", "great britain")  # Beside ISO 3166's names.
+COUNTRY_LANGUAGES = ("de", "es", "fr", "it", "nl", "pl", "pt", "ru")
+
+
+def normalise(names: pa.Array, stop_words: Collection[str], protected: Collection[str]) -> tuple[pa.Array, pa.Array]:
+    """Each name's `full` form, with all its words, and its `core`. Neither is ever empty: a name keeps what it had.
+
+    A name that is missing or blank is missing in both.
+    """
+    marked, given = spell(names), pc.utf8_trim_whitespace(names)
+    if protected:
+        marked = pc.replace_substring_regex(marked, rf"{ASIDE}({_any_of(protected)})\b", r"\1")
+    kept = set(protected)
+    noise = [phrase for phrase in (*_common_noise(), *stop_words) if kept.isdisjoint(phrase.split())]
+    # Each match takes the space after it, so only one at the end can be left over.
+    core = pc.replace_substring_regex(marked, rf"\b(?:{ASIDE}\w+|{_any_of(noise)})(?: |$)", "")
+    full = _or_else(unmarked(marked), _or_else(given, pa.nulls(len(names), pa.string())))
+    return full, _or_else(pc.ascii_rtrim_whitespace(core), full)
+
+
+def _or_else(names: pa.Array, otherwise: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(names, ""), otherwise, names)
+
+
+def _any_of(phrases: Iterable[str]) -> str:
+    """Longest first, so that "united states of america" goes whole. Spelled phrases need no escaping."""
+    return "|".join(sorted(set(phrases), key=lambda phrase: (-len(phrase), phrase)))
+
+
+@cache
+def _common_noise() -> list[str]:
+    import pycountry
+    from cleanco.termdata import terms_by_country, terms_by_type
+
+    legal = [term for table in (terms_by_type, terms_by_country) for terms in table.values() for term in terms]
+    english = [
+        getattr(country, kind, country.name)
+        for country in pycountry.countries
+        for kind in ("name", "common_name", "official_name")
+    ]
+    translators = [gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [own]) for own in COUNTRY_LANGUAGES]
+    countries = {*english, *(translator.gettext(name) for translator in translators for name in english)}
+    short = [name.partition(",")[0].partition("(")[0] for name in countries]  # "Korea, Republic of"
+    return sorted(set(spelled([*STOP_WORDS.split(), *LEGAL_FORMS.split(", "), *legal, *COUNTRIES, *short])) - {""})

@@ -1,0 +1,77 @@
+"""From a name in any script to its words: lower-case ASCII letters and digits, with one space between them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.engine.arrays import Array, text_bytes
+from keyfold.engine.kernel import Ids, kernel
+
+ASIDE = "_"  # Starts each word that stood in brackets.
+
+
+def spell(names: pa.Array) -> pa.Array:
+    """The words of each name, with those in brackets marked. A missing name has none."""
+    content, bounds = _words(*text_bytes(pc.ascii_lower(_in_ascii(names.fill_null("")))))
+    return pa.StringArray.from_buffers(len(names), pa.py_buffer(bounds), pa.py_buffer(content))
+
+
+def unmarked(names: pa.Array) -> pa.Array:
+    return pc.replace_substring(names, ASIDE, "")
+
+
+def spelled(phrases: Sequence[str]) -> list[str]:
+    return unmarked(spell(pa.array(phrases, pa.string()))).to_pylist() if phrases else []
+
+
+def _in_ascii(names: pa.Array) -> pa.Array:
+    foreign = pc.invert(pc.string_is_ascii(names))
+    if not foreign.true_count:
+        return names
+    from anyascii import anyascii
+
+    # Composed first, so that an accent reads the same however it was typed. Each Chinese character is a word.
+    apart = pc.replace_substring_regex(pc.utf8_normalize(names.filter(foreign), "NFC"), r"\p{Han}", r" \0 ")
+    return pc.replace_with_mask(names, foreign, pa.array(map(anyascii, apart.to_pylist()), pa.string()))
+
+
+@kernel
+def _words(text: Array, bounds: Ids) -> tuple[Array, Ids]:
+    """Punctuation parts words, but an apostrophe does not. Initials join: "s.p.a." is "spa", and "w. r." is "wr".
+
+    A gap wider than the one before ends the initials, so "c.o.i.m. s.p.a." is two words.
+    """
+    out, ends = np.empty(2 * len(text) + 1, np.uint8), np.zeros(len(bounds), np.int32)
+    size = 0
+    for name in range(len(bounds) - 1):
+        at, stop, depth, gap = bounds[name], bounds[name + 1], 0, 0
+        widest = 0  # The widest gap over which the next initial may join the last word.
+        while at < stop:
+            end, letters = at, 0
+            while end < stop and (97 <= text[end] <= 122 or 48 <= text[end] <= 57 or text[end] in (39, 96)):
+                letters += text[end] not in (39, 96)  # ' `
+                end += 1
+            if not letters:
+                if text[at] in (40, 91, 123):  # ( [ {
+                    depth, widest = depth + 1, 0
+                elif text[at] in (41, 93, 125):
+                    depth, widest = max(depth - 1, 0), 0
+                at, gap = at + 1, gap + 1
+                continue
+            is_initial = end - at == 1 and text[at] >= 97
+            if is_initial and 0 < gap <= widest:
+                widest = gap
+            else:
+                widest = 3 if is_initial else 0
+                if size > ends[name]:
+                    out[size], size = 32, size + 1
+                if depth:
+                    out[size], size = 95, size + 1  # ASIDE
+            for letter in text[at:end]:
+                out[size] = letter
+                size += letter not in (39, 96)
+            at, gap = end, 0
+        ends[name + 1] = size
+    return out[:size], ends

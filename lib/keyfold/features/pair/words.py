@@ -1,0 +1,77 @@
+"""Names as lists of numbered words, and what two such lists have in common."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.engine import sums
+from keyfold.engine.arrays import Array, raw, to_arrow
+from keyfold.engine.grouping import Coded, code
+from keyfold.engine.kernel import Flags, Floats, Ids, kernel
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """For each pair of lists, over their distinct words. The last two have a row for each side."""
+
+    shared: Floats  # The summed weight of the words in both.
+    heaviest_shared: Floats
+    own: Floats  # That of the words in one side alone.
+    heaviest_own: Floats
+
+    @property
+    def differing(self) -> Floats:
+        return self.own[0] + self.own[1]
+
+
+@dataclass(frozen=True)
+class WordLists:
+    words: Coded  # Of all names, end to end.
+    owners: Ids  # Each word's name, in order.
+    count: int
+
+    @classmethod
+    def of(cls, names: pa.Array) -> "WordLists":
+        lists = pc.split_pattern(names, " ")
+        return cls(code(pc.list_flatten(lists)), raw(pc.list_parent_indices(lists)).astype(np.int32), len(names))
+
+    @cached_property
+    def bounds(self) -> Ids:
+        return np.append(0, np.cumsum(sums.count(self.owners, self.count))).astype(np.int32)
+
+    def without(self, unwanted: Flags) -> "WordLists":
+        """Drops some words of the vocabulary, except from a name that has no others."""
+        keep = ~unwanted[self.words.codes]
+        keep |= (sums.count(self.owners[keep], self.count) == 0)[self.owners]
+        return WordLists(Coded(self.words.codes[keep], self.words.vocabulary), self.owners[keep], self.count)
+
+    def joined(self) -> pa.Array:
+        return pc.binary_join(pa.ListArray.from_arrays(to_arrow(self.bounds), self.words.decode()), " ")
+
+    def overlap(self, sides: Ids, weights: Floats | None = None) -> Overlap:
+        """`sides` has two rows of names. Without weights, every word weighs 1."""
+        weights = np.ones(len(self.words.vocabulary)) if weights is None else weights
+        found = _overlap(self.words.codes, self.bounds, sides, weights)
+        return Overlap(found[0], found[1], found[2:4], found[4:6])
+
+
+@kernel
+def _overlap(words: Ids, bounds: Ids, sides: Ids, weights: Floats) -> Array:
+    found = np.zeros((6, sides.shape[1]))
+    marks = np.zeros(len(weights), np.int64)  # Each pair has marks of its own, so that none need be wiped.
+    for pair in range(sides.shape[1]):
+        in_second, done = 2 * pair + 1, 2 * pair + 2
+        for at in range(bounds[sides[1, pair]], bounds[sides[1, pair] + 1]):
+            marks[words[at]] = in_second
+        for side in range(2):
+            for at in range(bounds[sides[side, pair]], bounds[sides[side, pair] + 1]):
+                word = words[at]
+                if marks[word] != done:
+                    total, heaviest = (0, 1) if side == 0 and marks[word] == in_second else (2 + side, 4 + side)
+                    found[total, pair] += weights[word]
+                    found[heaviest, pair] = max(found[heaviest, pair], weights[word])
+                    marks[word] = done
+    return found
