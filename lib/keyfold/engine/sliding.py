@@ -38,7 +38,7 @@ def window_ranges(asking: Ids, asked_at: Counts, owners: Ids, times: Counts, win
     return starts, stops
 
 
-@register_jitable(inline="always")
+@register_jitable(forceinline=True)
 def _join(how: int, a: State, b: State) -> State:
     if how == ADD:
         return a[0] + b[0], a[1] + b[1], a[2] + b[2], 0.0
