@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 STATS = ["sum", "mean", "std", "min", "max"]
 
@@ -46,3 +47,11 @@ def assert_agrees(published, expected):
     for name, values in expected.items():
         found = np.array(train[name].to_pylist() + test[name].to_pylist(), float)
         np.testing.assert_allclose(found, np.asarray(values, float), rtol=3e-7, atol=1e-9, err_msg=name)
+
+
+def assert_same(found, expected):
+    """Rows as dicts, whose floats agree to within float32's rounding."""
+    assert len(found) == len(expected) > 0
+    for name in expected[0]:
+        close = [pytest.approx(v, rel=1e-6, abs=1e-9) if isinstance(v := row[name], float) else v for row in expected]
+        assert [row[name] for row in found] == close, name

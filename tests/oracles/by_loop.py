@@ -1,0 +1,58 @@
+"""Features that look back, by a loop over every pair of rows. Rows are dicts with a time `t` in seconds."""
+
+import math
+import statistics
+
+HOUR = 3600
+
+
+def seen(rows, row, key, window, at="t"):
+    """The rows of this row's key whose time `at` lies in [t - window, t)."""
+    return [
+        other
+        for other in rows
+        if all(other[column] == row[column] for column in key)
+        and other.get(at) is not None
+        and row["t"] - window <= other[at] < row["t"]
+    ]
+
+
+def known(rows, column):
+    return [row[column] for row in rows if row.get(column) is not None]
+
+
+def statistic(name, values, own=None):
+    """Also `own`, a row's value, against the values."""
+    if name == "nunique":
+        return len(set(values))
+    if len(values) < (2 if name in ("std", "zscore") else 1):
+        return None
+    if name in ("difference", "ratio", "zscore"):
+        mean = statistics.mean(values)
+        divisor = {"difference": 1, "ratio": mean}.get(name) if name != "zscore" else statistics.stdev(values)
+        return None if own is None or not divisor else (own - (0 if name == "ratio" else mean)) / divisor
+    return {"sum": math.fsum, "mean": statistics.mean, "std": statistics.stdev, "min": min, "max": max}[name](values)
+
+
+def target(rows, row, key, window, smoothing):
+    """A row's `known` says when its label became known."""
+    labels = known(seen(rows, row, key, window, "known"), "y")
+    before = known(seen(rows, {"t": row["t"] // HOUR * HOUR}, [], math.inf, "known"), "y")
+    prior = statistics.mean(before or labels) if before or labels else None
+    return (sum(labels) + smoothing * prior) / (len(labels) + smoothing) if labels else prior
+
+
+def latest(rows):
+    last = max((row["t"] for row in rows), default=None)
+    return [row for row in rows if row["t"] == last]
+
+
+def lags(rows, row, key, column):
+    earlier = seen(rows, row, key, math.inf)
+    last_known = max(known(latest([other for other in earlier if other[column] is not None]), column), default=None)
+    return {
+        "previous": max(known(latest(earlier), column), default=None),
+        "last_known": last_known if row[column] is None else row[column],
+        "since_previous": row["t"] - latest(earlier)[0]["t"] if earlier else None,
+        "since_first": row["t"] - min(other["t"] for other in [row, *earlier]),
+    }
