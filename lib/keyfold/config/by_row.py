@@ -1,5 +1,52 @@
-"""Entries of `features`."""
+"""The feature families that combine or rescale a row's own numbers."""
 
-from keyfold.config.section import Section
+import math
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
-SPECS: tuple[type[Section], ...] = ()
+from pydantic import Field, PlainValidator
+
+from keyfold.config.section import Name, Names, OneOrMany, Section
+
+RowStatistic = Literal["sum", "mean", "min", "max", "std", "skew", "kurtosis", "median", "missing"]
+
+
+def _filling(value: Any) -> float | str:
+    with suppress(TypeError, ValueError):
+        if value == "mean" or math.isfinite(value := float(value)):
+            return value
+    raise ValueError(f'this should be "mean" or a number, not "{value}"')
+
+
+class AcrossSpec(Section):
+    across: Names
+    stats: Annotated[list[RowStatistic], Field(min_length=1), OneOrMany] = ["mean"]
+    name: Name | None = None
+
+
+class ProductsSpec(Section):
+    products: Names
+    times: Annotated[list[Name], OneOrMany] = []
+
+
+class SquaresSpec(Section):
+    squares: Names
+
+
+class ScaleSpec(Section):
+    scale: Names
+
+
+class FillSpec(Section):
+    fill: Names
+    value: Annotated[float | str, PlainValidator(_filling)] = "mean"
+
+
+class PcaSpec(Section):
+    pca: Names
+    components: int | None = Field(None, ge=1)
+    scaled: bool = True
+    name: Name | None = None
+
+
+SPECS: tuple[type[Section], ...] = (AcrossSpec, ProductsSpec, SquaresSpec, ScaleSpec, FillSpec, PcaSpec)

@@ -30,6 +30,7 @@ class Later(Enum):
 @dataclass(frozen=True)
 class Survey(ABC):
     later: ClassVar[Later] = Later.NOTHING
+    binds_model: ClassVar[bool] = False  # Whether another build's finding may give the features another meaning.
 
     @property
     @abstractmethod

@@ -58,6 +58,7 @@ class AllValues(_Distinct):
     """In order of value, missing last. Appended values go after those that have a code already."""
 
     later: ClassVar[Later] = Later.EXTEND
+    binds_model: ClassVar[bool] = True
 
     @property
     def identity(self) -> tuple[object, ...]:

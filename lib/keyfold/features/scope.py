@@ -18,6 +18,8 @@ from keyfold.errors import suggest
 from keyfold.io.inputs import Types, folded
 from keyfold.io.types import describe, is_number
 
+NAME_IT = 'Give this entry a "name" of its own.'  # The remedy for a clash, in a family that has that setting.
+
 
 class Scope:
     def __init__(

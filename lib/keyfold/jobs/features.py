@@ -9,7 +9,7 @@ from keyfold.engine import sizing
 from keyfold.engine.runners import Runner
 from keyfold.engine.sinks import TableSink
 from keyfold.engine.state import Layer, StateFacts
-from keyfold.engine.survey import Later, take_surveys
+from keyfold.engine.survey import take_surveys
 from keyfold.engine.trip import FeatureTrip, Memory
 from keyfold.errors import InputError
 from keyfold.features.real_rows import find_real_rows
@@ -30,7 +30,7 @@ def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
         tables = build_features(job, prepared, draft, runner, progress)
         model = None
         if (before := draft.before) and before.model:
-            renumbered = any(survey.later is Later.EXTEND for survey in prepared.blueprint.surveys)
+            renumbered = any(survey.binds_model for survey in prepared.blueprint.surveys)
             if not (renumbered or before.features.differences_from(job)) and before.features.columns == tables.columns:
                 model = before.model
             else:

@@ -1,6 +1,6 @@
 """`pair`: how alike two names are.
 
-`spelling` and `lexicon` normalise a name, `exchange` has the engine count its words, and `measures` and `brands` compare.
+`spelling` and `lexicon` normalise a name, `exchange` has the engine count its words, and `measures` compares.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from keyfold.config.pair import PairSpec
 from keyfold.features.pair.exchange import Likeness, Pairing
 from keyfold.features.pair.measures import BRAND_MEASURES, MEASURES
 from keyfold.features.pair.spelling import spelled
-from keyfold.features.scope import Expander, Scope
+from keyfold.features.scope import NAME_IT, Expander, Scope
 from keyfold.io.types import describe
 
 
@@ -24,7 +24,7 @@ def expand(spec: PairSpec, scope: Scope) -> Iterator[Likeness]:
     pairing = Pairing(tuple(sorted(spec.pair)), stop_words, tuple(sorted(protected)), spec.frequent, brands)
     prefix = spec.name or "_".join(spec.pair)
     features = [Likeness(f"{prefix}_{own}", pairing, own) for own in (*MEASURES, *(BRAND_MEASURES if brands else ()))]
-    if scope.is_free(features[0].name, 'Give this entry a "name" of its own.'):
+    if scope.is_free(features[0].name, NAME_IT):
         yield from features
 
 

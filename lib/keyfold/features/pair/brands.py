@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.engine.arrays import gather
 from keyfold.engine.grouping import Coded, Groups, Vocabulary
 from keyfold.engine.kernel import Counts, Flags
 from keyfold.features.pair.words import WordLists
@@ -24,10 +23,10 @@ def find_brands(names: WordLists, brands: Sequence[str]) -> tuple[WordLists, Wor
         runs = Groups.of(*(names.words[(starts + step).astype(np.int32)] for step in range(length)))
         texts = pc.binary_join_element_wise(*(word.decode() for word in runs.keys), " ").to_pylist()
         numbers = np.flatnonzero(lengths == length)
-        occurrences = pa.table({"run": runs.ids.astype(np.int64), "owner": gather(names.owners, starts)})
+        occurrences = pa.table({"run": runs.ids.astype(np.int64), "owner": names.owners[starts]})
         found = [
             pa.table({"run": run, "brand": numbers[brand], "exact": exact})
-            for run, brand, exact in _near(texts, [brands[number] for number in numbers])
+            for run, brand, exact in _near(texts, [brands[number] for number in numbers.tolist()])
         ]
         if found:
             joined = occurrences.join(pa.concat_tables(found), "run", join_type="inner", use_threads=False)

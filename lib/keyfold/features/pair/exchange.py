@@ -136,7 +136,7 @@ class PairExchange(Exchange):
         frequent = (names_with > self.pairing.frequent * all_names) & (names_with >= FEWEST_FREQUENT)
         key_words = words.without(frequent & ~protected.to_numpy(zero_copy_only=False))
 
-        known = present(core)[sides].all(axis=0)
+        known = np.logical_and(*present(core)[sides])
         first, second = sides[:, known]
         # Each pair is put in the order of its names, so that no measure can tell which column a name came from.
         ranks = invert(raw(pc.sort_indices(given)))

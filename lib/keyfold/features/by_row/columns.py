@@ -1,0 +1,37 @@
+"""What the row families share: many columns as a matrix, a name for them, and the way out as float32."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.engine.arrays import Array, as_float32, to_arrow
+from keyfold.engine.kernel import Floats
+from keyfold.engine.rows import Rows
+
+BLOCK_CELLS = 1_000_000  # Small enough to be allocated without page faults.
+
+
+def blocks(rows: Rows, columns: Sequence[str]) -> Iterator[tuple[slice, Floats]]:
+    """Runs of rows, each as a new matrix with a line for each column."""
+    values, step = [rows.floats(name) for name in columns], max(BLOCK_CELLS // len(columns), 1)
+    for start in range(0, rows.count, step):
+        run = slice(start, start + step)
+        yield run, np.array([column[run] for column in values])
+
+
+def finite_column(values: Array) -> pa.Array:
+    """Missing where it is NaN or beyond float32."""
+    values = as_float32(values)
+    return to_arrow(values, np.isfinite(values))
+
+
+def group_name(written: Sequence[str]) -> str:
+    """From the list as the job file has it, so that a column which later joins a pattern renames nothing.
+
+    >>> group_name(["ps_*_cat"]), group_name(["a", "b"]), group_name(["a", "b", "c", "d"]), group_name(["*"])
+    ('ps_cat', 'a_b', 'a_to_d', 'all')
+    """
+    parts = [re.sub(r"_?[*?]+_?", "_", name).strip("_ ") or "all" for name in written]
+    return "_".join(parts if len(parts) <= 3 else [parts[0], "to", parts[-1]])

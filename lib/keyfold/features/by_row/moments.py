@@ -1,0 +1,83 @@
+"""Each column's mean and spread over all rows, from moments that merge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.engine import sums
+from keyfold.engine.arrays import Array, raw, to_arrow
+from keyfold.engine.kernel import Floats, kernel
+from keyfold.engine.rows import Rows
+from keyfold.engine.survey import Later, Survey
+
+FIELDS = ("n", "anchor", "offset", "m2")  # As in `engine.measures.Moments`.
+
+
+@dataclass(frozen=True)
+class ColumnMoments(Survey):
+    """A row for each column."""
+
+    later: ClassVar[Later] = Later.POOL
+
+    columns: tuple[str, ...]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return ("column moments", *self.columns)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.columns
+
+    def share(self, rows: Rows) -> pa.Table:
+        return _table([*map(np.array, zip(*(_moments(rows.floats(name)) for name in self.columns), strict=True))])
+
+    def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
+        parts, count = _arrays(shares if saved is None else pa.concat_tables([shares, saved])), len(self.columns)
+        n, anchor, offset, m2 = parts
+        return _table(sums.merge_moments(n, anchor, offset, m2, np.arange(len(n), dtype=np.int32) % count, count))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of each column. The shift is NaN for one that has no value."""
+
+    n: Array
+    anchor: Floats
+    shift: Floats  # The mean is `anchor + shift`. Apart, they centre values near 1e9 as well as those near 0.
+    m2: Floats
+
+    @classmethod
+    def of(cls, moments: pa.Table) -> "Spread":
+        n, anchor, offset, m2 = _arrays(moments)
+        with np.errstate(all="ignore"):
+            return cls(n, anchor, offset / n, m2)
+
+
+def _table(fields: Sequence[Array]) -> pa.Table:
+    return pa.table({name: to_arrow(values) for name, values in zip(FIELDS, fields, strict=True)})
+
+
+def _arrays(table: pa.Table) -> list[Array]:
+    return [raw(table[name].combine_chunks()) for name in FIELDS]
+
+
+@kernel
+def _moments(values: Floats) -> tuple[int, float, float, float]:
+    """`sums.moments` for one group, several times quicker since its sums stay in registers."""
+    n, anchor, offset, m2 = 0, 0.0, 0.0, 0.0
+    for value in values:
+        if abs(value) < np.inf:
+            anchor = value
+            break
+    for value in values:
+        n += abs(value) < np.inf
+        offset += value - anchor if abs(value) < np.inf else 0.0
+    shift = offset / n
+    for value in values:
+        deviation = value - anchor - shift
+        m2 += deviation * deviation if abs(value) < np.inf else 0.0
+    return n, anchor, offset, m2

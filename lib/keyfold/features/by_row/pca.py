@@ -1,0 +1,52 @@
+"""`pca`: a row's place along the principal axes of some columns, over train and test together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.config.by_row import PcaSpec
+from keyfold.engine.arrays import Array
+from keyfold.engine.exchange import RowFeature
+from keyfold.engine.rows import Rows
+from keyfold.features.by_row.axes import PrincipalAxes, centred
+from keyfold.features.by_row.columns import blocks, finite_column, group_name
+from keyfold.features.scope import NAME_IT, Scope
+
+MAX_COLUMNS = 1000  # Each split sends one task a matrix of this size squared.
+DEFAULT_COMPONENTS = 5
+
+
+@dataclass(frozen=True)
+class Component(RowFeature):
+    survey: PrincipalAxes
+    axes: pa.Table = field(compare=False)
+    number: int
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self.survey.columns
+
+    def compute(self, rows: Rows) -> pa.Array:
+        return finite_column(rows.once(self.survey, lambda: self._all(rows))[self.number])
+
+    def _all(self, rows: Rows) -> Array:
+        anchors, shifts, *axes = (column.to_numpy() for column in self.axes.columns)
+        weights, result = np.array(axes), np.empty((len(axes), rows.count), np.float32)
+        with np.errstate(all="ignore"):
+            for run, block in blocks(rows, self.needs):
+                result[:, run] = weights @ centred(block, anchors, shifts)
+        return result
+
+
+def expand(spec: PcaSpec, scope: Scope) -> Iterator[Component]:
+    columns, prefix = tuple(scope.numbers("pca", spec.pca)), f"{spec.name or group_name(spec.pca)}_pca"
+    count = spec.components or min(DEFAULT_COMPONENTS, len(columns))
+    if len(columns) > MAX_COLUMNS:
+        scope.fault("pca", f"this is {len(columns):,} columns, and {MAX_COLUMNS:,} is the most. Make several entries.")
+    elif count > len(columns) > 0:
+        scope.fault("components", f"there can be no more components than columns. Ask for {len(columns)} or fewer.")
+    elif columns and scope.is_free(f"{prefix}_1", NAME_IT):
+        axes = scope.found(survey := PrincipalAxes(columns, count, spec.scaled))
+        yield from (Component(f"{prefix}_{number + 1}", survey, axes, number) for number in range(count))
