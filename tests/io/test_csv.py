@@ -1,8 +1,11 @@
+import bz2
 import gzip
+import lzma
 import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +14,7 @@ from pydantic import ValidationError
 
 from keyfold.config.csv import CsvSettings
 from keyfold.errors import InputError
-from keyfold.io.csv import Survey, convert, decide_type, survey, why_text
+from keyfold.io.csv import Survey, convert, decide_type, find_layout, stray_value, survey, why_text
 
 CLEAN = {"id": [1, 2], "city": ["Köln", "a, b"], "amount": [1.5, None]}
 TEXT = 'id,city,amount\n1,Köln,1.5\n2,"a, b",\n'
@@ -20,23 +23,28 @@ TEXT = 'id,city,amount\n1,Köln,1.5\n2,"a, b",\n'
 @pytest.fixture
 def look(tmp_path):
     def look(content, name="t.csv", missing=(), **settings):
-        path = tmp_path / name
+        path, settings = tmp_path / name, CsvSettings(**settings)
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        found = survey(str(path), name, CsvSettings(**settings), lambda column: missing)
-        return Survey.model_validate_json(found.model_dump_json())
+        look.given = [find_layout(str(path), name, settings)], settings, lambda column: missing
+        return Survey.model_validate_json(survey(*look.given, str(tmp_path / "draft.parquet")).model_dump_json())
 
     return look
 
 
 @pytest.fixture
 def load(tmp_path, look):
+    """Converts the file that was looked at last. A draft that claims to serve must hold the same."""
+
     def load(content, name="t.csv", types=None, found=None, **options):
         found = found or look(content, name, **options)
         types = types or {key: decide_type(key, [column]) for key, column in found.columns.items()}
-        convert(str(tmp_path / name), name, found, types, str(tmp_path / "out.parquet"))
+        convert(*look.given, found, types, str(tmp_path / "out.parquet"))
         table = pq.ParquetFile(tmp_path / "out.parquet").read()
-        assert len(table) == found.rows
+        assert [len(table)] == found.rows
+        if found.draft_serves(types):
+            draft = pq.ParquetFile(tmp_path / "draft.parquet").read(table.column_names)
+            assert draft.cast(table.schema).equals(table)
         return table
 
     return load
@@ -71,6 +79,9 @@ def column(*values):
         "id;city;amount\n1;Köln;1,5\n2;a, b;\n",
         "sep=;\nid;city;amount\n1;Köln;1,5\n2;a, b;\n",
         "id\tcity\tamount\n1\tKöln\t1.5\n2\ta, b\tNA\n",
+        'id, city, amount\n1, Köln, 1.5\n2, "a, b", \n',
+        'id,city,amount\n1, Köln, 1.5\n2, "a, b", ?\n',
+        TEXT.replace("\n2", "\n\ufeffid,city,amount\n2"),
         "id|city|amount\n1|Köln|1.5\n2|a, b|\n",
     ],
 )
@@ -80,6 +91,8 @@ def test_files_as_people_have_them(load, content):
 
 def test_compressed_files_and_odd_file_names(load, tmp_path):
     assert load(gzip.compress(TEXT.encode()), "t.CSV.GZ").to_pydict() == CLEAN
+    assert load(bz2.compress(f"Sales of May\n{TEXT}".encode()), "t.csv.bz2").to_pydict() == CLEAN
+    assert load(lzma.compress(TEXT.replace("\n", "\r\n", 1).encode()), "t.csv.xz").to_pydict() == CLEAN
     with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
         archive.writestr("data/t.csv", TEXT)
         archive.writestr("__MACOSX/data/._t.csv", "x")
@@ -114,6 +127,10 @@ def test_broken_archives(load, tmp_path):
         ("a;b\n1,234;1\n", "decimal", ".", {"a": [1234], "b": [1]}),
         ("a;b\n1.234;1,5\n", "decimal", ",", {"a": [1234], "b": [1.5]}),
         ('a,b\n"1,5",1\n', "decimal", ".", {"a": ["1,5"], "b": [1]}),
+        (TEXT + "Total,,1.5\n", "units_and_totals", "skip", CLEAN),
+        ("a,b\nEsso,1\nTotal,2\n", "units_and_totals", "keep", {"a": ["Esso", "Total"], "b": [1, 2]}),
+        ("a,b\n,kg\n1,4\n2,5\n3,6\n", "units_and_totals", "skip", {"a": [1, 2, 3], "b": [4, 5, 6]}),
+        ("Buyer,Order\na,b\n1,4\n2,5\n3,6\n", "header_line", "2", {"a": [1, 2, 3], "b": [4, 5, 6]}),
         ("a\n01/02/2024\n", "date_order", "dmy", {"a": [date(2024, 2, 1)]}),
         ("a\n13/02/24\n", "date_order", "ymd", {"a": [date(2013, 2, 24)]}),
     ],
@@ -129,7 +146,7 @@ def test_an_ambiguity_names_the_setting_that_settles_it(load, content, setting, 
     [
         ("", "is empty"),
         ("\n \n", "is empty"),
-        ("a,b,A\n1,2,3\n", 'repeats a name: "a", "A"'),
+        ("a,b,A\n1,2,3\n", '"a", "A" have one name'),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: 3 fields, but the header on line 1 has 2"),
         ("a,b\n1,2\n3,4,,5\n6,7\n", "line 3: 4 fields"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2: 3 fields"),
@@ -151,6 +168,8 @@ def test_broken_files(load, content, message):
         ("a,b\n", {"a": [], "b": []}),
         ("a,b", {"a": [], "b": []}),
         ('a\n1\n\n""\n2\n', {"a": [1, None, 2]}),
+        ("a,b\nTotal,1\nTotal,2\n", {"a": ["Total", "Total"], "b": [1, 2]}),
+        ("a,b\n1, x\n2, y\n", {"a": [1, 2], "b": [" x", " y"]}),
         ("a\nx;y\nz\nw\n", {"a": ["x;y", "z", "w"]}),
         (",a\n0,x\n1,y\n", {"column0": [0, 1], "a": ["x", "y"]}),
         ('"a\nb",c\n#1,"x\r\ny"\n', {"a\nb": ["#1"], "c": ["x\r\ny"]}),
@@ -166,13 +185,14 @@ def test_shapes(load, content, expected):
 @pytest.mark.parametrize(
     ("values", "type", "expected"),
     [
-        (["", ""], pa.null(), [None, None]),
+        (["", ""], pa.string(), [None, None]),
         (["TRUE", "false", "NA"], pa.bool_(), [True, False, None]),
         (["0", " -2 ", "+3", "N/A", " ?", "null"], pa.int64(), [0, -2, 3, None, None, None]),
         (["1234567890123456789"], pa.int64(), [1234567890123456789]),
         (["1,234,567", "12"], pa.int64(), [1234567, 12]),
         (["1.0", "2", "1e3", ".5", "-inf", "NaN"], pa.float64(), [1, 2, 1000, 0.5, -np.inf, None]),
         (["0.10000000000000001", f"{1 / 3:.18e}", f"{1e23:.18e}"], pa.float64(), [0.1, 1 / 3, 1e23]),
+        (["(1,234.50)", "3.75-", "−1,234.5"], pa.float64(), [-1234.5, -3.75, -1234.5]),
         (["1.234", "5.678"], pa.float64(), [1.234, 5.678]),
         (["1,234", "1,5", "1.000,25"], pa.float64(), [1.234, 1.5, 1000.25]),
         (["01/02/2024", "13/02/2024", "?"], pa.date32(), [date(2024, 2, 1), date(2024, 2, 13), None]),
@@ -227,6 +247,67 @@ def test_the_last_row_counts_and_order_holds(load, tmp_path):
     assert pq.read_metadata(tmp_path / "out.parquet").row_group(0).num_rows == 120_000
 
 
+LATE = ["007", "-01", "0x10", "+4915112345678", "+3", "1e3", "0e0", "00.5", "-0", "1.5", "1,5", "1,234", "1.234", " 7"]
+LATE += ["nan", "inf", "NA", "1e999", "1e-999", "-", "1e", "9007199254740993", "1" * 20, "0.1234567890123456789", "-9"]
+LATE += ["2024-02-01", "2024-02-01 10", "2024-02-01 10:00", "2024-02-01T10:00Z", "2024-02-30", "13.2.2024", "x"]
+
+
+@pytest.mark.parametrize("usual", ["12", "0.25", "0,25", "2024-01-31", "2024-01-31 12:00:00", "2024-01-31T12:00:00Z"])
+def test_a_value_means_the_same_far_down_a_column_as_at_its_top(look, load, usual):
+    """Only a column's first values get a close look as a matter of course. The rest may take the quick way."""
+
+    def table(rows):
+        lines = [[f"c{place}" for place in range(len(LATE))], *rows]
+        found = look("\n".join(map(";".join, lines)), missing=["-9"], decimal="," if "," in usual else ".")
+        return load(None, found=found)
+
+    usuals = [[usual] * len(LATE)] * 150
+    early, late = table([LATE, *usuals[:1]]), table([*usuals, LATE])
+    assert late.take([150, 0]).equals(early)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "serves"),
+    [("1", "NA", True), ("x", "1", True), ("1", "1.5", False), ("1.50", "x", False), ("", "1", False)],
+)
+def test_a_file_is_read_again_only_if_its_first_batch_misled(look, load, monkeypatch, first, last, serves):
+    monkeypatch.setattr("keyfold.io.csv.rows.BATCH_ROWS", 2048)
+    found = look(column(*[first] * 5000, last))
+    types = {name: decide_type(name, [own]) for name, own in found.columns.items()}
+    assert found.draft_serves(types) == serves
+    assert load(None, found=found)["x"].take([0, 5000]).equals(load(column(first, last))["x"])
+
+
+@pytest.mark.parametrize(
+    ("content", "sniffed"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5\n", [("3", "5;4", "5")]),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n", [("6", "7", "8")]),
+        ("a,b\n1,2\n3\n4,5\n", [("1,2",), ("3",), ("4,5",)]),
+    ],
+)
+def test_why_the_sniffer_is_not_asked(tmp_path, content, sniffed):
+    """Once DuckDB reads these rightly or refuses them, its sniffer can replace most of layout.py."""
+    (tmp_path / "t.csv").write_text(content)
+    assert duckdb.read_csv(str(tmp_path / "t.csv"), header=True, all_varchar=True).fetchall() == sniffed
+
+
+@pytest.mark.parametrize(
+    ("files", "stray"),
+    [
+        ([["1", "2", "#DIV/0!"]], "#DIV/0!"),
+        ([["n.k.", "2024-01-01", "2024-01-02"]], "n.k."),
+        ([["2024-01-01"], ["45292.5"]], "45292.5"),
+        ([["1"], ["1 kg"]], "1 kg"),
+        ([["1", "2", "007"]], None),
+        ([["1", "a", "b"]], None),
+        ([["1"], ["2.5"]], None),
+    ],
+)
+def test_a_stray_value_is_one_that_surprises(look, files, stray):
+    assert stray_value([look(column(*values)).columns["x"] for values in files]) == (stray and ("t.csv", stray))
+
+
 def test_long_fields(load):
     assert load(f'a,b\n1,"{"x" * 3_000_000}"\n')["b"].to_pylist() == ["x" * 3_000_000]
 
@@ -278,15 +359,13 @@ def test_one_file_settles_the_date_order_of_another(look, load):
         (pa.date32(), "2024-02-01 00:00", date(2024, 2, 1), "2024-02-01 00:01"),
         (pa.timestamp("ms"), "2024-02-01", datetime(2024, 2, 1), "2024-02-01 00:00:00.0001"),
         (pa.timestamp("ns"), "", None, "9999-12-31"),
-        (pa.null(), "", None, "1"),
     ],
 )
-def test_a_given_type_holds_a_value_unchanged_or_names_it(load, tmp_path, type, fits, expected, misfit):
+def test_a_given_type_holds_a_value_unchanged_or_names_it(load, type, fits, expected, misfit):
     types = {"n": pa.int64(), "x": type}
     assert load(column(fits), types=types)["x"].to_pylist() == [expected]
     with pytest.raises(InputError, match=f't.csv, column "x": .* cannot hold "{misfit}"'):
         load(column(fits, misfit), types=types)
-    assert not (tmp_path / "out.parquet").exists()
 
 
 @pytest.mark.parametrize(("setting", "message"), [("separator", "one character"), ("encoding", "no encoding is named")])

@@ -1,5 +1,6 @@
 """The `data.csv` section: what a delimited file cannot always say about itself."""
 
+import codecs
 from typing import Literal
 
 from pydantic import PositiveInt, field_validator
@@ -15,6 +16,7 @@ class CsvSettings(Section):
     header_line: PositiveInt | None = None
     quotes: Literal["doubled", "backslash", "none"] = "doubled"
     decimal: Literal[".", ","] | None = None
+    units_and_totals: Literal["skip", "keep"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
     @field_validator("separator")
@@ -32,4 +34,4 @@ class CsvSettings(Section):
             "a".encode(value)
         except LookupError:
             raise ValueError(f'no encoding is named "{value}"; usual ones are utf-8, cp1252 and utf-16') from None
-        return value
+        return codecs.lookup(value).name

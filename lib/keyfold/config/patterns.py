@@ -1,11 +1,25 @@
-"""Column patterns, such as `V*` and `ps_*_cat`. Only `*` and `?` are special, since names do hold brackets."""
+"""When two column names are one, and patterns such as `V*` and `ps_*_cat`."""
 
 import fnmatch
+import functools
+import unicodedata
+
+
+def tidied(name: str) -> str:
+    """Without padding, and with each accent and its letter as one character, which macOS stores as two."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+@functools.lru_cache(1 << 16)
+def folded(name: str) -> str:
+    """Names that differ only in case or padding are one name, as they are to Spark and to SQL."""
+    return tidied(name).lower()
 
 
 def is_pattern(name: str) -> bool:
+    """Only `*` and `?` are special, since names do hold brackets."""
     return "*" in name or "?" in name
 
 
 def matches(pattern: str, name: str) -> bool:
-    return fnmatch.fnmatchcase(name.lower(), pattern.lower().replace("[", "[[]"))
+    return fnmatch.fnmatchcase(folded(name), folded(pattern).replace("[", "[[]"))

@@ -1,28 +1,43 @@
 """A job's input files, and what a first look at each finds."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from functools import cached_property
+from itertools import accumulate, groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from keyfold.config.job import Role
-from keyfold.errors import InputError, listing
-from keyfold.io import csv
+from keyfold.config.patterns import folded
+from keyfold.errors import InputError
+from keyfold.io.names import check_names
 from keyfold.io.parquet import Footer, read_footer
 from keyfold.io.sources import SourceFile
-from keyfold.io.staging import Staging
+from keyfold.io.staging import Bundle, Staging
 
-MAX_COLUMNS = 20_000
-_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".json", ".jsonl", ".orc", ".avro", ".feather", ".arrow", ".pkl", ".pickle"}
+if TYPE_CHECKING:
+    from keyfold.io import csv
+
+_OTHER_FORMATS = re.compile(
+    r"(\.(xls[xmb]?|ods|numbers|(nd)?jsonl?|orc|avro|feather|arrow|pkl|pickle|tar|tgz|7z|rar)(\.(gz|bz2|xz|zst|zip))?"
+    r"|\.parquet\.zip)$"
+)
 
 Types = dict[str, pa.DataType]
 
 
-def folded(name: str) -> str:
-    """Names that differ only in case or padding are one name, as they are to Spark and to SQL."""
-    return name.strip().lower()
+@dataclass(frozen=True)
+class CsvRows:
+    """A CSV file's rows among those of its bundle."""
+
+    bundle: Bundle
+    start: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -31,13 +46,13 @@ class InputFile:
 
     source: SourceFile
     role: Role
-    content: Footer | csv.Survey
+    content: Footer | CsvRows
 
     @property
     def names(self) -> list[str]:
-        return (
-            [name for name, _ in self.content.columns] if isinstance(self.content, Footer) else [*self.content.columns]
-        )
+        if isinstance(self.content, Footer):
+            return [name for name, _ in self.content.columns]
+        return list(self.content.bundle.survey.columns)
 
     @property
     def rows(self) -> int:
@@ -51,44 +66,63 @@ class Inputs:
     files: Sequence[InputFile]
     types: Mapping[Role, Types]
 
+    @cached_property
+    def _surveys(self) -> "dict[str, list[csv.ColumnSurvey]]":
+        found = defaultdict(list)
+        for bundle in dict.fromkeys(file.content.bundle for file in self.files if isinstance(file.content, CsvRows)):
+            for name, survey in bundle.survey.columns.items():
+                found[folded(name)].append(survey)
+        return dict(found)
+
     def why_text(self, column: str) -> str | None:
         """A value that kept a CSV column from being read as numbers."""
-        surveys = [file.content for file in self.files if isinstance(file.content, csv.Survey)]
-        found = [seen for survey in surveys for name, seen in survey.columns.items() if folded(name) == folded(column)]
-        return csv.why_text(found) if found else None
+        if folded(column) not in self._surveys:
+            return None
+        from keyfold.io import csv
+
+        return csv.why_text(self._surveys[folded(column)])
+
+    def strays(self) -> Iterator[tuple[str, str, str]]:
+        """Each text column that is mostly numbers or dates, with the file and the value that made it text."""
+        if not self._surveys:
+            return
+        from keyfold.io import csv
+
+        for name in {name: None for own in self.types.values() for name in own if pa.types.is_string(own[name])}:
+            if stray := csv.stray_value(self._surveys.get(folded(name), ())):
+                yield name, *stray
 
 
 def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> list[InputFile]:
     """Reads each parquet file's footer and surveys each CSV file."""
-
-    def look(role: Role, source: SourceFile) -> InputFile:
-        file = InputFile(source, role, read_footer(source.location) if _is_parquet(source) else staging.survey(source))
-        _check_names(file)
-        return file
-
-    # Threads hide a store's latency. On a disk they would only have several surveys compete for memory.
-    with ThreadPoolExecutor(1 if all(source.location.is_local for _, source in sources) else 8) as pool:
-        return list(pool.map(lambda pair: look(*pair), sources))
-
-
-def _is_parquet(source: SourceFile) -> bool:
-    suffix = PurePosixPath(source.name).suffix.lower()
-    if suffix in _OTHER_FORMATS:
-        raise InputError(f"{source}: keyfold reads parquet and CSV, not {suffix} files. Save it as one of those.")
-    if suffix in (".parquet", ".pq", ".csv", ".tsv"):
-        return suffix in (".parquet", ".pq")
-    with source.location.open() as file:
-        return file.read(4) == b"PAR1"
+    with ThreadPoolExecutor(8) as pool:
+        # Threads hide a store's latency. On a disk they would only have several surveys compete for memory.
+        each = map if all(source.location.is_local for _, source in sources) else pool.map
+        footers = list(each(_footer_if_parquet, [source for _, source in sources]))
+        others = (pair for pair, footer in zip(sources, footers, strict=True) if not footer)
+        bundles = [b for _, own in groupby(others, itemgetter(0)) for b in staging.bundles(map(itemgetter(1), own))]
+        list(each(staging.survey, bundles))
+    in_order = (
+        CsvRows(bundle, start, rows)
+        for bundle in bundles
+        for start, rows in zip(accumulate(bundle.survey.rows, initial=0), bundle.survey.rows, strict=False)
+    )
+    return [
+        InputFile(source, role, footer or next(in_order))
+        for (role, source), footer in zip(sources, footers, strict=True)
+    ]
 
 
-def _check_names(file: InputFile) -> None:
-    if len(file.names) > MAX_COLUMNS:
-        raise InputError(f"{file.source} has {len(file.names):,} columns, and the limit is {MAX_COLUMNS:,}. Drop some.")
-    seen: dict[str, str] = {}
-    for name in file.names:
-        if folded(name) in seen:
-            twins = listing([seen[folded(name)], name])
-            raise InputError(
-                f"{file.source}: the columns {twins} have one name, since case does not count. Rename one."
-            )
-        seen[folded(name)] = name
+def _footer_if_parquet(source: SourceFile) -> Footer | None:
+    name = source.name.lower()
+    if other := _OTHER_FORMATS.search(name):
+        raise InputError(f"{source}: keyfold reads parquet and CSV, not {other[0]} files. Save it as one of those.")
+    if name.endswith((".csv", ".tsv", ".csv.gz")):
+        return None
+    if not name.endswith((".parquet", ".pq")):
+        with source.location.open() as file:
+            if file.read(4) != b"PAR1":
+                return None
+    footer = read_footer(source.location)
+    check_names(str(source), [name for name, _ in footer.columns])
+    return footer

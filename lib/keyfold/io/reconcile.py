@@ -3,26 +3,31 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from keyfold.config.job import Role
+from keyfold.config.patterns import folded, tidied
 from keyfold.errors import InputError, listing
-from keyfold.io import csv
-from keyfold.io.inputs import InputFile, Inputs, Types, folded
+from keyfold.io.inputs import InputFile, Inputs, Types
 from keyfold.io.parquet import Footer
 from keyfold.io.types import common_type, describe, type_of_text
+
+if TYPE_CHECKING:
+    from keyfold.io import csv
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """A column in one file: its parquet type, its CSV values, or its value in a folder's name."""
+    """A column in a file and those alike after it: its parquet type, its CSV values, or its values in folder names."""
 
     file: InputFile
     name: str
     declared: pa.DataType | None = None
-    survey: csv.ColumnSurvey | None = None
-    partition: str | None = None
+    survey: "csv.ColumnSurvey | None" = None
+    partitions: Sequence[str | None] = ()
 
     @property
     def has_typed_values(self) -> bool:
@@ -46,13 +51,15 @@ def reconcile(
     in them. No fault is found with a column that is not needed.
     """
     fixed = {folded(name): type_ for name, type_ in (saved or {}).items()}
-    seen = [list(_sightings(file, fixed)) for file in files]
-    first = [*(saved or ()), *spellings, *(sighting.name.strip() for own in seen for sighting in own)]
+    alike = [list(run) for _, run in groupby(files, _shape)]
+    seen = [list(_sightings(run, fixed)) for run in alike]
+    label_names = set(map(folded, labels))
+    first = [*(saved or ()), *spellings, *(tidied(sighting.name) for own in seen for sighting in own)]
     names = {folded(name): name for name in reversed(first)}
 
     def identity(sighting: Sighting) -> tuple[str, bool]:
         name = folded(sighting.name)
-        return name, sighting.file.role == "test" and name in map(folded, labels)
+        return name, sighting.file.role == "test" and name in label_names
 
     by_column: dict[tuple[str, bool], list[Sighting]] = defaultdict(list)
     for sighting in (sighting for own in seen for sighting in own):
@@ -67,27 +74,34 @@ def reconcile(
             agreed[name, is_dummy] = pa.null()
 
     types: dict[Role, Types] = defaultdict(dict)
-    for file, own in zip(files, seen, strict=True):
+    for (file, *_), own in zip(alike, seen, strict=True):
         types[file.role] |= {names[folded(sighting.name)]: agreed[identity(sighting)] for sighting in own}
     required = {
         role: {folded(name): name for name in own if is_needed(name) and (role != "test" or name not in labels)}
         for role, own in types.items()
     }
-    for file, own in zip(files, seen, strict=True):
+    for (file, *_), own in zip(alike, seen, strict=True):
         _check_complete(file, own, required[file.role])
     return Inputs(files, dict(types))
 
 
-def _sightings(file: InputFile, saved: Mapping[str, pa.DataType]) -> Iterator[Sighting]:
+def _shape(file: InputFile) -> object:
+    """Files of one shape are reconciled as one, so that thousands cost little more."""
+    columns = (file.content.columns, file.content.empty) if isinstance(file.content, Footer) else file.content.bundle
+    return file.role, file.rows > 0, columns, file.source.partitions().keys(), file.source.partitions(True).keys()
+
+
+def _sightings(alike: Sequence[InputFile], saved: Mapping[str, pa.DataType]) -> Iterator[Sighting]:
+    file = alike[0]
     if isinstance(file.content, Footer):
         yield from (Sighting(file, name, declared=type_) for name, type_ in file.content.columns)
     else:
-        yield from (Sighting(file, name, survey=survey) for name, survey in file.content.columns.items())
+        yield from (Sighting(file, name, survey=survey) for name, survey in file.content.bundle.survey.columns.items())
     # A batch may be a single partition, whose column then stands in the path above it.
     own, below = set(map(folded, file.names)), file.source.partitions()
-    for name, value in file.source.partitions(whole_path=True).items():
+    for name in file.source.partitions(whole_path=True):
         if folded(name) not in own and (name in below or folded(name) in saved):
-            yield Sighting(file, name, partition=value)
+            yield Sighting(file, name, partitions=[each.source.partitions(whole_path=True)[name] for each in alike])
 
 
 def _check_complete(file: InputFile, own: Sequence[Sighting], required: Mapping[str, str]) -> None:
@@ -112,8 +126,10 @@ def _agree(name: str, sightings: Sequence[Sighting], saved: pa.DataType | None) 
     if saved is not None and not pa.types.is_null(saved):
         return saved
     if pa.types.is_null(agreed) and (surveys := [sighting.survey for sighting in sightings if sighting.survey]):
-        agreed = csv.decide_type(name, surveys)
-    if pa.types.is_null(agreed) and any(sighting.partition for sighting in sightings):
-        agreed = type_of_text([sighting.partition for sighting in sightings])
+        from keyfold.io.csv import decide_type
+
+        agreed = decide_type(name, surveys)
+    if pa.types.is_null(agreed) and (values := [value for sighting in sightings for value in sighting.partitions]):
+        agreed = type_of_text(values)
     declared = (sighting.declared for sighting in sightings if sighting.declared is not None)
     return next((type_ for type_ in (agreed, *declared) if not pa.types.is_null(type_)), agreed)

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from keyfold.config.job import Role
+from keyfold.io.arrays import texts
 from keyfold.io.inputs import InputFile, Inputs, Types, folded
-from keyfold.io.parquet import Footer, RowGroup, opened, read_footer
+from keyfold.io.parquet import Footer, RowGroup, opened
 from keyfold.io.sources import SourceFile
 from keyfold.io.staging import Staging
 from keyfold.io.types import conform, decoded
@@ -31,6 +32,7 @@ class ParquetSource:
     row_groups: Sequence[RowGroup]
     partitions: Mapping[str, str | None]
     counted: bool
+    skip: int = 0  # Small CSV files share a copy of one row group. These are the rows before its own.
 
     @property
     def rows(self) -> int:
@@ -71,13 +73,11 @@ def as_parquet(file: InputFile, inputs: Inputs, staging: Staging, counted: bool 
     partitions = {name: value for name, value in file.source.partitions().items() if folded(name) not in own}
     if isinstance(file.content, Footer):
         return ParquetSource(file.source, file.source, file.role, file.content.row_groups, partitions, counted)
-    types = {folded(name): type_ for name, type_ in inputs.types[file.role].items()}
-    # A column that got no type is empty or of no use, and text holds either.
-    wanted = {name: types.get(folded(name), pa.null()) for name in file.names}
-    wanted = {name: pa.string() if pa.types.is_null(type_) else type_ for name, type_ in wanted.items()}
-    copy = staging.convert(file.source, file.content, wanted)
-    staged = SourceFile.of(copy, copy.name, copy.info())
-    return ParquetSource(file.source, staged, file.role, read_footer(copy).row_groups, partitions, counted)
+    copy = staging.convert(file.content.bundle, inputs.types[file.role])
+    groups = copy.row_groups
+    if len(file.content.bundle.sources) > 1:
+        groups = [RowGroup(file.rows, whole.size * file.rows // whole.rows) for whole in groups]
+    return ParquetSource(file.source, copy.file, file.role, groups, partitions, counted, file.content.start)
 
 
 def cut(files: Iterable[ParquetSource], split_rows: int, share_files: bool = True) -> list[Split]:
@@ -104,7 +104,9 @@ def _pieces(file: ParquetSource, split_rows: int) -> Iterator[tuple[Piece, float
         step = math.ceil(group.rows / min(max(round(share), 1), MOST_CUTS))
         for skip in range(0, group.rows, step or 1):
             rows = min(step, group.rows - skip)
-            piece = Piece(file.source, file.parquet, range(number, number + 1), skip, rows, first_row + skip)
+            piece = Piece(
+                file.source, file.parquet, range(number, number + 1), file.skip + skip, rows, first_row + skip
+            )
             yield piece, share * rows / group.rows
         first_row += group.rows
 
@@ -119,11 +121,23 @@ def _extend(pieces: list[Piece], piece: Piece) -> None:
 
 def read_split(split: Split, types: Types, markers: Markers) -> dict[str, pa.Array]:
     """The columns named in `types`, in those types. A column that a file lacks is missing there."""
-    parts = [_read_piece(piece, types, markers) for piece in split.pieces]
+    parts = [_read_pieces(run, types, markers) for run in _runs(split.pieces)]
     return {name: _join([chunk for part in parts for chunk in part[name]]) for name in types}
 
 
-def _read_piece(piece: Piece, types: Types, markers: Markers) -> Mapping[str, list[pa.Array]]:
+def _runs(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """Pieces that follow each other in a shared copy are read at once."""
+    runs: list[list[Piece]] = []
+    for piece in pieces:
+        if runs and (last := runs[-1][-1]).parquet == piece.parquet and last.skip + last.rows == piece.skip:
+            runs[-1].append(piece)
+        else:
+            runs.append([piece])
+    return runs
+
+
+def _read_pieces(run: Sequence[Piece], types: Types, markers: Markers) -> Mapping[str, list[pa.Array]]:
+    piece = replace(run[0], rows=sum(piece.rows for piece in run))
     piece.parquet.ensure_unchanged()
     with opened(piece.parquet.location) as file:
         stored = {folded(name): name for name in file.schema_arrow.names}
@@ -133,14 +147,14 @@ def _read_piece(piece: Piece, types: Types, markers: Markers) -> Mapping[str, li
         table = _read_rows(file, piece, wanted)
     piece.parquet.ensure_unchanged()
 
-    partitions = {folded(name): value for name, value in piece.source.partitions(whole_path=True).items()}
+    partitions = [{folded(name): value for name, value in own.source.partitions(True).items()} for own in run]
 
     def chunks(name: str, type_: pa.DataType) -> list[pa.Array]:
         where, missing = f'{piece.source}, "{name}"', markers(name)
         if folded(name) in stored:
             return [conform(chunk, type_, missing, where) for chunk in table[stored[folded(name)]].chunks]
-        value = conform(pa.array([partitions.get(folded(name))], pa.string()), type_, missing, where)
-        return [pa.repeat(value[0], piece.rows)]
+        values = conform(texts([own.get(folded(name)) for own in partitions]), type_, missing, where)
+        return [pa.repeat(value, own.rows) for value, own in zip(values, run, strict=True)]
 
     return {name: chunks(name, type_) for name, type_ in types.items()}
 

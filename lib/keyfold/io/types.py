@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types as kinds
 
 from keyfold.errors import InputError
+from keyfold.io.arrays import texts
 
 _CAST_FAILURES = (pa.ArrowInvalid, pa.ArrowNotImplementedError)
 
@@ -63,7 +64,7 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
 
 def type_of_text(values: Sequence[str | None]) -> pa.DataType:
     """The type of values in folder names: the first that spells each of them back as it was."""
-    column = pa.array(values, pa.string())
+    column = texts(values)
     candidates = (
         (pa.null(),) if column.null_count == len(column) else (pa.int64(), pa.float64(), pa.date32(), pa.bool_())
     )
@@ -106,7 +107,7 @@ def _markers(spellings: Sequence[str], type_: pa.DataType) -> pa.Array:
     values = []
     for spelling in spellings if not kinds.is_boolean(type_) else ():
         with suppress(*_CAST_FAILURES):
-            values.append(pa.array([spelling]).cast(type_))
+            values.append(texts([spelling]).cast(type_))
     return pa.concat_arrays(values) if values else pa.nulls(0, type_)
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from keyfold.engine import sizing
 from keyfold.engine.join import JoinTrip
 from keyfold.engine.reader import RowReader, Sidecar
 from keyfold.engine.runners import Runner
 from keyfold.features.blueprint import Blueprint
+from keyfold.io.arrays import texts
 from keyfold.io.digest import digest
 from keyfold.io.inputs import folded
 from keyfold.io.location import Location
@@ -30,9 +29,7 @@ def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[Parque
         if not all(folded(name) in values and name in types for name in where.needs):
             return True
         row = {
-            name: conform(
-                pa.array([values[folded(name)]], pa.string()), types[name], reader.data.markers(name), str(file.source)
-            )
+            name: conform(texts([values[folded(name)]]), types[name], reader.data.markers(name), str(file.source))
             for name in where.needs
         }
         return bool(where.evaluate(row, 1).true_count)

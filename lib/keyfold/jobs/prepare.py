@@ -1,8 +1,9 @@
-"""From a job and its files to a checked job, before anything is written and before Spark starts."""
+"""From a job and its files to a checked job, before a run is written and before Spark starts."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
@@ -21,6 +22,8 @@ from keyfold.jobs.sources import find_sources
 from keyfold.progress import Progress
 from keyfold.training.selection import check_model_section
 
+_MOST_NOTES = 10
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -34,23 +37,22 @@ def preparing(job_file: JobFile, runner: Runner, progress: Progress) -> Iterator
     """Holds the output for a full build."""
     store = Store.of(job_file)
 
-    def look() -> Prepared:
-        return prepare(
-            job_file, find_sources(job_file, job_file.job.data.paths(), runner.spark, store.staged), progress
-        )
+    def look(may_write: bool) -> Prepared:
+        sources = find_sources(job_file, job_file.job.data.paths(), runner.spark, store.staged)
+        return prepare(job_file, sources, progress, may_write)
 
     if job_file.faults.lines:  # Even the output may be wrong, so it is not touched. This finds the other faults.
-        look()
+        look(may_write=False)
     with store.writing() as draft:
-        yield look(), draft
+        yield look(may_write=True), draft
 
 
-def prepare(job_file: JobFile, sources: Sources, progress: Progress) -> Prepared:
-    job, faults = job_file.job, job_file.faults
-    staging = Staging(Store.of(job_file).staged, job.data)
+def prepare(job_file: JobFile, sources: Sources, progress: Progress, may_write: bool = False) -> Prepared:
+    job, faults, is_needed = job_file.job, job_file.faults, needed_by(job_file.job)
+    staging = Staging(Store.of(job_file).staged, job.data, may_write)
     try:
         with progress.stage("Checking the inputs"):
-            inputs = reconcile(look_at(sources, staging), job.names(), job.data.labels, needed_by(job))
+            inputs = reconcile(look_at(sources, staging), job.names(), job.data.labels, is_needed)
     except InputError as error:
         raise faults.error(also=str(error)) from None
     for role, path in job.data.paths().items():
@@ -61,6 +63,11 @@ def prepare(job_file: JobFile, sources: Sources, progress: Progress) -> Prepared
     blueprint = draw_up(job_file, inputs.types, inputs.why_text)
     check_model_section(job, blueprint, faults)
     faults.raise_any()
+    for name, file, value in islice((stray for stray in inputs.strays() if is_needed(stray[0])), _MOST_NOTES):
+        progress.note(
+            f'"{name}" is text, because {file} has "{value[:80]}" among its numbers or dates. '
+            "If that is a mistake, mend it or list it in `data.missing`."
+        )
     return Prepared(staging, inputs, blueprint)
 
 

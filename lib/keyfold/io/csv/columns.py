@@ -6,14 +6,16 @@ with all of them, each with the types that it can give, and strikes out those th
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from keyfold.config.csv import CsvSettings
 from keyfold.errors import InputError
+from keyfold.io.arrays import is_true, present, raw, texts, to_arrow
 from keyfold.io.csv import numbers, times
 
 # In order of preference.
@@ -26,23 +28,41 @@ _TYPES = {
     "utc": pa.timestamp("us", "UTC"),
 }
 _KINDS = {"bool": "bool", ".": "number", ",": "number"} | dict.fromkeys(times.ORDERS, "date")
-_MARKERS = pa.array(
-    ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "?", r"\n", "-", "."]
-)
-_TRUTHS = pa.array(["false", "true", "0", "1"])
-_LIKE = {"bool": re.compile("(?i)true|false"), "number": re.compile(r"(?i)[-+−]?([\d.,]|inf)"), "date": times.LIKE_DATE}
+MARKERS = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "?", r"\n", "-", "."}
+_MARKERS = texts(list(MARKERS))
+_TRUTHS = texts(["false", "true", "0", "1"])
+_LIKE = {
+    "bool": re.compile("(?i)true|false"),
+    "number": re.compile(r"(?i)[-+−(]?([\d.,]|inf)"),
+    "date": times.LIKE_DATE,
+}
+_FIRST_LOOK = 100  # So many values show what a column is likely to be.
+_MOST_MARKERS = 20
+_CODE = re.compile(r"\+?[0-9]+")
+
+
+class Reading(NamedTuple):
+    """A spelling, and a type that it gives. Text has neither."""
+
+    spelling: str = ""
+    type: str = ""
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        return _TYPES.get(self.type, pa.string())
 
 
 class ColumnSurvey(BaseModel):
-    """One column of one file."""
+    """One column of one file, or of small files that are read as one."""
 
     file: str
     separator: str
     spellings: dict[str, list[str]]  # Those that fit every value, each with the types that lose nothing.
     example: str | None = None  # None if the column has no value at all.
     only_markers: bool = True  # Nothing but NA and its like so far.
-    has_markers: bool = False  # Some value is missing by its spelling, not by being empty.
+    markers: list[str] = []  # Those that were met, as written.
     misfits: dict[str, str] = {}  # A value that ruled out a kind of spelling, or the type "float".
+    stray: str | None = None  # A misfit among values that mostly fit.
     doubt: str | None = None  # A value that the spellings read differently.
     comma: str | None = None  # A number with a comma in it.
     presumed: str | None = None  # The spelling to take while in doubt.
@@ -55,26 +75,55 @@ class ColumnSurvey(BaseModel):
             spellings[order] = ["date", "time", "utc"]
         return cls(file=file, separator=separator, spellings=spellings)
 
-    def see(self, text: pa.Array, missing: pa.Array) -> None:
-        """Take one batch of values into account."""
-        if not self.spellings:
-            return
+    @property
+    def reading(self) -> Reading:
+        """The likeliest, by the values so far."""
+        possible = (Reading(spelling, types[0]) for spelling, types in self.spellings.items() if types)
+        return Reading() if self.only_markers else next(possible, Reading())
+
+    def see(self, text: pa.Array, missing: pa.Array) -> pa.Array | None:
+        """Takes one batch into account. Returns its values by `reading`, if they came at no further cost."""
+        if self.only_markers and len(text) > _FIRST_LOOK:
+            self._look_closely(text.drop_null()[:_FIRST_LOOK], missing)
+        typed = self._read_plain(text, missing)
+        if typed is None and self.spellings:
+            self._look_closely(text, missing)
+        return typed
+
+    def _read_plain(self, text: pa.Array, missing: pa.Array) -> pa.Array | None:
+        """The values by `reading`, if all are so plainly written that a close look would learn nothing."""
+        spelling, type = reading = self.reading
+        if type in ("", "bool") or (type == "float" and len(self.spellings) > 1):
+            return None
+        if self.markers or len(missing):
+            text = numbers.only(text, ~is_true(pc.is_in(text, pa.concat_arrays([texts(self.markers), missing]))))
+        if _KINDS[spelling] == "date":
+            return times.from_plain(text, reading.arrow_type)
+        typed = numbers.from_plain(text, reading.arrow_type, spelling)
+        if type == "int" and typed is not None and any("float" in types for types in self.spellings.values()):
+            ends = pc.min_max(typed).as_py().values()
+            return None if any(abs(end or 0) >= 2**53 for end in ends) else typed
+        return typed
+
+    def _look_closely(self, text: pa.Array, missing: pa.Array) -> None:
         # Looking at each value once pays only where values repeat.
         written = (pc.unique(text) if _repeats(text) else text).drop_null()
-        distinct = _without(written, missing).drop_null()
-        if self.example is None and len(distinct):
-            self.example = distinct[0].as_py()
-        values = _without_markers(distinct).drop_null()
-        self.has_markers |= len(values) < len(written)
+        listed = _without(written, missing)
+        if self.example is None and listed.null_count < len(listed):
+            self.example = listed.drop_null()[0].as_py()
+        values = _without_markers(listed)
+        if values.null_count:
+            met = pc.unique(written.filter(values.is_null()))[:_MOST_MARKERS].to_pylist()
+            self.markers, values = list(dict.fromkeys([*self.markers, *met]))[:_MOST_MARKERS], values.drop_null()
         if not len(values):
             return
-        self.only_markers = False
-        first = values[0].as_py()
+        had_values, self.only_markers = not self.only_markers, False
+        some = values[:3].to_pylist()
         for kind, like in _LIKE.items():
             if not (spellings := self._of_kind(kind)):
                 continue
-            # A look at one value spares most columns two of the three kinds.
-            read = _parse_each(values, spellings) if like.match(first) else {}
+            # A look at a few values spares most columns two of the three kinds.
+            read = _parse_each(values, spellings) if any(map(like.match, some)) else {}
             fitting = {s: parsed for s, parsed in read.items() if not parsed.null_count}
             for spelling in spellings:
                 if spelling in fitting:
@@ -83,7 +132,9 @@ class ColumnSurvey(BaseModel):
                     del self.spellings[spelling]
             if not fitting:
                 best = min(read.values(), key=lambda parsed: parsed.null_count, default=None)
-                self.misfits[kind] = first if best is None else _first(values, best.is_null()) or first
+                self.misfits[kind] = some[0] if best is None else _first(values, best.is_null()) or some[0]
+                if had_values or (best is not None and 2 * best.null_count < len(best)):
+                    self.stray = self.misfits[kind]
                 continue
             one, *others = fitting.values()
             for other in others:
@@ -124,32 +175,48 @@ class ColumnSurvey(BaseModel):
             )
         return spellings[0]
 
-    def read(self, name: str, text: pa.Array, type: pa.DataType, missing: pa.Array) -> pa.Array:
+    def draft(self, text: pa.Array, missing: pa.Array, seen: pa.Array | None) -> pa.Array:
+        """The batch that was just seen, by `reading`."""
+        return (
+            seen if seen is not None else self._read(text, missing, "", self.reading.arrow_type, self.reading.spelling)
+        )
+
+    def is_served_by(self, name: str, drafted: Reading, type: pa.DataType) -> bool:
+        """Whether values that were drafted so are those of this type, or become them by an exact cast."""
+        if self.example is None or pa.types.is_null(type):
+            return True
+        if not drafted.spelling or pa.types.is_string(type):
+            return type == drafted.arrow_type
+        kind = _KINDS[drafted.spelling]
+        if not self._of_kind(kind) or ((spelling := self.spelling(name, kind)) != drafted.spelling and self.doubt):
+            return False
+        widens = (drafted.type, type) == ("int", pa.float64()) and "float" in self.spellings[spelling]
+        return widens or type == drafted.arrow_type
+
+    def read(self, text: pa.Array, missing: pa.Array, name: str, type: pa.DataType) -> pa.Array:
         """One batch of values in the given type."""
-        if type in (pa.string(), pa.large_string(), pa.string_view()):
-            return _without(text, missing).cast(type)
-        if not self.has_markers and type in [_TYPES[key] for key in self.spellings.get(self._castable(), [])]:
-            with suppress(pa.ArrowInvalid):  # The survey found that nothing is lost, so Arrow may read what it can.
-                return text.cast(type)
+        spelling = self.reading.spelling
+        is_as_seen = spelling and type == self.reading.arrow_type and self.spelling(name, _KINDS[spelling]) == spelling
+        typed = self._read_plain(text, missing) if is_as_seen else None
+        return self._read(text, missing, name, type) if typed is None else typed
+
+    def _read(self, text: pa.Array, missing: pa.Array, name: str, type: pa.DataType, spelling: str = "") -> pa.Array:
+        if pa.types.is_string(type):
+            return _without(text, missing)
         coded = text.dictionary_encode()
-        values = _without(coded.dictionary, missing)
-        values = values if pa.types.is_null(type) else _without_markers(values)
-        if not len(present := values.drop_null()):
+        values = _without_markers(_without(coded.dictionary, missing))
+        if not len(written := values.drop_null()):
             return pa.nulls(len(text), type)
-        typed = self._typed(name, present, type)
+        typed = self._typed(name, written, type, spelling)
         if typed.null_count:
-            raise self._cannot_hold(name, _first(present, typed.is_null()), type)
-        return typed.take(pc.index_in(values, present).take(coded.indices) if values.null_count else coded.indices)
+            raise self._cannot_hold(name, _first(written, typed.is_null()), type)
+        known = present(values)
+        return typed.take(to_arrow(known.cumsum() - 1, known)).take(coded.indices)
 
-    def _castable(self) -> str:
-        """The spelling, if it is beyond doubt and one that Arrow's casts share."""
-        if "." in self.spellings:
-            return "." if self.presumed == "." or "," not in self.spellings else ""
-        return next(iter(self._of_kind("date")), "")  # Arrow reads only ISO dates, which every order agrees on.
-
-    def _typed(self, name: str, values: pa.Array, type: pa.DataType) -> pa.Array:
+    def _typed(self, name: str, values: pa.Array, type: pa.DataType, spelling: str) -> pa.Array:
         if pa.types.is_boolean(type):
-            return pa.array([False, True, False, True]).take(pc.index_in(pc.ascii_lower(values), _TRUTHS))
+            place = pc.index_in(pc.ascii_lower(values), _TRUTHS)
+            return to_arrow(raw(place) % 2 == 1, present(place))
         if pa.types.is_date(type) or pa.types.is_timestamp(type):
             kind, to_type = "date", times.to_time
         elif pa.types.is_integer(type) or pa.types.is_decimal(type):
@@ -160,7 +227,7 @@ class ColumnSurvey(BaseModel):
             return pa.nulls(len(values))
         if not self._of_kind(kind):
             raise self._cannot_hold(name, self.misfits[kind], type)
-        return to_type(_parse(values, self.spelling(name, kind)), type)
+        return to_type(_parse(values, spelling or self.spelling(name, kind)), type)
 
     def _cannot_hold(self, name: str, value: str | None, type: pa.DataType) -> InputError:
         return InputError(
@@ -198,6 +265,17 @@ def why_text(columns: Sequence[ColumnSurvey]) -> str | None:
     return next(filter(None, reasons + [column.example for column in columns]), None)
 
 
+def stray_value(columns: Sequence[ColumnSurvey]) -> tuple[str, str] | None:
+    """A file, and its value that made text of a column which is otherwise numbers or dates. `007` is no surprise."""
+    valued = [column for column in columns if not column.only_markers]
+    if _common_types(valued):
+        return None
+    strays = [(column.file, column.stray) for column in valued]
+    if typed := next((column for column in valued if _common_types([column])), None):
+        strays += [(column.file, column.example) for column in valued if not _common_types([typed, column])]
+    return next(((file, value) for file, value in strays if value and not _CODE.fullmatch(value)), None)
+
+
 def _common_types(columns: Sequence[ColumnSurvey]) -> set[str]:
     each = [{type for types in column.spellings.values() for type in types} for column in columns]
     return set.intersection(*each) if each else set()
@@ -218,21 +296,18 @@ def _parse(values: pa.Array, spelling: str) -> pa.Array:
 
 
 def _repeats(text: pa.Array) -> bool:
-    return len(pc.unique(text[:4096])) < 3500
+    return len(text) <= 4096 or len(pc.unique(text[:4096])) < 3500
 
 
 def _without(text: pa.Array, missing: pa.Array) -> pa.Array:
-    absent = pc.equal(text, "")
-    if len(missing):
-        absent = pc.or_(absent, pc.is_in(pc.utf8_trim_whitespace(text), missing))
-    return numbers.only(text, pc.invert(absent)) if absent.true_count else text
+    return numbers.only(text, ~is_true(pc.is_in(pc.utf8_trim_whitespace(text), missing))) if len(missing) else text
 
 
 def _without_markers(text: pa.Array) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(text)
-    if not pc.less_equal(pc.binary_length(trimmed), 4).true_count:  # No marker is longer.
+    if not np.any(numbers.lengths(trimmed) <= 4):  # No marker is longer.
         return trimmed
-    return numbers.only(trimmed, pc.invert(pc.is_in(pc.ascii_lower(trimmed), _MARKERS)))
+    return numbers.only(trimmed, ~is_true(pc.is_in(pc.ascii_lower(trimmed), _MARKERS)))
 
 
 def _first(values: pa.Array, where: pa.Array) -> str | None:

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.io.csv.numbers import only
+from keyfold.io.arrays import is_true, present, raw, texts, to_arrow
+from keyfold.io.csv.numbers import lengths, only
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -35,16 +36,21 @@ ORDERS = {
 }
 LIKE_DATE = re.compile(r"\w+\W{1,2}\w+\W{1,2}\d")
 ZONED = r"(?i):.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)$"
-_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)"
+
+
+def from_plain(values: pa.Array, type: pa.DataType) -> pa.Array | None:
+    """The quick way to a date or timestamp type: Arrow's cast, if every value is in ISO 8601."""
+    length = lengths(values)
+    if not ((length > len("2024-01-31")) & (length < len("2024-01-31 12:00")) & present(values)).any():  # A bare hour.
+        with suppress(pa.ArrowInvalid):
+            return values.cast(type)
+    return None
 
 
 def from_iso(values: pa.Array) -> pa.Array | None:
-    """The quick way, if every value is in ISO 8601."""
-    if not pc.match_substring_regex(values, _ISO).false_count:
-        zone = "UTC" if re.search(ZONED, values[0].as_py()) else None
-        with suppress(pa.ArrowInvalid):
-            return values.cast(pa.timestamp("us", zone)).cast(pa.timestamp("us"))
-    return None
+    """As `to_instants`, but only the quick way."""
+    instants = from_plain(values, pa.timestamp("us", "UTC" if re.search(ZONED, values[0].as_py()) else None))
+    return None if instants is None else instants.cast(pa.timestamp("us"))
 
 
 def to_instants(values: pa.Array, order: str) -> pa.Array:
@@ -65,16 +71,17 @@ def _assemble(parts: pa.StructArray) -> pa.Array:
     text = dict(zip(parts.type.names, parts.flatten(), strict=True))
 
     def number(name: str) -> np.ndarray:
-        return pc.ascii_lpad(text[name].fill_null(""), 1, "0").cast(pa.int64()).to_numpy()
+        return raw(pc.ascii_lpad(text[name], 1, "0").cast(pa.int64())) * present(parts)
 
     def equals(name: str, value: str) -> np.ndarray:
-        return pc.equal(text[name], value).fill_null(False).to_numpy(zero_copy_only=False)
+        return is_true(pc.equal(text[name], texts([value])[0]))
 
     text["fraction"] = pc.ascii_rpad(text["fraction"], 6, "0")
     year, day, hour = number("year"), number("day"), number("hour")
-    short = pc.binary_length(text["year"]).fill_null(0).to_numpy() == 2
+    short = lengths(text["year"]) == 2
     year = year + short * np.where(year < 69, 2000, 1900)  # The POSIX rule.
-    month = pa.array(_MONTHS.values()).take(pc.index_in(text["month"], pa.array(list(_MONTHS)))).fill_null(0).to_numpy()
+    named = pc.index_in(text["month"], texts(list(_MONTHS)))
+    month = np.array(list(_MONTHS.values()))[raw(named) * present(named)] * present(named)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     of_24 = equals("half", "")
@@ -82,10 +89,10 @@ def _assemble(parts: pa.StructArray) -> pa.Array:
     hour = np.where(of_24, hour, hour % 12 + 12 * equals("half", "pm"))
     offset = np.where(equals("sign", "-"), -1, 1) * (number("hours") * 60 + number("minutes"))
     micros = ((hour * 60 + number("minute") - offset) * 60 + number("second")) * 10**6 + number("fraction")
-    return pa.array(days + micros.astype("timedelta64[us]"), mask=~valid)
+    return to_arrow((days + micros.astype("timedelta64[us]")).view(np.int64), valid, pa.timestamp("us"))
 
 
 def to_time(plain: pa.Array, type: pa.DataType) -> pa.Array:
     """From `to_instants` to a date or timestamp type."""
     cast = plain.cast(type, safe=False)
-    return only(cast, pc.equal(cast.cast(plain.type, safe=False), plain))
+    return only(cast, is_true(pc.equal(cast.cast(plain.type, safe=False), plain)))

@@ -1,0 +1,67 @@
+"""Between Arrow columns and NumPy or Python values, by way of their buffers.
+
+Where pandas is installed, `pa.array`, `pa.scalar`, `to_numpy` and a Python value given to a compute function all import
+it, which takes longer than a small job does.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types as kinds
+
+Array = NDArray[Any]
+
+
+def raw(column: pa.Array) -> Array:
+    """A view of a fixed-width column's values. What stands in a missing value's place is arbitrary."""
+    kind = "f" if kinds.is_floating(column.type) else "u" if kinds.is_unsigned_integer(column.type) else "i"
+    dtype = np.dtype(f"{kind}{column.type.byte_width}")
+    if not len(column):
+        return np.empty(0, dtype)
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+
+
+def present(column: pa.Array) -> NDArray[np.bool_]:
+    """Which values are not null."""
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), not column.null_count)
+    return _bits(column, 0)
+
+
+def is_true(column: pa.Array) -> NDArray[np.bool_]:
+    return _bits(column, 1) & present(column) if len(column) else np.empty(0, bool)
+
+
+def _bits(column: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    bits = np.frombuffer(column.buffers()[buffer], np.uint8)
+    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(bool)
+
+
+def to_arrow(values: Array, known: NDArray[np.bool_] | None = None, type_: pa.DataType | None = None) -> pa.Array:
+    """A column over the same memory, null where not `known`."""
+    if values.dtype == bool:
+        return to_arrow(values.view(np.uint8), known).cast(pa.bool_())
+    buffers = [_validity(known), pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(type_ or pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def texts(values: Sequence[str | None]) -> pa.Array:
+    encoded = [value.encode() if value else b"" for value in values]
+    offsets = np.fromiter([0, *map(len, encoded)], np.int32).cumsum(dtype=np.int32)
+    known = np.array([value is not None for value in values]) if None in values else None
+    buffers = [_validity(known), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+
+
+def _validity(known: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
+
+
+def text_bytes(column: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The bytes of a text column that is not empty, and where each value starts in them, with one more for the end."""
+    _, offsets, data = column.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+    return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]
