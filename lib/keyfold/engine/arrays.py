@@ -1,6 +1,5 @@
 """Columns as the arrays that kernels take, with as few copies as can be."""
 
-
 import numpy as np
 import pyarrow as pa
 from pyarrow import types as kinds
