@@ -83,7 +83,8 @@ class Folds(Section):
         if self.kind == "group" and not self.by:
             raise ValueError('kind "group" needs "by", the key whose rows stay together')
         for setting, kind in ("column", "column"), ("by", "group"), ("gap", "forward"):
-            if getattr(self, setting) and self.kind != kind:
+            # Forward validation's blocks come from the time. A column gives it the folds for target encodings.
+            if getattr(self, setting) and self.kind != kind and (setting, self.kind) != ("column", "forward"):
                 raise ValueError(f'"{setting}" has no use with {self.kind} folds. Add "kind: {kind}"')
         if self.kind == "forward" and self.count > MAX_FORWARD_FOLDS:
             raise ValueError(f"forward validation takes a count of {MAX_FORWARD_FOLDS} at most")
