@@ -35,6 +35,34 @@ Overrides = Annotated[
 ]
 
 
+@app.command(epilog="Example: keyfold init train.csv --target isFraud --test test.csv --time day --out fraud.yaml")
+def init(
+    train: Annotated[str, typer.Argument(metavar="TRAIN", help="The labelled rows: a file, folder, glob or URI.")],
+    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.", show_default=False)],
+    out: Annotated[str, typer.Option(metavar="JOB", help="The job file to write.", show_default=False)],
+    test: Annotated[str | None, typer.Option("--test", metavar="TEST", help="The rows to predict.")] = None,
+    id: Annotated[str | None, typer.Option(metavar="COL", help="The column that names each row.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="Each row's timestamp, date or seconds.")] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=1, max=86_400, help="Search less or more, and no longer.  [default: 120]"),
+    ] = None,
+    overrides: Overrides = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the job file if it exists.")] = False,
+) -> None:
+    """Search the data for keys and a model, and write a job."""
+    from keyfold.jobs.init import init
+    from keyfold.terminal.proposal import initialised
+
+    columns = {"test": test, "id": id, "time": time}
+    progress = for_standard_error()
+    print(
+        initialised(
+            init(train, target, out, progress, **columns, overrides=overrides or (), seconds=budget, force=force)
+        )
+    )
+
+
 @app.command(epilog="Example: keyfold check fraud.yaml")
 def check(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Validate the job and list the columns it would make."""

@@ -1,0 +1,50 @@
+"""Finds entities that no column names.
+
+If a column counts the days since something happened to an entity, then `day - column` is the same in all the entity's
+rows. Together with a coarse code, such as a card's, it tells entities apart. No label is needed to see this:
+`day - column` repeats within a code's rows, and `day + column` does not. For days *until*, it is the other way round.
+"""
+
+import numpy as np
+
+from keyfold.engine.arrays import floats, to_arrow
+from keyfold.engine.grouping import code
+from keyfold.engine.rows import Key
+from keyfold.search.calendar import day_sql
+from keyfold.search.roles import Role
+from keyfold.search.study import Study, quoted
+
+WORK = 15e6  # Rows grouped.
+MOST_ANCHORS, MOST_FOUND = 3, 3
+LEAST_EXCESS = 0.02  # The share of the rows that must repeat one way and not the other.
+
+
+def find_entities(study: Study) -> list[Key]:
+    """Each is a column of codes and a day, which it derives."""
+    if not (time := study.job.data.time):
+        return []
+    rows, day = study.bench.rows, day_sql(study, time)
+    days, anchors = floats(study.bench.evaluate(day)), study.finest_first(Role.CATEGORY)[:MOST_ANCHORS]
+    counts = [
+        name
+        for name in study.named(Role.NUMBER, Role.CATEGORY, Role.RESTATES_TIME)
+        if name not in study.proposal.derived and len(study.values(name)) > 10 and study.values(name).are_whole
+    ]
+    found = []
+    for name in study.budget.while_it_lasts(counts[: study.budget.affords(WORK, 2 * MOST_ANCHORS * rows.count, 300)]):
+        ends = [code(to_arrow(days + sign * rows.floats(name))) for sign in (-1, 1)]
+        excesses = {}
+        for anchor in (anchor for anchor in anchors if anchor != name):
+            since, until = (rows.groups((anchor,)).refine(end).count for end in ends)
+            excesses[anchor] = until - since
+        anchor = max(excesses, key=lambda anchor: abs(excesses[anchor]), default="")
+        is_dated = study.proposal.roles[name] is Role.RESTATES_TIME and min(len(end.vocabulary) for end in ends) < 10
+        if abs(excesses.get(anchor, 0)) > max(LEAST_EXCESS * rows.count, 4 * np.sqrt(rows.count)) and not is_dated:
+            found.append((excesses[anchor], name, anchor))
+
+    keys: list[Key] = []
+    for excess, name, anchor in sorted(found, key=lambda own: -abs(own[0]))[:MOST_FOUND]:
+        sign, end, word = ("-", "start", "since") if excess > 0 else ("+", "end", "until")
+        why = f"this repeats within {anchor}, so {name} counts the days {word} an event"
+        keys.append((anchor, study.derive(f"{name}_{end}", f"{day} {sign} {quoted(name)}", why, Role.SOURCE)))
+    return keys

@@ -1,0 +1,142 @@
+"""Deals the labelled rows into parts to choose by, and one more that is held out until all is chosen.
+
+The parts stand to each other as the test rows stand to the training rows, and the job's `folds` are set to match.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from keyfold.engine import hashing, sums
+from keyfold.engine.grouping import Groups, invert
+from keyfold.engine.kernel import Flags, Floats, Hashes, Ids
+from keyfold.errors import listing
+from keyfold.search import calendar
+from keyfold.search.roles import Role
+from keyfold.search.study import Study
+
+PARTS = 5  # With the held-out one, which is the last.
+FEW_OF_A_CLASS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    fitted: Ids
+    validated: Ids
+
+
+@dataclass(frozen=True)
+class Holdout:
+    parts: Ids  # For each row of the sample; -1 without a label.
+    words: Hashes  # Equal for rows that must share a fold.
+    how: str
+    is_forward: bool = False
+    fixed_folds: Ids | None = None  # From a column.
+
+    @cached_property
+    def chosen_by(self) -> Ids:
+        return self.outer.fitted
+
+    @cached_property
+    def outer(self) -> Cut:
+        return self._cut(self.parts < self.parts.max(), int(self.parts.max()))
+
+    @cached_property
+    def crossed(self) -> list[Cut]:
+        """Each part to choose by against all the others, earlier or later."""
+        held = self.parts.max()
+        return [self._cut((self.parts < held) & (self.parts != part), part) for part in range(held)]
+
+    @cached_property
+    def inner(self) -> list[Cut]:
+        """The cuts to choose a model by, the most telling first."""
+        held = self.parts.max()
+        later = range(held - 1, held // 2 - 1, -1)
+        return [self._cut(self.parts < part, part) for part in later] if self.is_forward else self.crossed
+
+    def folds(self, count: int) -> Ids:
+        """For target encodings."""
+        return hashing.deal(hashing.seeded(0, self.words), count) if self.fixed_folds is None else self.fixed_folds
+
+    def _cut(self, fitted: Flags, part: int) -> Cut:
+        sides = fitted & (self.parts >= 0), self.parts == part
+        return Cut(*(np.flatnonzero(side).astype(np.int32) for side in sides))
+
+
+def hold_out(study: Study, is_free: bool) -> Holdout:
+    """`is_free` says that the user left the kind of folds open."""
+    labels, folds = study.bench.labels, study.job.folds
+    if folds.kind == "forward":
+        if is_free and _test_is_interleaved(study):
+            why = "the test rows lie among the training rows in time"
+        elif holdout := _by_time(study):
+            if not (is_free and study.sample.test_rows):
+                return holdout
+            # Encoded from random folds, a training row would see the labels of its own hour, as no test row can. The
+            # model would then trust the encodings far too much.
+            period = calendar.add_periods(study, folds.count)
+            study.suggest("folds", "kind", "forward", "")
+            study.suggest("folds", "column", period, "a row is encoded from other periods' labels, as test rows are")
+            return replace(holdout, fixed_folds=study.bench.rows.coded(period).codes)
+        else:
+            why = "the times are too few, or the labels too alike, to validate forward"
+        if is_free:
+            study.suggest("folds", "kind", "random", why)
+    group = study.bench.labelling.group or tuple(filter(None, [folds.column]))
+    if is_free and (entity := _entity_new_in_test(study)):
+        group = (entity,)
+        study.suggest("folds", "kind", "group", "")
+        study.suggest("folds", "by", [entity], "the test rows have new values of it")
+    if group and (holdout := _by_group(labels, study.bench.rows.groups(group), listing(group))):
+        return holdout
+    if is_free and study.bench.has_classes and (rarest := study.bench.class_rows().min()) < FEW_OF_A_CLASS:
+        study.suggest("folds", "kind", "stratified", f"one class has only {rarest} rows")
+    return _at_random(labels)
+
+
+def _labelled(labels: Floats, parts: np.ndarray) -> Ids:
+    return np.where(np.isnan(labels), -1, parts).astype(np.int32)
+
+
+def _by_time(study: Study) -> Holdout | None:
+    labels, times = study.bench.labels, study.times
+    assert times is not None
+    ordered = np.sort(times[~np.isnan(labels)])
+    starts = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
+    parts = _labelled(labels, np.searchsorted(starts[starts > ordered[0]], times, side="right"))
+    if parts.max() < 2 or any(np.ptp(labels[parts == part]) == 0 for part in range(parts.max() + 1)):
+        return None
+    return Holdout(parts, np.arange(len(labels), dtype=np.uint64), "the latest", is_forward=True)
+
+
+def _by_group(labels: Floats, groups: Groups, names: str) -> Holdout | None:
+    words = groups.hashes()
+    parts = _labelled(labels, (invert(np.argsort(hashing.seeded(1, words))) % PARTS)[groups.ids])
+    return Holdout(parts, words[groups.ids], f"whole groups of {names}") if len(set(parts) - {-1}) == PARTS else None
+
+
+def _at_random(labels: Floats) -> Holdout:
+    """Rows are dealt in order of label, so that every part has its share of a rare class or of the great amounts."""
+    words = np.arange(len(labels), dtype=np.uint64)
+    turns = invert(np.lexsort([hashing.seeded(2, words), words // PARTS])) % PARTS  # Shuffled within each round.
+    places = invert(np.lexsort([hashing.seeded(1, words), labels]))
+    return Holdout(_labelled(labels, turns[places]), words, "drawn at random")
+
+
+def _test_is_interleaved(study: Study) -> bool:
+    assert study.times is not None
+    train, test = np.split(study.times, [study.sample.train_rows])
+    return len(test) > 0 and bool(np.median(test) < np.quantile(train, 0.8))
+
+
+def _entity_new_in_test(study: Study) -> str | None:
+    """The coarsest column whose values repeat among the training rows, and yet are new in the test rows."""
+    for name in reversed(study.finest_first(Role.CATEGORY, Role.NUMBER)) if study.sample.test_rows >= 30 else ():
+        coded = study.bench.rows.coded(name)
+        train, test = np.split(coded.codes, [study.sample.train_rows])
+        rows = sums.count(train, len(coded.vocabulary))
+        is_code = study.values(name).is_text or study.values(name).are_whole
+        if is_code and (rows > 0).sum() >= 2 * PARTS and (rows[train] > 1).mean() > 0.5 > 5 * (rows[test] > 0).mean():
+            return name
+    return None

@@ -1,0 +1,110 @@
+"""Gives each column a role, and settles what the job must say for its columns to be read rightly."""
+
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.config.job import Job
+from keyfold.config.patterns import is_pattern
+from keyfold.engine import hashing
+from keyfold.engine.arrays import floats
+from keyfold.engine.grouping import code, sort_by
+from keyfold.errors import listing
+from keyfold.io.inputs import folded
+from keyfold.io.types import conform, is_number
+from keyfold.search import roles
+from keyfold.search.proposal import Proposal
+from keyfold.search.roles import Role, Values
+from keyfold.search.sample import Sample
+from keyfold.search.study import Study, quoted
+from keyfold.training.selection import named
+
+_YES = {"yes", "y", "true", "t", "1", "positive"}
+MOST_GUESSED_CLASSES = 20
+GIVEN_AWAY = 0.95  # The share of the labels' variation that one column accounts for.
+
+
+def settle_target(job: Job, sample: Sample, proposal: Proposal) -> Job:
+    """Of two classes, one must be named: the one that says yes, or else the rarer word or the greater number."""
+    data, column = job.data, sample.columns[job.data.target]
+    seen = Values.of(code(column))
+    if data.positive is not None or not (seen.is_text or is_number(column.type)):
+        return job
+    values = seen.values.cast(pa.string()).to_pylist()
+    if seen.is_text and len(set(map(folded, values))) == 2:
+        rows: Counter[str] = Counter()
+        for value, count in zip(values, seen.rows, strict=True):
+            rows[folded(value)] += count
+        positive = min(values, key=lambda value: (folded(value) not in _YES, rows[folded(value)], value))
+    elif not seen.is_text and len(seen) == 2 and set(floats(seen.values)) != {0, 1} and not data.classes:
+        positive = values[np.argmax(floats(seen.values))]
+    else:
+        if seen.are_whole and 2 < len(seen) <= MOST_GUESSED_CLASSES and not data.classes:
+            proposal.notes.append(
+                f'"{data.target}" has {len(seen)} whole numbers as its values, and is taken for an amount. '
+                "If they stand for classes, add `--set data.classes=true --force`."
+            )
+        return job
+    proposal.settings["data", "positive"] = positive, "the class whose probability is predicted"
+    return job.model_copy(update={"data": data.model_copy(update={"positive": positive})})
+
+
+def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> dict[str, pa.Array]:
+    """The sample's columns, with markers such as -1 made missing. A job that lists its own has the last word."""
+    columns, markers = dict(sample.columns), {}
+    fixed = {
+        *job.data.with_roles,
+        *job.derive,
+        job.folds.column,
+        *(name for join in job.data.join for name in join.key),
+    }
+    for name, column in sample.columns.items() if not (job.data.missing or job.derive or job.data.where) else ():
+        is_free = name not in fixed and not is_pattern(name) and is_number(column.type)
+        if is_free and (marker := roles.missing_marker(code(column))) is not None:
+            markers[name], columns[name] = marker, conform(column, column.type, [str(marker)], name)
+    if markers:
+        proposal.settings["data", "missing"] = markers, "each is the only negative value in its column"
+    return columns
+
+
+def give_roles(study: Study) -> None:
+    job, sample, found = study.job, study.sample, study.proposal.roles
+    given = dict.fromkeys([*job.data.with_roles, job.folds.column, *named(job.model.drop, sample.columns)], Role.OTHER)
+    given |= {job.data.id: Role.ID, job.data.time: Role.TIME, job.data.target: Role.TARGET}
+    for name, column in sample.columns.items():
+        if name in given or pa.types.is_nested(column.type):
+            found[name] = given.get(name, Role.OTHER)
+        elif sample.lacks_in_test(name):
+            found[name] = Role.NOT_IN_TEST
+        elif type_ := roles.type_in_disguise(study.bench.rows.coded(name)):
+            found[name], role = Role.SOURCE, Role.NUMBER if type_ == "double" else Role.DATE
+            study.derive(f"{name}_{role}", f"try_cast({quoted(name)} as {type_})", f"a {role} stored as text", role)
+        else:
+            found[name] = roles.role_of(study.bench.rows.coded(name)[: sample.train_rows])
+    if not job.data.id and sample.train_rows == sample.all_train_rows:
+        for name in [name for name in study.named(Role.ID) if folded(name) != "prediction"][:1]:
+            study.suggest("data", "id", name, "no two training rows share it")
+
+
+def name_giveaways(study: Study) -> None:
+    """In the order of such a column, neighbouring rows have all but the same label."""
+    labels = study.bench.labels
+    known = np.flatnonzero(~np.isnan(labels)).astype(np.int32)
+    known = known[np.argsort(hashing.seeded(3, known.astype(np.uint64)))[:20_000]]  # So ties fall in no order.
+
+    def unlikeness(ordered: np.ndarray) -> float:
+        steps = np.diff(ordered)
+        return float(np.mean(steps != 0 if study.bench.has_classes else steps**2))
+
+    by_chance, telling = unlikeness(labels[known]), []
+    for name in study.named(Role.NUMBER, Role.CATEGORY, Role.DATE):
+        coded = study.bench.rows.coded(name)[known]
+        if unlikeness(labels[known][sort_by(coded.ranks(), len(coded.vocabulary))[0]]) < (1 - GIVEN_AWAY) * by_chance:
+            telling.append(name)
+    if telling:
+        study.proposal.giveaways = telling
+        study.proposal.notes.append(
+            f"The label all but follows from {listing(telling)}. If that is not known before the label is, "
+            "the score means nothing: leave it out with `--set model.drop=NAME --force`."
+        )

@@ -1,0 +1,134 @@
+"""Ranks a way of grouping the rows by how much it explains of what a model has not, in two passes and with no fit.
+
+The rows are in a few parts. With `g` and `h` the loss's slope and curvature at the present predictions, a group's
+effect is the ridge estimate `e = sum(g) / (sum(h) + ridge)` over its rows in the *other* parts. Adding the effects,
+at their best scale, would lower the loss by `sum(g e)^2 / (2 sum(h e^2))`. If the grouping says nothing of the labels,
+`sum(g e)` is centred on 0, which gives a test.
+
+Each part has predictions of its own for all rows, made without its labels. So a grouping that is taken in leaves no
+trace of a row's label in the effects that the row is judged by next.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from keyfold.engine import sums
+from keyfold.engine.arrays import Array, gather
+from keyfold.engine.kernel import Floats, Ids, kernel
+
+RIDGES = np.array([0.5, 4.0, 32.0])  # One over the variance of the effects, in log-odds or in standard deviations.
+SURE = 3.3  # Standard errors. Chance gets this far once in about a thousand candidates.
+MOST_CLASSES = 4  # The commonest stand for all, each against the rest.
+
+
+@dataclass(frozen=True)
+class Evidence:
+    gain: float  # As a share of the first predictions' loss.
+    certainty: float  # In standard errors.
+    ridge: float
+
+    @property
+    def is_sure(self) -> bool:
+        return self.certainty > SURE
+
+
+class _Output:
+    """One column of labels: 0 and 1, or amounts in standard deviations of their residuals."""
+
+    def __init__(self, labels: Floats, predictions: Floats, parts: Ids, is_binary: bool) -> None:
+        self._parts, self._is_binary = parts, is_binary
+        if is_binary:
+            margins = logit(predictions.clip(1e-4, 1 - 1e-4))
+        else:  # The few wildest residuals would drown all others.
+            labels = (labels - predictions).clip(*np.quantile(labels - predictions, [0.002, 0.998]))
+            labels, margins = (labels - labels.mean()) / (labels.std() or 1), np.zeros(len(labels))
+        self._labels = labels.astype(np.float32)[:, None]
+        self._margins = np.repeat(margins.astype(np.float32)[:, None], parts.max() + 1, axis=1)
+        self._is_own = parts[:, None] == np.arange(parts.max() + 1)
+        # A level that is off, overall or in one period, is no merit of any grouping.
+        for _ in range(2):
+            self._settle()
+            level = [sums.add_up(own, parts, parts.max() + 1) for own in (self._g[self._is_own], self._h[self._is_own])]
+            self._margins += gather(level[0] / (level[1] + 1), parts)[:, None]
+        self._settle()
+        self.first_loss = self._loss(self._margins[self._is_own])
+
+    def _settle(self) -> None:
+        expected = expit(self._margins) if self._is_binary else self._margins
+        self._g = self._labels - expected
+        self._h = expected * (1 - expected) if self._is_binary else np.ones_like(expected)
+
+    def _loss(self, margins: Array) -> float:
+        labels = self._labels[:, 0]
+        losses = np.logaddexp(0, margins) - labels * margins if self._is_binary else (labels - margins) ** 2 / 2
+        return float(losses.sum(dtype=np.float64))
+
+    def sums_by_ridge(self, ids: Ids, count: int) -> Floats:
+        return _agreement(
+            ids, self._parts, self._g, self._h, _totals(ids, count, self._parts, self._g, self._h), RIDGES
+        )
+
+    def take_in(self, ids: Ids, count: int, ridge: float, step: float) -> float:
+        totals = _totals(ids, count, self._parts, self._g, self._h)
+        effects = (totals[:, 0] / (totals[:, 1] + np.float32(ridge)))[ids]
+        own, margins = effects[self._is_own], self._margins[self._is_own]
+        losses = {scale: self._loss(margins + np.float32(scale) * own) for scale in (0.0, 0.25, 0.5, 1.0)}
+        self._margins += np.float32(step * min(losses, key=losses.__getitem__)) * effects
+        self._settle()
+        return losses[0.0] - min(losses.values())
+
+
+class Residuals:
+    def __init__(self, labels: Floats, predictions: Floats, parts: Ids, has_classes: bool) -> None:
+        """`predictions` are out of fold, with a column for each class where there are over two."""
+        if predictions.ndim == 1:
+            self._outputs = [_Output(labels, predictions, parts, has_classes)]
+        else:
+            commonest = np.argsort(-np.bincount(labels.astype(int)), kind="stable")[:MOST_CLASSES]
+            self._outputs = [_Output(labels == own, predictions[:, own], parts, True) for own in commonest]
+        self._first_loss = sum(output.first_loss for output in self._outputs) or 1.0
+        self.cost = len(labels) * len(self._outputs)  # Of weighing one grouping.
+
+    def weigh(self, ids: Ids, count: int) -> Evidence:
+        agreement, curvature, scatter = np.sum([own.sums_by_ridge(ids, count) for own in self._outputs], 0) + 1e-12
+        gains = agreement.clip(0) ** 2 / (2 * curvature) / self._first_loss
+        # Two rows of a group each count towards the other's effect, which doubles the variance.
+        best, certainties = int(np.argmax(gains)), agreement / np.sqrt(2 * scatter)
+        return Evidence(float(gains[best]), float(certainties.max()), float(RIDGES[best]))
+
+    def take_in(self, ids: Ids, count: int, evidence: Evidence, step: float) -> float:
+        """Adds a `step` of the groups' effects to the predictions, so that what says the same has less to show.
+
+        Returns the exact gain of a whole step, of which the evidence has an estimate.
+        """
+        return sum(output.take_in(ids, count, evidence.ridge, step) for output in self._outputs) / self._first_loss
+
+
+@kernel
+def _totals(ids: Ids, count: int, parts: Ids, g: Array, h: Array) -> Array:
+    """By group and part, the sums of `g` and of `h` over the rows outside that part."""
+    totals = np.zeros((count, 2, g.shape[1]), np.float32)
+    for row in range(len(ids)):
+        group = np.uint32(ids[row])
+        for part in range(g.shape[1]):
+            counts = np.float32(part != parts[row])
+            totals[group, 0, part] += counts * g[row, part]
+            totals[group, 1, part] += counts * h[row, part]
+    return totals
+
+
+@kernel
+def _agreement(ids: Ids, parts: Ids, g: Array, h: Array, totals: Array, ridges: Floats) -> Floats:
+    """For each ridge, the sums over the rows of `g e`, `h e^2` and `(g e)^2`."""
+    result = np.zeros((3, len(ridges)))
+    for row in range(len(ids)):
+        group, part = np.uint32(ids[row]), np.uint32(parts[row])
+        if totals[group, 1, part]:
+            for place in range(len(ridges)):
+                effect = totals[group, 0, part] / (totals[group, 1, part] + ridges[place])
+                result[0, place] += g[row, part] * effect
+                result[1, place] += h[row, part] * effect * effect
+                result[2, place] += (g[row, part] * effect) ** 2
+    return result

@@ -1,0 +1,165 @@
+"""What each column is, judged by its values alone: never by its name, and never by the labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from keyfold.engine import sums
+from keyfold.engine.arrays import Array, floats, present
+from keyfold.engine.grouping import Coded, code
+from keyfold.engine.kernel import Counts, Floats
+from keyfold.io.types import is_number, is_time
+
+FEWEST_CODES = 20  # Trees tell fewer integers apart as numbers, whatever they stand for.
+MARKERS = (-1, -9, -99, -999, -9999, -99999)
+_NUMERAL = r"^\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*$"  # A leading zero makes a code of it.
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?$"
+
+
+class Role(StrEnum):
+    TARGET = "target"
+    ID = "id"
+    TIME = "time"
+    NUMBER = "number"
+    CATEGORY = "category"
+    DATE = "date"
+    TEXT = "free text"
+    RESTATES_TIME = "restates the time"
+    CONSTANT = "constant"
+    NOT_IN_TEST = "not in the test table"
+    SOURCE = "only a source"  # Of a key or of a derived column.
+    OTHER = "other"  # A weight, a fold, what the user drops, or a type that no model takes.
+
+
+@dataclass(frozen=True)
+class Values:
+    """A column's distinct values that are not missing, and the rows of each."""
+
+    values: pa.Array
+    rows: Counts
+
+    @classmethod
+    def of(cls, column: Coded) -> "Values":
+        rows = sums.count(column.codes, len(column.vocabulary))
+        occurs = present(column.vocabulary.values) & (rows > 0)
+        return cls(column.vocabulary.values.filter(occurs), rows[occurs])
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_text(self) -> bool:
+        return pa.types.is_string(self.values.type)
+
+    @property
+    def are_whole(self) -> bool:
+        return is_number(self.values.type) and bool(((numbers := floats(self.values)) == np.floor(numbers)).all())
+
+
+def role_of(column: Coded) -> Role:
+    seen, type_ = Values.of(column), column.vocabulary.values.type
+    if len(seen) == 0 or seen.rows[0] == len(column):
+        return Role.CONSTANT
+    if is_time(type_):
+        return Role.DATE
+    if not (seen.is_text or is_number(type_)):
+        return Role.NUMBER if pa.types.is_temporal(type_) else Role.OTHER
+    if seen.is_text and _is_prose(seen):
+        return Role.TEXT
+    if len(seen) == len(column) >= FEWEST_CODES and (seen.is_text or (seen.are_whole and _is_serial(column))):
+        return Role.ID
+    return Role.CATEGORY if holds_codes(column) else Role.NUMBER
+
+
+def holds_codes(column: Coded) -> bool:
+    """Text does. So do integers whose neighbours are unrelated: a measure's neighbouring values are about as common."""
+    seen = Values.of(column)
+    if seen.is_text or len(seen) < FEWEST_CODES or not seen.are_whole:
+        return seen.is_text
+    numbers = floats(seen.values)
+    order = np.argsort(numbers)
+    sizes, gaps = np.log(seen.rows[order]), np.log(np.diff(numbers[order]).clip(1))
+    if numbers.min() < -1 or len(seen) > 0.9 * seen.rows.sum():
+        return False
+    if np.median(seen.rows) < 3:  # Too many values to repeat. A measure's thin out towards its tails.
+        return max(correlation(sizes[1:], sizes[:-1]), correlation(gaps[1:], gaps[:-1])) < 0.4
+    # Common values with wide and uneven gaps between them are codes, even if the commonest were given out first.
+    is_scattered = np.ptp(numbers) > 10 * len(seen) and numbers.min() > 1000 and np.gcd.reduce(numbers.astype(int)) == 1
+    return bool(is_scattered or correlation(sizes[1:], sizes[:-1]) < 0.3)
+
+
+def correlation(a: Array, b: Array) -> float:
+    """0 where either is constant."""
+    a, b = a - a.mean(), b - b.mean()
+    scale = np.sqrt((a @ a) * (b @ b))
+    return float(a @ b / scale) if scale > 1e-12 else 0.0
+
+
+def _is_prose(seen: Values) -> bool:
+    """Many values, most of them of several words."""
+    has_words = pc.match_substring_regex(seen.values[:2000], r"\S\s+\S").true_count > min(len(seen), 2000) / 2
+    return has_words and len(seen) > min(1000, max(seen.rows.sum() / 2, FEWEST_CODES))
+
+
+def _is_serial(column: Coded) -> bool:
+    """Whether distinct integers count up through the file, or nearly fill their range."""
+    numbers = floats(column.decode())
+    return bool((np.diff(numbers) > 0).mean() > 0.99 or np.ptp(numbers) < 2 * len(numbers))
+
+
+def missing_marker(column: Coded) -> int | None:
+    """A value such as -1 or -999, where it is the only negative one among several numbers."""
+    seen = Values.of(column)
+    if not is_number(seen.values.type) or len(seen) < 5:
+        return None
+    negative = (numbers := floats(seen.values))[numbers < 0]
+    return int(negative[0]) if len(negative) == 1 and negative[0] in MARKERS else None
+
+
+def type_in_disguise(column: Coded) -> str | None:
+    """The SQL type of text that holds numbers or dates, but for a few words such as `?` or `unknown`."""
+    seen = Values.of(column)
+    if not seen.is_text or len(seen) < FEWEST_CODES:
+        return None
+    others = {
+        type_: len(seen) - pc.match_substring_regex(seen.values, pattern).true_count
+        for type_, pattern in {"double": _NUMERAL, "timestamp": _ISO_DATE}.items()
+    }
+    is_exact = pc.max(pc.utf8_length(seen.values)).as_py() <= 15 or pc.match_substring(seen.values, ".").true_count
+    return "timestamp" if others["timestamp"] <= 3 else "double" if others["double"] <= 3 and is_exact else None
+
+
+def mean_ranks(column: Coded) -> Floats:
+    """Each row's place in order of value, which tied rows share."""
+    rows = sums.count(ranks := column.ranks(), len(column.vocabulary))
+    return (np.cumsum(rows) - rows / 2)[ranks]
+
+
+def restates(column: Coded, time_ranks: Floats) -> bool:
+    """Whether a column runs with the time, or else whether each of its values belongs to one short stretch of it."""
+    known = present(column.decode())
+    if known.mean() < 0.9:
+        return False
+    if not pa.types.is_string(column.vocabulary.values.type):
+        return abs(correlation(mean_ranks(column)[known], time_ranks[known])) > 0.97
+    n, total = sums.count_and_sum(time_ranks, column.codes, len(column.vocabulary))
+    return (n > 0).sum() < len(column) / 10 and correlation((total / n.clip(1))[column.codes], time_ranks) > 0.97
+
+
+def alike_texts(columns: Iterable[tuple[str, Coded]]) -> list[tuple[str, str]]:
+    """The pairs of free-text columns that are written in much the same words, the most alike first."""
+    words = {}
+    for name, column in columns:
+        texts = pc.utf8_lower(column[:5000].decode().drop_null())
+        seen = Values.of(code(pc.list_flatten(pc.utf8_split_whitespace(texts))))
+        words[name] = dict(zip(seen.values.to_pylist(), seen.rows / seen.rows.sum(), strict=True))
+    shared = {
+        (a, b): sum(min(share, words[b].get(word, 0)) for word, share in words[a].items())
+        for a, b in combinations(words, 2)
+    }
+    return sorted((pair for pair in shared if shared[pair] > 0.3), key=lambda pair: -shared[pair])

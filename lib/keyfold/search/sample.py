@@ -1,0 +1,109 @@
+"""The rows that a search works on: all of a small table, and whole entities of a large one."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.config.job import Role
+from keyfold.engine import hashing, sums
+from keyfold.engine.kernel import Flags, Hashes
+from keyfold.engine.reader import RowReader
+from keyfold.engine.rows import Rows
+from keyfold.io.splits import Split
+from keyfold.io.types import decoded
+from keyfold.progress import Progress
+from keyfold.search.roles import holds_codes
+
+MOST_ROWS, MOST_CELLS = 200_000, 12_000_000
+FEWEST_ENTITIES = 300  # That a sample should hold. A column with fewer values is a category, and is sampled by row.
+HOT_SHARE = 0.005  # A value with more of the rows, such as the missing one, is no entity.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows, then test rows. A column that the test table lacks is missing there."""
+
+    columns: dict[str, pa.Array]
+    train_rows: int
+    test_rows: int
+    all_train_rows: int  # In the table, sampled or not.
+    entity: str | None  # The column whose values' rows were kept together.
+    train_only: Collection[str]
+
+    def lacks_in_test(self, name: str) -> bool:
+        """Whether the test table has no such column, or leaves it empty where the training table seldom does."""
+        train, test = self.columns[name][: self.train_rows], self.columns[name][self.train_rows :]
+        return name in self.train_only or (test.null_count == len(test) > 100 and train.null_count < len(train) / 2)
+
+
+def most_rows(columns: int) -> int:
+    return min(MOST_ROWS, MOST_CELLS // columns)
+
+
+def take_sample(
+    reader: RowReader, splits: Sequence[Split], names: Mapping[Role, list[str]], progress: Progress
+) -> Sample:
+    """Reads a split at a time. Every row's id, label and time is checked as a run would check it."""
+    test_rows, train_rows = (sum(split.rows for split in splits if split.role == role) for role in ("test", "train"))
+    # Test rows only add to counts, so a large test table may not crowd out the labelled rows.
+    share = min(1, most_rows(len(names["train"])) / max(train_rows, test_rows / 3))
+    in_test = set(names.get("test", names["train"])).difference(reader.data.labels)
+    shared = [name for name in names["train"] if name in in_test]
+    chooser, seen = None, 0
+    parts: dict[Role, list[pa.Table]] = {"train": [], "test": []}
+    with progress.stage("Reading the rows", len(splits)) as advance:
+        for split in splits:
+            own = names["train"] if split.role == "train" else shared
+            rows = reader.read(split, own, in_folds=False)
+            _check(rows, reader)
+            table = pa.table({name: decoded(rows.columns[name]) for name in own})
+            if share < 1 and rows.count:
+                free = [name for name in shared if name not in reader.data.with_roles]
+                chooser = chooser or _Chooser.after_seeing(rows, free, share)
+                table = table.filter(chooser.keeps(rows, split.number))
+            parts[split.role].append(table)
+            seen += rows.count * (split.role == "train")
+            advance()
+    whole = pa.concat_tables([*parts["train"], *parts["test"]], promote_options="default")
+    return Sample(
+        {name: whole[name].combine_chunks() for name in whole.column_names},
+        train_rows=sum(map(len, parts["train"])),
+        test_rows=sum(map(len, parts["test"])),
+        all_train_rows=seen,
+        entity=chooser.entity if chooser else None,
+        train_only=set(names["train"]) - in_test,
+    )
+
+
+def _check(rows: Rows, reader: RowReader) -> None:
+    if timing := reader.labelling.timing:
+        timing.times(rows)
+    if rows.labelling and reader.data.id:
+        rows.labelling.row_hashes(rows)
+
+
+@dataclass(frozen=True)
+class _Chooser:
+    share: float
+    entity: str | None
+    hot: Hashes
+
+    @classmethod
+    def after_seeing(cls, rows: Rows, names: Sequence[str], share: float) -> "_Chooser":
+        """The entity is the column of codes with the most values that repeat."""
+        counts = {name: sums.count(rows.coded(name).codes, len(rows.coded(name).vocabulary)) for name in names}
+        repeated = {name: int((n > 1).sum()) for name, n in counts.items() if holds_codes(rows.coded(name))}
+        entity = max(repeated, key=repeated.__getitem__, default=None)
+        if entity is None or repeated[entity] < FEWEST_ENTITIES or len(counts[entity]) * share < FEWEST_ENTITIES / 10:
+            return cls(share, None, np.empty(0, np.uint64))
+        return cls(share, entity, rows.coded(entity).vocabulary.words[counts[entity] > HOT_SHARE * rows.count])
+
+    def keeps(self, rows: Rows, split: int) -> Flags:
+        words = hashing.seeded(split, np.arange(rows.count, dtype=np.uint64))
+        if self.entity:
+            of_entity = hashing.hash_values(rows.columns[self.entity])
+            words = np.where(np.isin(of_entity, self.hot), words, of_entity)
+        # Folds are dealt with seeds from 0 up, and may not follow from being sampled.
+        return hashing.seeded(2**63, words) < self.share * 2.0**64

@@ -1,0 +1,117 @@
+"""The steps of a search, in order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from keyfold.config.load import JobFile
+from keyfold.engine.rows import Key
+from keyfold.progress import Progress
+from keyfold.search import calendar, profile, roles
+from keyfold.search.budget import Budget
+from keyfold.search.choice import choose_model, first_predictions
+from keyfold.search.entities import find_entities
+from keyfold.search.holdout import Holdout, hold_out
+from keyfold.search.keys import grow_keys
+from keyfold.search.proposal import Entry, Proposal
+from keyfold.search.residuals import Residuals
+from keyfold.search.roles import FEWEST_CODES, Role
+from keyfold.search.sample import Sample
+from keyfold.search.statistics import Menu, choose_statistics
+from keyfold.search.study import Study
+from keyfold.search.trials import Recipe, Trials
+from keyfold.search.workbench import Workbench
+
+FEWEST_ROWS = 50  # With fewer labels, any choice would be chance.
+MANY_VALUES = 100  # Trees overfit text with more. They get its count and its target encoding, if those tell anything.
+MOST_KEYS, MOST_STATISTICS, MOST_PAIRS = 16, 10, 2
+_WHY_DROPPED = {
+    Role.ID: "an id",
+    Role.TEXT: "free text",
+    Role.RESTATES_TIME: "restates the time",
+    Role.CONSTANT: "constant",
+    Role.SOURCE: "used through what is made from it",
+}
+
+
+def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: Budget, progress: Progress) -> Proposal:
+    """`given` is what the user wrote of the job, which no proposal replaces."""
+    proposal = Proposal()
+    with progress.stage("Profiling the columns"):
+        job = profile.settle_target(job_file.job, sample, proposal)
+        bench = Workbench(job, profile.mark_missing(job, sample, proposal), job_file.faults)
+        study = Study(job, sample, bench, budget, proposal)
+        profile.give_roles(study)
+        holdout = hold_out(study, is_free="kind" not in given.get("folds", {}))
+        if holdout.is_forward:
+            calendar.set_aside_restatements(study)
+        calendar.add_parts(study)
+        texts = [(name, bench.rows.coded(name)) for name in study.named(Role.TEXT)]
+        pairs = [Entry("pair", pair) for pair in roles.alike_texts(texts)[:MOST_PAIRS]]
+
+    raw = Recipe(study.named(Role.NUMBER, Role.CATEGORY, Role.DATE))
+    if (labelled := int((~np.isnan(bench.labels)).sum())) < FEWEST_ROWS:
+        proposal.notes.append(f"With {labelled} labelled rows there is too little to search by, or to score on.")
+        chosen = Recipe(raw.inputs, pairs)
+    else:
+        profile.name_giveaways(study)
+        trials = Trials(study, holdout)
+        plain = [
+            name for name in raw.inputs if not (study.values(name).is_text and len(study.values(name)) > MANY_VALUES)
+        ]
+        with progress.stage("Fitting the raw columns"):
+            predictions, rows = first_predictions(trials, Recipe(plain, pairs)), holdout.chosen_by
+            residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
+        entries = _find_features(study, holdout, residuals, progress)
+        chosen = choose_model(study, trials, raw, Recipe(plain, [*pairs, *entries]), progress)
+    _settle(study, chosen)
+    return proposal
+
+
+def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progress: Progress) -> list[Entry]:
+    rows, proposal = study.bench.rows, study.proposal
+    codes = study.finest_first(Role.CATEGORY, Role.TEXT)
+    with progress.stage("Looking for keys"):
+        entities = find_entities(study)
+        names = [*codes, *(key[-1] for key in entities), *study.named(Role.NUMBER, Role.DATE, Role.RESTATES_TIME)]
+        columns = {name: rows.coded(name)[holdout.chosen_by] for name in names}
+        proposal.keys = grow_keys(columns, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
+
+    with progress.stage("Trying statistics by key"):
+        only_looks_back = holdout.is_forward and not study.sample.test_rows
+        windows = calendar.windows(study)
+        menu = Menu(study.named(Role.NUMBER), codes, windows, study.times is not None, only_looks_back)
+        found = [key.columns for key in proposal.keys]
+        # A key's own codes stand in for it where its value is rare or new.
+        parts = [
+            (name,) for name in codes if len(study.values(name)) >= FEWEST_CODES and any(name in key for key in found)
+        ]
+        keys: list[Key] = list(dict.fromkeys([*found, *parts]))
+        entries = [entry for key in keys for entry in menu.basics(key)]
+        owners = list(dict.fromkeys([*entities, *found[:2], *((name,) for name in codes[:8]), *found]))
+        return entries + choose_statistics(study, holdout.chosen_by, owners, menu, entries, residuals, MOST_STATISTICS)
+
+
+def _settle(study: Study, chosen: Recipe) -> None:
+    """Leaves in the proposal only what the chosen recipe uses."""
+    proposal = study.proposal
+    proposal.entries = list(chosen.entries)
+    proposal.keys = [key for key in proposal.keys if any(entry.key == key.columns for entry in chosen.entries)]
+    used = {*chosen.inputs, *(name for entry in chosen.entries for name in (*entry.key, entry.column))}
+    if any(entry.family == "target" and not entry.window for entry in chosen.entries):
+        used.add(proposal.settings.get(("folds", "column"), (None,))[0])
+    elif proposal.settings.pop(("folds", "column"), None):
+        del proposal.settings["folds", "kind"]
+    for name in reversed([*proposal.derived]):
+        if name not in used and not any(f'"{name}"' in own.sql for own in proposal.derived.values()):
+            del proposal.derived[name], proposal.roles[name]
+    ids = {study.job.data.id, proposal.settings.get(("data", "id"), (None,))[0]}
+    for name, role in proposal.roles.items():
+        if name not in chosen.inputs and name not in ids and role in (*_WHY_DROPPED, Role.CATEGORY):
+            proposal.dropped[name] = _WHY_DROPPED.get(role, "too many values for trees")
+    if not chosen.inputs and not chosen.entries:
+        proposal.dropped.clear()
+        proposal.notes.append("No column is of any use to a model, which can do no better than a constant.")
+    if study.budget.ran_out:
+        proposal.notes.append("The time ran out before all was tried, so another search may differ. Raise `--budget`.")
