@@ -3,6 +3,7 @@
 from datetime import date
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import Phase, given, settings
@@ -108,3 +109,14 @@ def test_any_small_table_agrees_with_pandas(tmp_path_factory, case):
 @given(case=cases())
 def test_any_small_table_agrees_with_pandas_on_spark(tmp_path_factory, spark, case):
     check(Project(tmp_path_factory.mktemp("case"), spark_runner(spark)), case)
+
+
+def test_splits_that_send_rows_and_splits_that_send_summaries_agree(tmp_path, runner):
+    """A split whose keys are mostly distinct sends its rows as they are."""
+    train, test = payments(600, 200)
+    cards = np.where(np.arange(600) // 100 % 2, np.arange(600) % 95, np.arange(600) % 7)
+    train = train.set_column(1, "card", pa.array(cards, mask=cards == 3))
+    request = Request({"card": ["card"], "both": ["shop", "card"]}, ["amount"], ["items", "shop"])
+    project = Project(tmp_path, runner).define(train, test, engine=SEVERAL, **request.sections())
+    published = project.features()
+    assert_agrees(published, with_pandas.features(pooled(train, test, published.table("train")["fold"]), request))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from keyfold.engine.measures import LabelSums
-from keyfold.engine.messages import Parcel
+from keyfold.engine.parcels import Parcel
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
 
@@ -71,9 +71,9 @@ def exchanges_for(features: Sequence[Feature]) -> list["Exchange"]:
 
 @dataclass(frozen=True)
 class Merged:
-    """What a bucket made of the parcels that it got."""
+    """What a bucket made of what it was sent."""
 
-    answers: Sequence[Parcel]  # One for each sender.
+    answers: Parcel  # With a run for each sender.
     state: Parcel
 
 
@@ -118,15 +118,13 @@ class Exchange(ABC):
         return self
 
     @abstractmethod
-    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
-        """A parcel for each bucket."""
+    def summarise(self, rows: Rows, buckets: int) -> Parcel:
+        """With a run for each bucket."""
 
     @abstractmethod
-    def merge(
-        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
-    ) -> Merged:
-        """Pools the splits' parcels with saved ones. Either half of the result may be unwanted, and left empty."""
+    def merge(self, sent: Parcel, saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool) -> Merged:
+        """Pools the splits' runs with saved parcels. Either half of the result may be unwanted, and left empty."""
 
     @abstractmethod
-    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
+    def attach(self, rows: Rows, answers: Parcel) -> dict[str, pa.Array]:
         """The features' columns, from each bucket's answer."""

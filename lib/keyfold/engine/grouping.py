@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numba.extending import register_jitable
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, floats, gather, integers, present, raw, to_arrow
+from keyfold.engine.arrays import Array, floats, gather, integers, present, raw, take, to_arrow
 from keyfold.engine.hashing import combine, hash_values
 from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
 from keyfold.io.types import decoded, plain
@@ -64,7 +64,10 @@ class Coded:
         return gather(self.vocabulary.ranks, self.codes)
 
     def decode(self) -> pa.Array:
-        return pc.take(self.vocabulary.values, to_arrow(self.codes), boundscheck=False)
+        return take(self.vocabulary.values, self.codes)
+
+    def as_dictionary(self) -> pa.Array:
+        return pa.DictionaryArray.from_arrays(to_arrow(self.codes), self.vocabulary.values, safe=False)
 
 
 def code(*chunks: pa.Array) -> Coded:

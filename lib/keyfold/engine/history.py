@@ -12,7 +12,7 @@ from keyfold.engine.arrays import gather
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.measures import KnownLabels, Measure, Numbers
-from keyfold.engine.messages import Stack
+from keyfold.engine.parcels import Stack
 from keyfold.engine.pool import Pool
 from keyfold.engine.timeline import Instants, by_owner, time_order
 
@@ -70,12 +70,9 @@ class History:
     @_remembered
     def measured(self, measure: Measure) -> Numbers:
         """The measure at each instant of its timeline."""
-        name, prefix = _timeline_of(measure), column_name(measure, "")
-        parts = [
-            {column.removeprefix(prefix): values for column, values in part.items() if column.startswith(prefix)}
-            for part in self._stack(name).parts
-        ]
-        return measure.merge(Stack(parts), self.timeline(name).ids, len(self.timeline(name)))
+        name = _timeline_of(measure)
+        parts = Stack(self._stack(name).parts, prefix=column_name(measure, ""))
+        return measure.merge(parts, self.timeline(name).ids, len(self.timeline(name)))
 
     @_remembered
     def values(self, table: str) -> Values:

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from keyfold.config.job import Role
 from keyfold.engine import hashing
-from keyfold.engine.arrays import gather, present, to_arrow
+from keyfold.engine.answers import onto_rows
+from keyfold.engine.arrays import gather, present, take, to_arrow
 from keyfold.engine.grouping import sort_by
-from keyfold.engine.messages import KEYS, Message, Parcel, Part
-from keyfold.engine.pool import Pool, key_part
+from keyfold.engine.parcels import KEYS, Parcel, Part, as_arrow, key_columns
+from keyfold.engine.pool import Pool
 from keyfold.engine.reader import RowReader, Sidecar
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.runners import Trip
+from keyfold.engine.wire import Inbox, pack
 from keyfold.errors import InputError
 from keyfold.io.parquet import part_name, write_table
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
 
-_JOIN, _VALUES = "join", "values"
+_ASKED, _OFFERED, _VALUES = "asked", "offered", "values"
 
 
 @dataclass(frozen=True)
@@ -43,64 +44,48 @@ class JoinTrip(Trip):
         return self.buckets
 
     def _route(self, split: Split) -> Route:
-        return Route.of(Rows(split.rows, self.reader.read_stored(split, self.key)).groups(self.key), self.buckets, ())
+        return Route.cheapest(Rows(split.rows, self.reader.read_stored(split, self.key)), self.key, self.buckets, ())
 
     def summarise(self, split: int) -> list[pa.Buffer]:
-        if self.splits[split].role == self.side:
-            parcels = self._offer(self.splits[split])
-        else:
-            tables = self._route(self.splits[split]).tables()
-            parcels = [{name: parts[bucket] for name, parts in tables.items()} for bucket in range(self.buckets)]
-        return [Message(parcels={_JOIN: parcel}).pack() for parcel in parcels]
+        own = self.splits[split]
+        parcel = (_OFFERED, self._offer(own)) if own.role == self.side else (_ASKED, self._route(own).tables())
+        return pack([parcel], self.buckets)
 
-    def _offer(self, split: Split) -> list[Parcel]:
+    def _offer(self, split: Split) -> Parcel:
         """The side table's rows by bucket. As in SQL, one with a missing key joins nothing."""
         columns = replace(self.reader, sidecars=()).read_stored(split, [*self.key, *self.sidecar.names])
-        groups = Rows(split.rows, columns).groups(self.key)
-        buckets = gather(hashing.deal(groups.hashes(), self.buckets), groups.ids)
+        buckets = hashing.deal(hashing.hash_rows([columns[name] for name in self.key]), self.buckets)
         for name in self.key:
             buckets[~present(without_nan(decoded(columns[name])))] = self.buckets
         order, bounds = sort_by(buckets, self.buckets + 1)
-        parcels = []
-        for bucket in range(self.buckets):
-            rows = to_arrow(order[bounds[bucket] : bounds[bucket + 1]])
-            keys, values = (
-                [decoded(pc.take(columns[n], rows)) for n in names] for names in (self.key, self.sidecar.names)
+        return {
+            table: Part(
+                key_columns([take(columns[name], order[: bounds[-2]]) for name in names]), bounds[:-1].astype(int)
             )
-            parcels.append({KEYS: key_part(keys), _VALUES: key_part(values)})
-        return parcels
+            for table, names in ((KEYS, self.key), (_VALUES, self.sidecar.names))
+        }
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
-        parcels = [Message.unpack(message).parcels[_JOIN] for message in messages]
-        pool, asking = Pool(parcels), sum(split.role != self.side for split in self.splits)
-        bounds = pool.bounds(KEYS)
-        offered = pool.groups.ids[bounds[asking] :]
-        if len(repeated := np.flatnonzero(np.bincount(offered) > 1)):
-            value = ", ".join(str(key.decode()[repeated[0]]) for key in pool.groups.keys)
+        inbox = Inbox(messages)
+        asked, offered = inbox.parcel(_ASKED), inbox.parcel(_OFFERED)
+        groups = Pool([asked, offered]).groups
+        asked_keys, offered_keys = np.split(groups.ids, [len(asked[KEYS])])
+        if len(repeated := np.flatnonzero(np.bincount(offered_keys) > 1)):
+            value = ", ".join(str(key.decode()[repeated[0]]) for key in groups.keys)
             raise InputError(
                 f"data.{self.side}: the side table has several rows with {', '.join(self.key)} = {value}, which would "
                 "multiply rows. Keep one row for each key."
             )
-        row_of_key = np.full(pool.groups.count, -1, np.int32)
-        row_of_key[offered] = np.arange(len(offered))
-        values = _concatenate([parcel[_VALUES] for parcel in parcels[asking:]])
-        answers = [Message() for _ in parcels]
-        for number in range(asking):
-            rows = gather(row_of_key, pool.groups.ids[bounds[number] : bounds[number + 1]])
-            found = {name: pc.take(column, to_arrow(rows, rows >= 0)) for name, column in values.items()}
-            answers[number].parcels[_JOIN] = {CHECK: parcels[number][CHECK], _VALUES: found}
-        return [answer.pack() for answer in answers], b""
+        row_of_key = np.full(groups.count, -1, np.int32)
+        row_of_key[offered_keys] = np.arange(len(offered_keys))
+        rows = gather(row_of_key, asked_keys)
+        found = {name: as_arrow(own).take(to_arrow(rows, rows >= 0)) for name, own in offered[_VALUES].columns.items()}
+        return pack([(_ASKED, {CHECK: asked[CHECK], _VALUES: Part(found, asked[KEYS].bounds)})], self.split_count), b""
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
         if self.splits[split].role != self.side:
-            parcels = [Message.unpack(answer).parcels[_JOIN] for answer in answers]
-            route = self._route(self.splits[split])
-            route.check(parcels)
-            values = _concatenate([parcel[_VALUES] for parcel in parcels]).values()
-            table = pa.table([pc.take(column, to_arrow(route.ids)) for column in values], list(self.sidecar.names))
+            found, route = Inbox(answers).parcel(_ASKED), self._route(self.splits[split])
+            route.check(found)
+            table = pa.table([*onto_rows(found[_VALUES], route.ids, route.count).values()], list(self.sidecar.names))
             write_table(table, self.sidecar.folder / part_name(self.splits[split].number), for_people=False)
         return b""
-
-
-def _concatenate(parts: Sequence[Part]) -> Part:
-    return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 from keyfold.engine import own_code
@@ -34,17 +36,29 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def _with_cache(function: Callable) -> Callable:
     """numba keeps machine code beside the source or in the home folder. An executor may be able to do neither."""
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy")
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
     if not own_code.is_zipped():
         with suppress(RuntimeError):  # Neither folder is writable.
-            return jit(cache=True)(function)
+            compiled._cache = _Cache(function)
+            return compiled
     with suppress(OSError, RuntimeError, KeyError):
         # Said to come from a private copy of its module, it is compiled once on a machine and not in each worker.
         name = function.__module__.replace(".", "/") + ".py"
         copy = own_code.keep(f"{own_code.version()}/{name}", own_code.files()[name])
         function.__code__ = function.__code__.replace(co_filename=str(copy))
-        return jit(cache=True)(function)
-    return jit(function)
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, argument_types: tuple, context: Any) -> Any:
+        """numba's own first imports its whole compiler, which is a third of a small job's time."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(argument_types, context)
+            # Processes that compile one kernel for different types at once can mix up its files.
+            return found if found and found.signature.args == tuple(argument_types) else None
+        return None
 
 
 def _read_only(value: Any) -> Any:

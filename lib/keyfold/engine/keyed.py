@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.answers import Answer, gather_answers, send_answers
-from keyfold.engine.arrays import float32_column, raw, to_arrow
+from keyfold.engine.answers import Answer, onto_rows, reply
+from keyfold.engine.arrays import float32_column, take, to_arrow
 from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
-from keyfold.engine.grouping import Pairs, pair_up
+from keyfold.engine.kernel import Ids
 from keyfold.engine.measures import LabelSums, Measure, Numbers, PairMeasure
-from keyfold.engine.messages import KEYS, Parcel, Part, Table, as_part, by_bucket, cut
-from keyfold.engine.pool import Pool, Summary
+from keyfold.engine.parcels import KEYS, Parcel, Part, Table, as_numbers
+from keyfold.engine.pool import PLAIN_ROWS, Pool, Summary
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
@@ -46,7 +45,7 @@ class KeyedFeature(ExchangedFeature, ABC):
         return False
 
     def overall(self, summary: Summary, totals: Totals) -> Numbers:
-        """A bucket's share of a few sums over all keys. `finish` finds them, added up, beside the answer."""
+        """A bucket's share of a few sums over all keys, in arrays of one length. `finish` gets them added up."""
         return {}
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
@@ -107,64 +106,55 @@ class KeyedExchange(Exchange):
     def with_hot_keys(self, hashes: Sequence[int]) -> Exchange:
         return replace(self, hot=hashes)
 
-    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
-        route = Route.of(rows.groups(self.key), buckets, self.hot)
-        tables = route.tables()
-        for measure in self.measures:
-            if isinstance(measure, PairMeasure):
-                pairs = _pairs(measure, rows, route)
-                numbers = measure.added_by(rows, pairs.ids, len(pairs.owners))
-                tables[measure.name] = route.cut_owned(pairs.owners, {"value": pairs.values, **numbers})
+    def summarise(self, rows: Rows, buckets: int) -> Parcel:
+        route = Route.cheapest(rows, self.key, buckets, self.hot)
+        parcel = route.tables()
+        summarised = [measure for measure in self.measures if not (measure.is_plain and route.is_by_row)]
+        if len(summarised) < len(self.measures):
+            needs = dict.fromkeys(name for measure in self.measures if measure.is_plain for name in measure.needs)
+            parcel[PLAIN_ROWS] = Part({name: take(rows.columns[name], route.order) for name in needs}, route.bounds)
+        for measure in summarised:
+            summary = Summary.of(measure, rows, _entries(measure, rows, route), route.count)
+            if pairs := summary.pairs_if_any:
+                parcel[measure.name] = route.owned(pairs.owners, {"value": pairs.values, **summary.numbers})
             else:
-                tables[measure.name] = cut(measure.added_by(rows, route.ids, route.count), route.bounds.tolist())
-        return by_bucket(tables)
+                parcel[measure.name] = Part(summary.numbers, route.bounds)
+        return parcel
 
-    def merge(
-        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
-    ) -> Merged:
-        pool = Pool([*parcels, *saved])
-        answers: list[Parcel] = [{CHECK: parcel[CHECK]} for parcel in parcels]
+    def merge(self, sent: Parcel, saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool) -> Merged:
+        pool, answers = Pool([sent, *saved]), {CHECK: sent[CHECK]}
         state: Parcel = {KEYS: pool.keys_to_save()} if save else {}
         for measure, features in self.measures.items():
             summary = pool.summary(measure)
             if save:
-                state[measure.name] = _to_save(summary)
+                state[measure.name] = summary.as_part()
             for name, feature in features if answer else ():
-                asked = summary.pairs.ids if feature.answers_pairs else pool.groups.ids
-                bounds = pool.bounds(measure.name if feature.answers_pairs else KEYS)
-                send_answers(answers, name, feature.answer(summary, totals), asked, bounds)
-                if overall := as_part(feature.overall(summary, totals)):
-                    for parcel in answers:
-                        parcel[name + _OVERALL] = overall
+                question, asked = (
+                    (measure.name, summary.pairs.ids) if feature.answers_pairs else (KEYS, pool.groups.ids)
+                )
+                answers[name] = reply(sent[question], asked, feature.answer(summary, totals))
+                if overall := feature.overall(summary, totals):
+                    answers[name + _OVERALL] = Part.for_each(overall, sent[KEYS].runs)
         return Merged(answers, state)
 
-    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
-        route = Route.of(rows.groups(self.key), len(answers), self.hot)
+    def attach(self, rows: Rows, answers: Parcel) -> dict[str, pa.Array]:
+        route = Route.cheapest(rows, self.key, answers[CHECK].runs, self.hot)
         route.check(answers)
         columns = {}
         for measure, features in self.measures.items():
             for name, feature in features:
                 if isinstance(measure, PairMeasure) and feature.answers_pairs:
-                    pairs = _pairs(measure, rows, route)
-                    answer = gather_answers(answers, name, pairs.ids, len(pairs.owners))
+                    pairs = measure.pairs(rows, _entries(measure, rows, route), route.count)
+                    answer = onto_rows(answers[name], pairs.ids, len(pairs.owners))
                 else:
                     collect = route.collect if measure.is_spread else None
-                    answer = gather_answers(answers, name, route.ids, route.count, collect)
-                for overall in answers[0].get(name + _OVERALL, ()):
-                    answer[overall] = np.sum([raw(parcel[name + _OVERALL][overall]) for parcel in answers], axis=0)
+                    answer = onto_rows(answers[name], route.ids, route.count, collect)
+                if (overall := answers.get(name + _OVERALL)) is not None:
+                    for field_, shares in overall.columns.items():
+                        answer[field_] = as_numbers(shares).reshape(overall.runs, -1).sum(axis=0)
                 columns[feature.name] = feature.finish(answer, rows)
         return columns
 
 
-def _pairs(measure: PairMeasure, rows: Rows, route: Route) -> Pairs:
-    values = measure.values(rows)
-    return pair_up(
-        route.by_value(values) if measure.is_spread else route.ids, route.count, values, measure.skips_missing
-    )
-
-
-def _to_save(summary: Summary) -> Part:
-    part = as_part(summary.numbers)
-    if summary.pairs_if_any is None:
-        return part
-    return {"owner": to_arrow(summary.pairs.owners), "value": summary.pairs.values.decode()} | part
+def _entries(measure: Measure, rows: Rows, route: Route) -> Ids:
+    return route.by_value(measure.values(rows)) if isinstance(measure, PairMeasure) and measure.is_spread else route.ids

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from keyfold.engine import sliding, sums
 from keyfold.engine.arrays import Array, present, raw
-from keyfold.engine.grouping import Coded, Vocabulary
+from keyfold.engine.grouping import Coded, Pairs, Vocabulary, pair_up
 from keyfold.engine.kernel import Floats, Ids
-from keyfold.engine.messages import Stack
+from keyfold.engine.parcels import Stack
 from keyfold.engine.rows import REAL, Rows
 from keyfold.engine.timing import FOREVER
 from keyfold.errors import InputError
@@ -51,6 +51,11 @@ class Measure(ABC):
     def is_spread(self) -> bool:
         """Whether a hot key's values are dealt over all buckets, so that no bucket sees them all."""
         return False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the columns in `needs` are all that it reads, so that a bucket can work it out from them."""
+        return True
 
     @abstractmethod
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
@@ -91,6 +96,9 @@ class PairMeasure(Measure):
     @abstractmethod
     def values(self, rows: Rows) -> Coded: ...
 
+    def pairs(self, rows: Rows, keys: Ids, key_count: int) -> Pairs:
+        return pair_up(keys, key_count, self.values(rows), self.skips_missing)
+
 
 @dataclass(frozen=True)
 class RowCount(Measure):
@@ -99,6 +107,10 @@ class RowCount(Measure):
     @property
     def identity(self) -> tuple[str, ...]:
         return ("rows", REAL) if self.only_real else ("rows",)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.only_real  # Only some rows have that column.
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         if self.only_real and REAL in rows.columns:
@@ -236,6 +248,10 @@ class _LabelMeasure(Measure):
     @property
     def needs(self) -> tuple[str, ...]:
         return ()  # Only training rows have a weight, so it is the labelling that reads it.
+
+    @property
+    def is_plain(self) -> bool:
+        return False
 
     @property
     def fields(self) -> tuple[str, ...]:

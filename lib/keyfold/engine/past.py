@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.answers import Answer, gather_answers, send_answers
+from keyfold.engine.answers import Answer, onto_rows, reply
 from keyfold.engine.arrays import gather
 from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
 from keyfold.engine.history import HALO, LABELS, ROWS, History, column_name
 from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.measures import KnownLabels, Measure
-from keyfold.engine.messages import KEYS, Parcel, Part, Table, as_part, by_bucket
+from keyfold.engine.parcels import KEYS, Parcel, Part, Table
 from keyfold.engine.pool import Pool
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
@@ -131,49 +131,46 @@ class PastExchange(Exchange):
         times, order = self._times(rows, timeline)
         return Instants.of(self._periods(route.buckets).entries(route, times), route.count, times, order)
 
-    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
+    def summarise(self, rows: Rows, buckets: int) -> Parcel:
         route, periods = Route.of(rows.groups(self._first.key), buckets, self.hot), self._periods(buckets)
-        tables = route.tables()
+        parcel = route.tables()
         for timeline, measures in self._timelines.items():
             instants = self._instants(rows, route, timeline)
             measured = {measure: measure.added_by(rows, instants.ids, len(instants)) for measure in measures}
-            tables[timeline] = _events(route, instants.owners, instants.times, measured, timeline == LABELS)
+            parcel[timeline] = _events(route, instants.owners, instants.times, measured, timeline == LABELS)
             if len(route.hot_entries) and periods.cuts and measures:
-                tables[timeline + HALO] = _events(route, *periods.halo(route, instants, measured), only_filled=True)
+                parcel[timeline + HALO] = _events(route, *periods.halo(route, instants, measured), only_filled=True)
         for column in self._valued:
             (times, order), values = self._times(rows, ROWS), rows.coded(column)
             order = order[(gather(values.codes, order) != values.vocabulary.missing) & rows.counted]
             order = by_owner(order, route.ids, route.count)
             table: Table = {"time": gather(times, order), "value": values[order]}
-            tables[values_table(column)] = route.cut_owned(gather(route.ids, order), table)
-        return by_bucket(tables)
+            parcel[values_table(column)] = route.owned(gather(route.ids, order), table)
+        return parcel
 
-    def merge(
-        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
-    ) -> Merged:
-        pool = Pool([*parcels, *saved])
+    def merge(self, sent: Parcel, saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool) -> Merged:
+        pool, answers = Pool([sent, *saved]), {CHECK: sent[CHECK]}
         history = History(pool)
-        answers: list[Parcel] = [{CHECK: parcel[CHECK]} for parcel in parcels]
         for number, feature in enumerate(self.features if answer else ()):
-            send_answers(answers, str(number), feature.answer(history), history.instants.ids, pool.bounds(ROWS))
+            answers[str(number)] = reply(sent[ROWS], history.instants.ids, feature.answer(history))
         if not save:
             return Merged(answers, {})
         state: Parcel = {KEYS: pool.keys_to_save()}
         for timeline, measures in self._timelines.items():
             instants = history.timeline(timeline)
             numbers = _columns({measure: history.measured(measure) for measure in measures})
-            state[timeline] = as_part({"owner": instants.owners, "time": instants.times, **numbers})
+            state[timeline] = Part.whole({"owner": instants.owners, "time": instants.times, **numbers})
         for table in map(values_table, self._valued):
             events = history.values(table)
-            state[table] = as_part({"owner": events.owners, "time": events.times}) | {"value": events.values.decode()}
+            state[table] = Part.whole({"owner": events.owners, "time": events.times, "value": events.values})
         return Merged(answers, state)
 
-    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
-        route = Route.of(rows.groups(self._first.key), len(answers), self.hot)
+    def attach(self, rows: Rows, answers: Parcel) -> dict[str, pa.Array]:
+        route = Route.of(rows.groups(self._first.key), answers[CHECK].runs, self.hot)
         route.check(answers)
         instants = self._instants(rows, route, ROWS)
         return {
-            feature.name: feature.finish(gather_answers(answers, str(number), instants.ids, len(instants)), rows)
+            feature.name: feature.finish(onto_rows(answers[str(number)], instants.ids, len(instants)), rows)
             for number, feature in enumerate(self.features)
         }
 
@@ -182,10 +179,10 @@ def _columns(measured: Measured) -> dict[str, Any]:
     return {column_name(measure, name): values for measure, own in measured.items() for name, values in own.items()}
 
 
-def _events(route: Route, owners: Ids, times: Counts, measured: Measured, only_filled: bool) -> list[Part]:
+def _events(route: Route, owners: Ids, times: Counts, measured: Measured, only_filled: bool) -> Part:
     """A row's own instant is sent even if it adds nothing, since it is also the row's question."""
     table = {"time": times, **_columns(measured)}
     if only_filled:
         filled = np.any([numbers["n"] > 0 for numbers in measured.values()], axis=0)
         owners, table = owners[filled], {name: values[filled] for name, values in table.items()}
-    return route.cut_owned(owners, table)
+    return route.owned(owners, table)

@@ -7,33 +7,38 @@ from itertools import pairwise
 
 import numpy as np
 
-from keyfold.engine import hashing
-from keyfold.engine.arrays import Array, gather, raw, to_arrow
+from keyfold.engine import hashing, sums
+from keyfold.engine.arrays import Array, gather, take
 from keyfold.engine.grouping import Coded, Groups, invert, sort_by
-from keyfold.engine.kernel import Hashes, Ids
-from keyfold.engine.messages import KEYS, Parcel, Part, cut
+from keyfold.engine.kernel import Counts, Hashes, Ids
+from keyfold.engine.parcels import KEYS, Column, Parcel, Part, as_numbers, key_columns
+from keyfold.engine.rows import Key, Rows
 from keyfold.io.sources import changed_in_mid_run
 
 MOST_HOT_KEYS = 16
 CHECK = "check"
+_SAMPLED_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Route:
-    """A split's distinct keys as entries, in order of bucket.
+    """A split's keys as entries, in order of bucket.
 
-    Each key has one entry in its home bucket. A hot key has one more in every bucket, over which it is spread.
+    Each distinct key has one entry in its home bucket. A hot key has one more in every bucket, over which it is spread.
+    Where most rows have a key of their own, grouping them would cost more than it saves, and each row is an entry.
     """
 
-    ids: Ids  # For each row, its key's home entry.
-    keys: Sequence[Coded]
+    ids: Ids  # For each row, its home entry.
+    keys: Sequence[Column]  # By group, or by row.
+    order: Ids  # For each entry, its place in `keys`.
     hashes: Hashes
-    bounds: Ids  # Where each bucket's entries start, and the last one's end.
+    bounds: Counts  # Where each bucket's entries start, and the last one's end.
     hot_homes: Ids
     hot_entries: Array  # By hot key and bucket.
+    is_by_row: bool = False
 
     @classmethod
-    def of(cls, groups: Groups, buckets: int, hot: Sequence[int]) -> "Route":
+    def of(cls, groups: Groups, buckets: int, hot: Sequence[int] = ()) -> "Route":
         hashes = groups.hashes()
         hot_groups = np.flatnonzero(np.isin(hashes, np.array(hot, np.uint64))) if hot else np.empty(0, int)
         extra_buckets = np.tile(np.arange(buckets, dtype=np.int32), len(hot_groups))
@@ -42,12 +47,33 @@ class Route:
         order[entries[groups.count :]] = np.repeat(hot_groups, buckets)
         return cls(
             ids=gather(entries, groups.ids),
-            keys=[key[order] for key in groups.keys],
+            keys=groups.keys,
+            order=order,
             hashes=gather(hashes, order),
-            bounds=bounds,
+            bounds=bounds.astype(np.int64),
             hot_homes=entries[hot_groups],
             hot_entries=entries[groups.count :].reshape(len(hot_groups), buckets),
         )
+
+    @classmethod
+    def cheapest(cls, rows: Rows, key: Key, buckets: int, hot: Sequence[int]) -> "Route":
+        """By row, if over half the rows have distinct keys and no bucket would get much more than its share."""
+        if hot or not rows.counted or not all(name in rows.columns for name in key):
+            return cls.of(rows.groups(key), buckets, hot)
+        columns = [rows.columns[name] for name in key]
+        if _mostly_distinct(hashing.hash_rows([column[:_SAMPLED_ROWS] for column in columns])):
+            hashes = hashing.hash_rows(columns)
+            dealt = hashing.deal(hashes, buckets)
+            # Sampled by hash, a key has all its rows in the sample or none.
+            sample = hashes[hashes <= np.uint64((2**64 - 1) // max(1, len(hashes) // _SAMPLED_ROWS))]
+            if _mostly_distinct(sample) and sums.count(dealt, buckets).max() <= 2 * rows.count / buckets + 64:
+                order, bounds = sort_by(dealt, buckets)
+                none = np.empty(0, np.int32)
+                hot_entries = none.reshape(0, buckets)
+                return cls(
+                    invert(order), columns, order, gather(hashes, order), bounds.astype(int), none, hot_entries, True
+                )
+        return cls.of(rows.groups(key), buckets)
 
     @property
     def count(self) -> int:
@@ -57,23 +83,24 @@ class Route:
     def buckets(self) -> int:
         return len(self.bounds) - 1
 
-    def tables(self) -> dict[str, list[Part]]:
-        """What every parcel starts with, by bucket: its keys, and a digest of them for the answer to carry back."""
-        keys = cut({str(number): key for number, key in enumerate(self.keys)}, self.bounds.tolist())
-        return {KEYS: keys, CHECK: [{"digest": to_arrow(np.array([digest]))} for digest in self._digests()]}
+    def tables(self) -> Parcel:
+        """What every parcel starts with: the keys, and a digest of each bucket's for the answer to carry back."""
+        keys = [key[self.order] if isinstance(key, Coded) else take(key, self.order) for key in self.keys]
+        digests = Part({"digest": np.array(self._digests())}, np.arange(self.buckets + 1))
+        return {KEYS: Part(key_columns(keys), self.bounds), CHECK: digests}
 
-    def check(self, answers: Sequence[Parcel]) -> None:
+    def check(self, answers: Parcel) -> None:
         """Answers to other keys would put features on the wrong rows."""
-        if [raw(answer[CHECK]["digest"])[0] for answer in answers] != self._digests():
+        if as_numbers(answers[CHECK]["digest"]).tolist() != self._digests():
             raise changed_in_mid_run("An input file")
 
     def _digests(self) -> list[int]:
-        return [zlib.crc32(self.hashes[start:stop].data) for start, stop in pairwise(self.bounds)]
+        return [zlib.crc32(self.hashes[start:stop].data) for start, stop in pairwise(self.bounds.tolist())]
 
-    def cut_owned(self, owners: Ids, table: Mapping[str, Array | Coded]) -> list[Part]:
-        """A table whose rows belong to entries, in order, by bucket. A row's `owner` is a key in the same parcel."""
-        bounds = np.searchsorted(owners, self.bounds)
-        return cut({"owner": owners - np.repeat(self.bounds[:-1], np.diff(bounds)), **table}, bounds.tolist())
+    def owned(self, owners: Ids, table: Mapping[str, Column]) -> Part:
+        """A table whose rows belong to entries, in order. A row's `owner` is a place among its own run's keys."""
+        bounds = np.searchsorted(owners, starts := self.bounds.astype(np.int32))
+        return Part({"owner": owners - np.repeat(starts[:-1], np.diff(bounds)), **table}, bounds)
 
     def spread(self, choose: Callable[[Array], Array]) -> Ids:
         """Each row's entry, where the rows of hot keys go to the buckets that `choose` gives for them."""
@@ -96,6 +123,11 @@ class Route:
         """Answers by entry, with each hot key's shares added up at its home."""
         answers[self.hot_homes] = answers[self.hot_entries].sum(axis=1)
         return answers
+
+
+def _mostly_distinct(hashes: Hashes) -> bool:
+    ordered = np.sort(hashes)
+    return 2 * int(np.count_nonzero(ordered[1:] != ordered[:-1])) >= len(hashes) > 0
 
 
 def hot_keys(samples: Sequence[Groups], buckets: int) -> list[int]:

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from keyfold.config.job import Role
-from keyfold.engine.arrays import raw, to_arrow
+from keyfold.engine.arrays import raw, take
 from keyfold.engine.kernel import Hashes, Ids, kernel
-from keyfold.engine.messages import KEYS, Parcel, Part
+from keyfold.engine.parcels import KEYS, Parcel, Part, Table, as_arrow
 from keyfold.engine.totals import Totals
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Types
@@ -51,8 +50,8 @@ class Layer:
     def save(self, exchange: str, bucket: int, state: Parcel) -> list[Written]:
         files: dict[str, dict[str, pa.Array]] = {}
         for table, part in state.items():
-            columns = files.setdefault(table if "owner" in part else KEYS, {})
-            columns |= {f"{table}.{name}": column for name, column in part.items()}
+            columns = files.setdefault(table if "owner" in part.columns else KEYS, {})
+            columns |= {f"{table}.{name}": as_arrow(column) for name, column in part.columns.items()}
         return [
             write_table(_as_table(columns), self._file(exchange, table, bucket), for_people=False)
             for table, columns in files.items()
@@ -70,7 +69,7 @@ class Layer:
             with self._file(exchange, table, bucket).open() as source:
                 file = pq.ParquetFile(source, pre_buffer=not self.folder.is_local)
                 parcel[table] = _read(file, {table}, None)[table] if keys is None else _read_owned(file, table, keys)
-        return parcel
+        return {table: Part.whole(columns) for table, columns in parcel.items()}
 
     def save_facts(self, facts: StateFacts, types: Mapping[Role, Types], found: Mapping[str, pa.Table]) -> None:
         (self.folder / "state.json").write(facts.model_dump_json(indent=1).encode())
@@ -123,23 +122,23 @@ def _column(file: pq.ParquetFile, name: str) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _read(file: pq.ParquetFile, tables: Collection[str], rows: Ids | None) -> Parcel:
-    parcel: Parcel = {}
+def _read(file: pq.ParquetFile, tables: Collection[str], rows: Ids | None) -> dict[str, Table]:
+    parcel: dict[str, Table] = {}
     for stored in file.schema_arrow.names:
         table, _, name = stored.rpartition(".")
         if table in tables and not (name == "owner" and rows is not None):
             column = _column(file, stored)
-            parcel.setdefault(table, {})[name] = column if rows is None else pc.take(column, to_arrow(rows))
+            parcel.setdefault(table, {})[name] = column if rows is None else take(column, rows)
     return parcel
 
 
-def _read_owned(file: pq.ParquetFile, table: str, keys: Ids) -> Part:
+def _read_owned(file: pq.ParquetFile, table: str, keys: Ids) -> Table:
     """The rows that belong to some keys, with their owners numbered among those keys."""
     owners = raw(_column(file, f"{table}.owner"))
     starts, stops = np.searchsorted(owners, keys), np.searchsorted(owners, keys, side="right")
     new_owners = np.repeat(np.arange(len(keys), dtype=np.int32), stops - starts)
     rows = np.arange(len(new_owners)) + (stops - np.cumsum(stops - starts))[new_owners]
-    return _read(file, {table}, rows.astype(np.int32))[table] | {"owner": to_arrow(new_owners)}
+    return _read(file, {table}, rows.astype(np.int32))[table] | {"owner": new_owners}
 
 
 @kernel

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import ClassVar
 
+import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.messages import Message, Part
+from keyfold.engine.parcels import Part, Table, as_arrow
 from keyfold.engine.reader import RowReader
 from keyfold.engine.rows import Rows
 from keyfold.engine.runners import Runner, Trip
+from keyfold.engine.wire import Inbox, pack
 from keyfold.io.digest import digest
 from keyfold.io.splits import Split
+from keyfold.io.types import decoded
 from keyfold.progress import Progress
 
 Findings = Mapping[str, pa.Table]  # By survey name.
@@ -75,15 +78,19 @@ class SurveyTrip(Trip):
     def summarise(self, split: int) -> list[pa.Buffer]:
         needs = {name for survey in self.surveys for name in survey.needs}
         rows = self.reader.read(self.splits[split], needs, in_folds=False)
-        return [_pack({s.name: s.share(rows) for s in self.surveys[b :: self.buckets]}) for b in range(self.buckets)]
+        # A survey's share is the run of its own bucket, and the other runs are empty.
+        bounds, parcel = np.arange(self.buckets + 1), {}
+        for number, survey in enumerate(self.surveys):
+            share = survey.share(rows)
+            parcel[survey.name] = Part(_columns(share), (bounds > number % self.buckets) * len(share))
+        return pack([("", parcel)], self.buckets)
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
-        shares = [_unpack(message) for message in messages]
-        found = {
-            survey.name: survey.merge(pa.concat_tables(own[survey.name] for own in shares), self.saved.get(survey.name))
-            for survey in self.surveys[bucket :: self.buckets]
-        }
-        return [pa.py_buffer(b"")] * len(messages), _pack(found).to_pybytes()
+        shares, found = Inbox(messages).parcel(""), {}
+        for survey in self.surveys[bucket :: self.buckets]:
+            finding = survey.merge(_table(shares[survey.name]), self.saved.get(survey.name))
+            found[survey.name] = Part.whole(_columns(finding))
+        return [pa.py_buffer(b"")] * len(messages), pack([("", found)], 1)[0].to_pybytes()
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
         return b""
@@ -102,15 +109,13 @@ def take_surveys(
         return saved
     trip = SurveyTrip(reader, counted, surveys, saved, min(len(surveys), runner.slots))
     receipts = runner.run(trip, progress.within("Surveying")).of_buckets
-    return {**saved, **{name: table for receipt in receipts for name, table in _unpack(pa.py_buffer(receipt)).items()}}
+    parcels = [Inbox([pa.py_buffer(receipt)]).parcel("") for receipt in receipts]
+    return {**saved, **{name: _table(part) for parcel in parcels for name, part in parcel.items()}}
 
 
-def _pack(tables: Findings) -> pa.Buffer:
-    def as_part(table: pa.Table) -> Part:
-        return {name: table[name].combine_chunks() for name in table.column_names}
-
-    return Message(parcels={"": {name: as_part(table) for name, table in tables.items()}}).pack()
+def _columns(table: pa.Table) -> Table:
+    return {name: table[name].combine_chunks() for name in table.column_names}
 
 
-def _unpack(message: pa.Buffer) -> Findings:
-    return {name: pa.table(part) for name, part in Message.unpack(message).parcels[""].items()}
+def _table(part: Part) -> pa.Table:
+    return pa.table({name: decoded(as_arrow(column)) for name, column in part.columns.items()})

@@ -10,7 +10,7 @@ from keyfold.engine.arrays import gather
 from keyfold.engine.grouping import sort_by
 from keyfold.engine.kernel import Counts, Flags, Ids
 from keyfold.engine.measures import Measure, Numbers
-from keyfold.engine.messages import Stack, as_part
+from keyfold.engine.parcels import Part, Stack
 from keyfold.engine.routing import Route
 from keyfold.engine.timing import FOREVER
 
@@ -90,7 +90,7 @@ class Periods:
 
         def copied(measure: Measure, numbers: Numbers) -> Numbers:
             own = {name: values[hot] for name, values in numbers.items()}
-            added = measure.merge(Stack([as_part(own)]), sums.ids, len(sums))
+            added = measure.merge(Stack([Part.whole(own)]), sums.ids, len(sums))
             return {name: np.concatenate([own[name], added[name]])[source] for name in own}
 
         halo = {measure: copied(measure, numbers) for measure, numbers in measured.items()}

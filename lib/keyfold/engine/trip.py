@@ -9,13 +9,14 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from keyfold.engine.exchange import Exchange, RowFeature
-from keyfold.engine.messages import Message, Parcel
+from keyfold.engine.parcels import Parcel
 from keyfold.engine.pool import Pool
 from keyfold.engine.reader import RowReader
 from keyfold.engine.rows import Rows
 from keyfold.engine.runners import Runner, Trip
 from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
+from keyfold.engine.wire import Inbox, pack
 from keyfold.errors import KeyfoldError
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
@@ -102,17 +103,18 @@ class FeatureTrip(Trip):
         rows = self.reader.read(self.splits[split], self._needs)
         label_sums = {measure for exchange in self.exchanges for measure in exchange.label_totals}
         header = Header(rows=rows.count, totals=Totals.of(rows, label_sums)).model_dump_json().encode()
-        messages = [Message(header) for _ in range(self.buckets)]
         # Appended rows are scored without their labels, but saved with them.
-        for ending, view in ({"": self._asking(rows)} | ({_TO_SAVE: rows} if self.memory.is_append else {})).items():
-            for exchange in self.exchanges:
-                for message, parcel in zip(messages, exchange.summarise(view, self.buckets), strict=True):
-                    message.parcels[exchange.name + ending] = parcel
-        return [message.pack() for message in messages]
+        views = {"": self._asking(rows)} | ({_TO_SAVE: rows} if self.memory.is_append else {})
+        parcels = (
+            (exchange.name + ending, exchange.summarise(view, self.buckets))
+            for ending, view in views.items()
+            for exchange in self.exchanges
+        )
+        return pack(parcels, self.buckets, header)
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
-        received, memory = [Message.unpack(message) for message in messages], self.memory
-        headers = [Header.model_validate_json(message.header) for message in received]
+        inbox, memory = Inbox(messages), self.memory
+        headers = [Header.model_validate_json(header) for header in inbox.headers]
         totals = Totals.merge([memory.totals, *(header.totals for header in headers)])
         if memory.saved_to:
             totals.check(self.reader.labelling)
@@ -120,33 +122,32 @@ class FeatureTrip(Trip):
         counts = {"rows": totals.rows, "real_rows": totals.real_rows}
         seen = memory.totals.model_copy(update=counts) if memory.recalled else totals
 
-        answers, files = [Message() for _ in received], []
-        for exchange in self.exchanges:
-            parcels = [message.parcels[exchange.name] for message in received]
-            saved = _recall(memory.recalled, exchange, bucket, None if exchange.recalls_every_key else parcels)
-            merged = exchange.merge(
-                parcels, saved, seen, answer=True, save=bool(memory.saved_to) and not memory.recalled
-            )
-            for answer, parcel in zip(answers, merged.answers, strict=True):
-                answer.parcels[exchange.name] = parcel
+        files: list[Written] = []
+
+        def answer(exchange: Exchange) -> Parcel:
+            sent = inbox.parcel(exchange.name)
+            saved = _recall(memory.recalled, exchange, bucket, None if exchange.recalls_every_key else sent)
+            merged = exchange.merge(sent, saved, seen, answer=True, save=bool(memory.saved_to) and not memory.recalled)
+            state = merged.state
             if memory.is_append:
-                parcels = [message.parcels[exchange.name + _TO_SAVE] for message in received]
-                merged = exchange.merge(
-                    parcels, _recall(memory.folded_in, exchange, bucket), totals, answer=False, save=True
-                )
+                sent, saved = inbox.parcel(exchange.name + _TO_SAVE), _recall(memory.folded_in, exchange, bucket)
+                state = exchange.merge(sent, saved, totals, answer=False, save=True).state
             if memory.saved_to:
-                files += memory.saved_to.save(exchange.name, bucket, merged.state)
+                files.extend(memory.saved_to.save(exchange.name, bucket, state))
+            return merged.answers
+
+        answers = pack(((exchange.name, answer(exchange)) for exchange in self.exchanges), self.split_count)
         # One bucket's word on the splits is enough, and keeps the receipts from growing as splits times buckets.
         split_rows = [header.rows for header in headers] if bucket == 0 else []
         receipt = BucketReceipt(files=files, split_rows=split_rows, totals=totals)
-        return [answer.pack() for answer in answers], receipt.model_dump_json().encode()
+        return answers, receipt.model_dump_json().encode()
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
-        received, own = [Message.unpack(answer) for answer in answers], self.splits[split]
+        inbox, own = Inbox(answers), self.splits[split]
         by_row = (name for feature in self.row_features for name in feature.needs)
         rows = self._asking(self.reader.read(own, [*self._needs, *by_row, *self.sink.needs(own)]))
         for exchange in self.exchanges:
-            rows.columns |= exchange.attach(rows, [answer.parcels[exchange.name] for answer in received])
+            rows.columns |= exchange.attach(rows, inbox.parcel(exchange.name))
         rows.columns |= {feature.name: feature.compute(rows) for feature in self.row_features}
         return self.sink.write(own, rows.count, rows.columns).model_dump_json().encode()
 
@@ -160,11 +161,9 @@ class FeatureTrip(Trip):
         return Outcome(tables, [file for receipt in of_buckets for file in receipt.files], of_buckets[0].totals)
 
 
-def _recall(
-    layers: Sequence[Layer], exchange: Exchange, bucket: int, asking: Sequence[Parcel] | None = None
-) -> list[Parcel]:
+def _recall(layers: Sequence[Layer], exchange: Exchange, bucket: int, asking: Parcel | None = None) -> list[Parcel]:
     """What the layers hold of the keys that are `asking`, or of all keys."""
-    hashes = Pool(asking).groups.hashes() if asking and layers else None
+    hashes = Pool([asking]).groups.hashes() if asking and layers else None
     if hashes is not None and not len(hashes):
         return []
     return [parcel for layer in layers if (parcel := layer.load(exchange.name, bucket, exchange.tables, hashes))]

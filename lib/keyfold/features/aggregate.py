@@ -12,7 +12,7 @@ from keyfold.engine.arrays import Array, as_float32, float32_column, to_arrow
 from keyfold.engine.exchange import Feature
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Extremes, Measure, Moments, Sum
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.pool import Summary
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals

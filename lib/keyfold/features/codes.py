@@ -14,7 +14,7 @@ from keyfold.engine.arrays import gather, raw, to_arrow
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.grouping import Groups, code
 from keyfold.engine.kernel import Ids
-from keyfold.engine.pool import key_part
+from keyfold.engine.parcels import key_columns
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.survey import Later, Survey
 from keyfold.errors import InputError
@@ -44,7 +44,7 @@ class _Distinct(Survey):
                 f"the key ({', '.join(self.key)}) has over {MAX_VALUES:,} values, too many to number. "
                 "Use its count or its target encoding."
             )
-        values = key_part([column.decode() for column in groups.keys])
+        values = key_columns([column.decode() for column in groups.keys])
         return pa.table(values | {"n": to_arrow(sums.add_up(n, groups.ids, groups.count))})
 
     def _in_order(self, shares: pa.Table) -> pa.Table:

@@ -11,7 +11,7 @@ from keyfold.engine.arrays import as_float32
 from keyfold.engine.exchange import Feature
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Measure, RowCount
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.pool import Summary
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope

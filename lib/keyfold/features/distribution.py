@@ -11,7 +11,7 @@ from keyfold.engine.grouping import sort_by
 from keyfold.engine.kernel import Counts, Floats, Ids, kernel
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Measure, ValueCounts
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.pool import Summary
 from keyfold.engine.rows import Key
 from keyfold.engine.sums import add_up

@@ -15,7 +15,7 @@ from keyfold.engine.answers import Answer
 from keyfold.engine.arrays import to_arrow
 from keyfold.engine.history import History
 from keyfold.engine.kernel import Counts, Flags, Ids, kernel
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.past import PastFeature, values_table
 from keyfold.engine.rows import Rows
 from keyfold.engine.timing import FOREVER

@@ -14,7 +14,7 @@ from keyfold.engine.exchange import Feature
 from keyfold.engine.history import History
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Measure, ValueCounts
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.past import PastFeature, values_table
 from keyfold.engine.pool import Summary
 from keyfold.engine.rows import Rows

@@ -20,7 +20,7 @@ from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts, Flags, Floats, Hashes, Ids, kernel
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Labels, LabelSums, Numbers
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.pool import Summary
 from keyfold.engine.rows import Rows
 from keyfold.engine.sums import add_up
@@ -122,7 +122,7 @@ class TargetEncoding(KeyedFeature):
             shares.append(shrinkage.evidence(n, total, prior))
         # Every bucket sends the same totals, and the count of buckets lets `_value` undo their being added up.
         totals = np.array([[own.n, own.weight, own.m2] for own in labels], float)
-        return {"evidence": np.ravel(shares), "totals": totals.ravel(), "buckets": np.ones(1)}
+        return {"evidence": np.ravel(shares), "totals": totals.ravel(), "buckets": np.ones(totals.size)}
 
     def _value(self, answer: Answer) -> Array:
         if self.smoothing is not None:

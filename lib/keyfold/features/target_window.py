@@ -16,7 +16,7 @@ from keyfold.engine.arrays import float32_column, raw, to_arrow
 from keyfold.engine.exchange import Feature
 from keyfold.engine.history import History
 from keyfold.engine.measures import KnownLabels, Labels
-from keyfold.engine.messages import Table
+from keyfold.engine.parcels import Table
 from keyfold.engine.past import PastFeature
 from keyfold.engine.rows import EVERYONE, Key, Rows
 from keyfold.engine.timing import FOREVER

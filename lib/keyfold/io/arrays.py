@@ -61,7 +61,7 @@ def _validity(known: NDArray[np.bool_] | None) -> pa.Buffer | None:
 
 
 def text_bytes(column: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """The bytes of a text column that is not empty, and where each value starts in them, with one more for the end."""
-    _, offsets, data = column.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+    """The bytes of a text column, and where each value starts in them, with one more for the end."""
+    _, offsets, data = (column if kinds.is_string(column.type) else column.cast(pa.binary())).buffers()
+    starts = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset) if len(column) else np.zeros(1, "i4")
     return np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]], starts - starts[0]

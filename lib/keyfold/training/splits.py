@@ -10,8 +10,8 @@ from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Flags, Floats, Ids
 from keyfold.engine.labelling import Labelling
 from keyfold.engine.measures import LabelSums
-from keyfold.engine.messages import KEYS
-from keyfold.engine.pool import Pool, Summary, key_part
+from keyfold.engine.parcels import KEYS, Part, key_columns
+from keyfold.engine.pool import Pool, Summary
 from keyfold.engine.rows import Rows
 from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
@@ -77,7 +77,9 @@ class Encoder:
             own = [encoding for encoding in encodings if encoding.exchange_name == exchange]
             key, measures = own[0].key, {encoding.measure.name: encoding.measure for encoding in own}
             saved = [layer.load(exchange, bucket, measures) for bucket in range(layer.facts().buckets)]
-            asking = [{KEYS: key_part([columns_of(part)[name] for name in key])} for part in table.parts(key)]
+            asking = [
+                {KEYS: Part.whole(key_columns([columns_of(part)[name] for name in key]))} for part in table.parts(key)
+            ]
             pool = Pool([*asking, *saved])
             self._keys[exchange] = pool.groups.ids[: table.rows].copy()
             self._summaries |= {(exchange, measure): pool.summary(measure) for measure in measures.values()}

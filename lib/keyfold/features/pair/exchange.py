@@ -19,7 +19,7 @@ from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
 from keyfold.engine.grouping import Groups, code, invert
 from keyfold.engine.kernel import Ids
 from keyfold.engine.keyed import KeyedExchange
-from keyfold.engine.messages import Parcel, Part
+from keyfold.engine.parcels import Parcel, Part, as_arrow
 from keyfold.engine.rows import Rows
 from keyfold.engine.totals import Totals
 from keyfold.features.nunique import Nunique
@@ -102,30 +102,23 @@ class PairExchange(Exchange):
         groups = Groups.of(code(*(c if pa.types.is_dictionary(c.type) else c.cast(pa.string()) for c in columns)))
         return pc.utf8_slice_codeunits(groups.keys[0].decode(), 0, LONGEST_NAME), groups.ids.reshape(2, rows.count)
 
-    def _normalised(self, rows: Rows) -> Part:
+    def _normalised(self, rows: Rows) -> dict[str, pa.Array]:
         full, core = normalise(self._distinct(rows)[0], self.pairing.stop_words, self.pairing.protected)
         return {"full": full, "core": core}
 
-    def summarise(self, rows: Rows, buckets: int) -> Sequence[Parcel]:
+    def summarise(self, rows: Rows, buckets: int) -> Parcel:
         names = rows.once(self.name, lambda: self._normalised(rows))
-        parcels = self._counting.summarise(_word_rows(names["core"], WordLists.of(names["core"]), rows), buckets)
+        parcel = self._counting.summarise(_word_rows(names["core"], WordLists.of(names["core"]), rows), buckets)
         # The names ride to the buckets and back, an equal share each, so that `attach` need not normalise them again.
-        step = len(names["core"]) // buckets + 1
-        for bucket, parcel in enumerate(parcels):
-            parcel[_NORMALISED] = {form: own[bucket * step : (bucket + 1) * step] for form, own in names.items()}
-        return parcels
+        return parcel | {_NORMALISED: Part(names, np.arange(buckets + 1) * len(names["core"]) // buckets)}
 
-    def merge(
-        self, parcels: Sequence[Parcel], saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool
-    ) -> Merged:
-        merged = self._counting.merge(parcels, saved, totals, answer=answer, save=save)
-        for reply, parcel in zip(merged.answers, parcels, strict=True):
-            reply[_NORMALISED] = parcel[_NORMALISED]
-        return merged
+    def merge(self, sent: Parcel, saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool) -> Merged:
+        merged = self._counting.merge(sent, saved, totals, answer=answer, save=save)
+        return Merged(merged.answers | {_NORMALISED: sent[_NORMALISED]}, merged.state)
 
-    def attach(self, rows: Rows, answers: Sequence[Parcel]) -> dict[str, pa.Array]:
+    def attach(self, rows: Rows, answers: Parcel) -> dict[str, pa.Array]:
         given, sides = self._distinct(rows)
-        full, core = (pa.concat_arrays([own[_NORMALISED][form] for own in answers]) for form in ("full", "core"))
+        full, core = (as_arrow(answers[_NORMALISED][form]) for form in ("full", "core"))
         if len(core) != len(given):
             raise changed_in_mid_run("An input file")
         words = WordLists.of(core)

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.engine.arrays import Array, text_bytes
 from keyfold.engine.kernel import Ids, kernel
+from keyfold.io.arrays import Array, text_bytes
 
 ASIDE = "_"  # Starts each word that stood in brackets.
 
