@@ -1,0 +1,60 @@
+"""Checks for columns that say nothing, or nothing new. They read no label."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from keyfold.config.screening import Screen
+from keyfold.training.screening.evidence import Evidence
+from keyfold.training.screening.findings import Outcome, worst_first
+from keyfold.training.screening.statistics import rank_correlations
+
+BLOCK = 2000  # Columns are compared within runs of this many, since the cost grows with its square.
+FEWEST_ROWS = 30  # With fewer values than this, columns agree by chance.
+
+
+def constant(evidence: Evidence, settings: Screen) -> Outcome:
+    failures = []
+    for own, values in zip(evidence.inputs, evidence.sample.T, strict=True):
+        share = np.unique(values, return_counts=True)[1].max() / len(values)
+        if share >= settings.max_same:
+            what = "one value in all rows" if share == 1 else f"one value in {share:.2%} of rows"
+            failures.append((share, own.name, "no value in any row" if np.isnan(values).all() else what))
+    summary = f"A column fails if {settings.max_same * 100:g}% of rows or more have one value."
+    return Outcome(summary, worst_first(failures), len(evidence.sample))
+
+
+def missing(evidence: Evidence, settings: Screen) -> Outcome:
+    failures = []
+    for own, values in zip(evidence.inputs, evidence.sample.T, strict=True):
+        if own.categories is None:
+            share = np.isnan(values).mean()
+        else:  # NaN stands for a rare category here, and missing has a code.
+            share = (values == own.categories.index(None)).mean() if None in own.categories else 0
+        if share >= settings.max_missing:
+            failures.append((share, own.name, f"missing in {share:.2%} of rows"))
+    summary = f"A column fails if it is missing in {settings.max_missing * 100:g}% of rows or more."
+    return Outcome(summary, worst_first(failures), len(evidence.sample))
+
+
+def correlated(evidence: Evidence, settings: Screen, dropped: Collection[str] = ()) -> Outcome:
+    """Of two columns alike, the later fails. A column is compared only with those that stay."""
+    enough = np.count_nonzero(~np.isnan(evidence.sample), axis=0) >= FEWEST_ROWS
+    numbers = [
+        place
+        for place, own in enumerate(evidence.inputs)
+        if own.categories is None and enough[place] and own.name not in dropped
+    ]
+    failures = []
+    for start in range(0, len(numbers), BLOCK):
+        places = numbers[start : start + BLOCK]
+        names = [evidence.inputs[place].name for place in places]
+        stays = np.zeros(len(places), bool)
+        for place, correlations in enumerate(rank_correlations(evidence.sample[:, places])):
+            twin = int(np.argmax(strengths := np.abs(correlations) * stays))
+            stays[place] = strengths[twin] < settings.max_correlation - 1e-5  # The sums are float32.
+            if not stays[place]:
+                reason = f'rank correlation {correlations[twin]:.3f} with "{names[twin]}"'
+                failures.append((round(strengths[twin], 3), names[place], reason))
+    summary = f"A number fails if its rank correlation with an earlier one reaches ±{settings.max_correlation:g}."
+    return Outcome(summary, worst_first(failures), len(evidence.sample))

@@ -1,0 +1,60 @@
+"""Samples, bins, and the few statistics that the checks and the report share."""
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+
+
+def some_of(rows: Array, most: int, seed: int = 0) -> Array:
+    """At most `most` of the rows, drawn evenly and left in order."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(seed).choice(len(rows), most, replace=False, shuffle=False))]
+
+
+def bin_edges(ordered: Array, count: int) -> Array:
+    """Upper edges that cut sorted values into about `count` equal bins. A common value gets a bin of its own."""
+    if not len(ordered):
+        return ordered
+    edges = ordered[np.arange(1, count) * len(ordered) // count]
+    starts, stops = np.searchsorted(ordered, edges), np.searchsorted(ordered, edges, side="right")
+    common = starts[(starts > 0) & (stops - starts > len(ordered) / count)]
+    edges = np.union1d(edges, ordered[common - 1])
+    return edges[edges < ordered[-1]]
+
+
+def bins_of(values: Array, count: int, is_category: bool = False) -> Array:
+    """Each value's bin. Missing values have bin 0. Categories are coded commonest first, so the rare share the last."""
+    missing = np.isnan(values)
+    edges = np.arange(count - 1) if is_category else bin_edges(np.sort(values[~missing]), count)
+    return np.where(missing, 0, 1 + np.searchsorted(edges, values))
+
+
+def crosstab(bins: Array, groups: Array, bin_count: int, group_count: int) -> Array:
+    return np.bincount(bins * group_count + groups, minlength=bin_count * group_count).reshape(bin_count, group_count)
+
+
+def one_column_auc(fitted: Array, scored: Array) -> tuple[float, float]:
+    """The AUC of a model that gives each bin its smoothed rate, and its standard error under chance.
+
+    Both arguments count rows by bin and by label, 0 or 1. The error is infinite where a label is absent.
+    """
+    noes, yeses = scored.sum(axis=0)
+    if not (noes and yeses and fitted.sum(axis=0).all()):
+        return 0.5, np.inf
+    rates = (fitted[:, 1] + 20 * fitted[:, 1].sum() / fitted.sum()) / (fitted.sum(axis=1) + 20)
+    ranks = np.unique(rates.round(12), return_inverse=True)[1]  # Bins of one rate are tied.
+    no, yes = np.bincount(ranks, scored[:, 0]) / noes, np.bincount(ranks, scored[:, 1]) / yeses
+    untied = 1 - ((np.bincount(ranks, scored.sum(axis=1)) / (noes + yeses)) ** 3).sum()
+    return float(yes @ (np.cumsum(no) - no / 2)), float(np.sqrt(max(untied, 1e-12) * (1 / noes + 1 / yeses) / 12))
+
+
+def rank_correlations(matrix: Array) -> Array:
+    """Spearman's correlation of each pair of columns. It shrinks as far as the two are missing in different rows."""
+    ranks = np.zeros(matrix.shape, np.float32, order="F")
+    for values, own in zip(matrix.T, ranks.T, strict=True):
+        known = ~np.isnan(values)
+        _, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+        centred = np.cumsum(counts) - (counts + len(places)) / 2
+        own[known] = (centred / (np.sqrt(counts @ centred**2) or 1))[places]
+    return ranks.T @ ranks

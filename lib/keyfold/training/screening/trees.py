@@ -1,0 +1,32 @@
+"""The small boosted model that two of the checks ask."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.runners.threads import usable_cores
+from keyfold.training.matrix import ModelInput
+
+if TYPE_CHECKING:
+    import lightgbm
+
+PARAMETERS = {
+    "learning_rate": 0.2,
+    "num_leaves": 15,
+    "max_bin": 31,
+    "enable_bundle": False,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+def fit_trees(
+    values: Array, labels: Array, inputs: Sequence[ModelInput], rounds: int, **parameters: Any
+) -> "lightgbm.Booster":
+    import lightgbm
+
+    parameters = PARAMETERS | {"num_threads": usable_cores(), "objective": "binary"} | parameters
+    categories = [place for place, own in enumerate(inputs) if own.categories is not None]
+    rows = lightgbm.Dataset(values, labels, categorical_feature=categories, params=parameters)
+    return lightgbm.train(parameters, rows, rounds, keep_training_booster=True)
