@@ -80,6 +80,7 @@ def column(*values):
         "sep=;\nid;city;amount\n1;Köln;1,5\n2;a, b;\n",
         "id\tcity\tamount\n1\tKöln\t1.5\n2\ta, b\tNA\n",
         'id, city, amount\n1, Köln, 1.5\n2, "a, b", \n',
+        'id, city, amount\n1, Köln, 1.5\n2,"a, b", \n',
         'id,city,amount\n1, Köln, 1.5\n2, "a, b", ?\n',
         TEXT.replace("\n2", "\n\ufeffid,city,amount\n2"),
         "id|city|amount\n1|Köln|1.5\n2|a, b|\n",
@@ -297,7 +298,7 @@ def test_why_the_sniffer_is_not_asked(tmp_path, content, sniffed):
     [
         ([["1", "2", "#DIV/0!"]], "#DIV/0!"),
         ([["n.k.", "2024-01-01", "2024-01-02"]], "n.k."),
-        ([["2024-01-01"], ["45292.5"]], "45292.5"),
+        ([["$1.50", "$2"]], "$1.50"),
         ([["1"], ["1 kg"]], "1 kg"),
         ([["1", "2", "007"]], None),
         ([["1", "a", "b"]], None),

@@ -15,6 +15,7 @@ from keyfold.config.faults import Faults
 from keyfold.config.features import FAMILIES
 from keyfold.config.job import Job
 from keyfold.config.overrides import overridden
+from keyfold.config.patterns import folded, tidied
 from keyfold.config.section import Section
 from keyfold.errors import InputError, listing, suggest
 
@@ -59,7 +60,7 @@ def _validate(settings: Any, overrides: Sequence[str], folder: str, faults: Faul
     # A section that is there but empty is one that is left out.
     settings = {name: value for name, value in settings.items() if value is not None}
     try:
-        job = Job.model_validate(settings)
+        job = _with_one_spelling(Job.model_validate(settings))
         return JobFile(job, folder, faults, range(len(job.features)))
     except ValidationError as failure:
         errors = failure.errors()
@@ -67,9 +68,16 @@ def _validate(settings: Any, overrides: Sequence[str], folder: str, faults: Faul
         faults.add(_place(error["loc"]), _explain(error))
     entry_numbers = _remove_faulty(settings, [error["loc"] for error in errors])
     try:
-        return JobFile(Job.model_validate(settings), folder, faults, entry_numbers)
+        return JobFile(_with_one_spelling(Job.model_validate(settings)), folder, faults, entry_numbers)
     except ValidationError:
         raise faults.error() from None
+
+
+def _with_one_spelling(job: Job) -> Job:
+    """`Card` and `card` are one name, spelled as where the job defines it, or else first mentions it."""
+    first = {folded(name): tidied(name) for name in reversed(list(job.names()))}
+    first |= {folded(name): name for name in [*job.keys, *job.derive]}
+    return job.respelled(lambda name: first[folded(name)] or name)
 
 
 def _remove_faulty(settings: dict[str, Any], places: list[Steps]) -> list[int]:

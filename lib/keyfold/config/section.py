@@ -1,9 +1,10 @@
 """What every part of a job file has in common."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
 
 class Section(BaseModel):
@@ -14,12 +15,30 @@ class Section(BaseModel):
     def names(self) -> Iterator[str]:
         """Every column or key that this section and those within it name."""
         for setting, field in type(self).model_fields.items():
-            names_columns = field.annotation in (list[Name], dict[Name, Names]) or NAMES_A_COLUMN in field.metadata
             for item in _flatten(getattr(self, setting)):
                 if isinstance(item, Section):
                     yield from item.names()
-                elif names_columns and isinstance(item, str):
+                elif isinstance(item, str) and _names_columns(field):
                     yield item
+
+    def respelled(self, spell: Callable[[str], str]) -> Self:
+        """With each of its `names` spelled anew."""
+
+        def changed(value: Any, field: FieldInfo) -> Any:
+            if isinstance(value, list):
+                return [changed(item, field) for item in value]
+            if isinstance(value, dict):
+                return {key: changed(item, field) for key, item in value.items()}
+            if isinstance(value, Section):
+                return value.respelled(spell)
+            return spell(value) if isinstance(value, str) and _names_columns(field) else value
+
+        given = {name: field for name, field in type(self).model_fields.items() if name in self.model_fields_set}
+        return self.model_copy(update={name: changed(getattr(self, name), field) for name, field in given.items()})
+
+
+def _names_columns(field: FieldInfo) -> bool:
+    return field.annotation in (list[Name], dict[Name, Names]) or NAMES_A_COLUMN in field.metadata
 
 
 def _flatten(value: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as kinds
 
+from keyfold.config.patterns import folded
 from keyfold.errors import InputError, suggest
 from keyfold.io.types import decoded, plain, without_nan
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     import duckdb
 
 MAX_LENGTH = 100_000
+MAX_DEPTH = 1000  # DuckDB's own limit. Each term of a sum is one level.
+_TOO_DEEP = f"an expression may be nested {MAX_DEPTH:,} deep at most, and a sum may have as many terms. Cut it into steps."
+_DEPTH_ERROR = "Max expression depth"
 _ONE_ROW = "An expression sees one row"
 _REFUSED_NODES = {
     "WINDOW": "a window",
@@ -46,11 +51,16 @@ class Expression:
 
     place: str
     sql: str
-    needs: tuple[str, ...]
+    columns: Mapping[str, str]  # By the words that it has for them.
     type: pa.DataType
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(sorted(set(self.columns.values())))
+
     def evaluate(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
-        result = _select(self.sql, {name: columns[name] for name in self.needs}, rows, f"{self.place}: ")
+        operands = {word: columns[name] for word, name in self.columns.items()}
+        result = _select(self.sql, operands, rows, f"{self.place}: ")
         if kinds.is_floating(self.type):
             result = result.cast(self.type)
             finite = pc.is_finite(result)
@@ -63,17 +73,17 @@ def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -
     nodes = list(_walk(_parse(sql)))
     if refused := _first_refused(nodes):
         raise InputError(f"{refused} is not allowed. {_ONE_ROW}: no aggregates, windows, clocks or random numbers.")
-    needs = _columns_named(nodes, types)
-    empty = _select(sql, {name: pa.nulls(0, types[name]) for name in needs}, 0)
+    columns = _columns_named(nodes, types)
+    empty = _select(sql, {word: pa.nulls(0, types[name]) for word, name in columns.items()}, 0)
     # SQL makes a decimal of `x * 0.5`, where users mean a float.
     is_fraction = kinds.is_decimal(empty.type) and empty.type.scale > 0
     if kinds.is_interval(empty.type):
         raise InputError("the result is an interval, which parquet cannot hold. Wrap it in epoch(...) for seconds.")
-    return Expression(place, sql, needs, pa.float64() if is_fraction else plain(empty.type))
+    return Expression(place, sql, columns, pa.float64() if is_fraction else plain(empty.type))
 
 
 def names_in(sql: str) -> set[str]:
-    """The columns that an expression names, in lower case."""
+    """The columns that an expression names, folded."""
     return {word for node in _walk(_parse(sql)) if (word := _word(node))}
 
 
@@ -82,9 +92,13 @@ def _select(sql: str, columns: Mapping[str, pa.Array], rows: int, prefix: str = 
 
     table = pa.table({name: _as_operand(column) for name, column in columns.items()} or {"_": pa.nulls(rows)})
     try:
-        relation = _connection().from_arrow(table).project(duckdb.SQLExpression(sql))
-        return relation.to_arrow_table().column(0).combine_chunks()
+        # The line end closes a -- comment.
+        relation = _connection().from_arrow(table).project(duckdb.SQLExpression(f"{sql}\n"))
+        result = relation.to_arrow_table().column(0)
+        return result.combine_chunks() if rows else pa.nulls(0, result.type)  # The former would import pandas.
     except duckdb.Error as error:
+        if _DEPTH_ERROR in str(error):
+            raise InputError(_TOO_DEEP) from None
         raise InputError(
             f"{prefix}{_first_line(str(error))} Mend the expression; try(...) makes failures missing."
         ) from None
@@ -101,15 +115,15 @@ def _first_line(message: str) -> str:
     return message.strip().splitlines()[0].split(" Error: ", 1)[-1].rstrip(".!") + "."
 
 
+@functools.lru_cache(8)  # Each is asked for several times in a row.
 def _parse(sql: str) -> Any:
     if len(sql) > MAX_LENGTH:
         raise InputError(f"an expression may be {MAX_LENGTH:,} characters long at most. Cut it into steps.")
     serialise = "SELECT json_serialize_sql(?, skip_empty := true, skip_null := true)"
     [(text,)] = _connection().execute(serialise, [f"SELECT {sql}"]).fetchall()
-    try:
-        tree = json.loads(text)
-    except RecursionError:
-        raise InputError("the expression is nested too deeply. Cut it into steps.") from None
+    tree = _from_deep_json(text)
+    if tree["error"] and _DEPTH_ERROR in tree["error_message"]:
+        raise InputError(_TOO_DEEP)
     if tree["error"]:
         raise InputError(f"{_first_line(tree['error_message'])} Put a column name with odd signs in double quotes.")
     query = tree["statements"][0]["node"]
@@ -122,6 +136,18 @@ def _parse(sql: str) -> Any:
     ):
         raise InputError(f"this is not a single expression. {_ONE_ROW}, and reads no table or file.")
     return query["select_list"]
+
+
+def _from_deep_json(text: str) -> Any:
+    """A level of an expression is several of JSON, so Python's own limit would end a sum at about 300 terms."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 5 * MAX_DEPTH)
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _walk(tree: Any) -> Iterator[dict[str, Any]]:
@@ -177,19 +203,20 @@ def _is_row_wise(name: str, arguments: int) -> bool:
 
 
 def _word(node: dict[str, Any]) -> str | None:
-    return node["column_names"][0].lower() if node["class"] == "COLUMN_REF" else None
+    return folded(node["column_names"][0]) if node["class"] == "COLUMN_REF" else None
 
 
-def _columns_named(nodes: Sequence[dict[str, Any]], types: Mapping[str, pa.DataType]) -> tuple[str, ...]:
-    """The columns that an expression names. As in any SQL, letter case does not count."""
-    columns = {name.lower(): name for name in types}
+def _columns_named(nodes: Sequence[dict[str, Any]], types: Mapping[str, pa.DataType]) -> dict[str, str]:
+    """The column for each word. DuckDB ignores the case of ASCII letters only, so `Ärger` and `ärger` are two words."""
     lambda_words = {_word(part) for node in nodes if node["class"] == "LAMBDA" for part in _walk(node["lhs"])}
-    needs = set()
-    for node in nodes:
-        if (word := _word(node)) in columns:
-            needs.add(columns[word])
-        elif word in _CLOCK_WORDS:
-            raise InputError(f"{word} is not allowed. {_ONE_ROW}, and no clock.")
-        elif word is not None and word not in lambda_words:
-            raise InputError(f'no column named "{node["column_names"][0]}". {suggest(word, types)}')
-    return tuple(sorted(needs))
+    written = {node["column_names"][0] for node in nodes if _word(node)}
+    by_folded = {} if written <= types.keys() else {folded(name): name for name in types}
+    columns = {}
+    for word in sorted(written):
+        if name := word if word in types else by_folded.get(folded(word)):
+            columns[word.encode().lower()] = word, name
+        elif folded(word) in _CLOCK_WORDS:
+            raise InputError(f"{folded(word)} is not allowed. {_ONE_ROW}, and no clock.")
+        elif folded(word) not in lambda_words:
+            raise InputError(f'no column named "{word}". {suggest(word, types)}')
+    return dict(columns.values())

@@ -65,8 +65,8 @@ def prepare(job_file: JobFile, sources: Sources, progress: Progress, may_write: 
     faults.raise_any()
     for name, file, value in islice((stray for stray in inputs.strays() if is_needed(stray[0])), _MOST_NOTES):
         progress.note(
-            f'"{name}" is text, because {file} has "{value[:80]}" among its numbers or dates. '
-            "If that is a mistake, mend it or list it in `data.missing`."
+            f'"{name}" is text, because of "{value[:80]}" in {file}. If it should hold numbers or dates, '
+            "mend such values or list them in `data.missing`."
         )
     return Prepared(staging, inputs, blueprint)
 

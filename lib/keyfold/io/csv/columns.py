@@ -38,7 +38,8 @@ _LIKE = {
 }
 _FIRST_LOOK = 100  # So many values show what a column is likely to be.
 _MOST_MARKERS = 20
-_CODE = re.compile(r"\+?[0-9]+")
+_CODE = re.compile(r"[+0]\d+|\d{16,}")
+_MONEY_OR_SHARE = re.compile(r"-?[$€£¥₽₹] ?-?\d[\d.,]*|-?\d[\d.,]*\s?[$€£¥₽₹%]")
 
 
 class Reading(NamedTuple):
@@ -246,6 +247,7 @@ def decide_type(name: str, columns: Sequence[ColumnSurvey]) -> pa.DataType:
         return pa.null()
     columns = [column for column in columns if not column.only_markers]
     if not _common_types(columns):
+        _refuse_mixed_kinds(name, columns)
         return pa.string()
     for separator in {column.separator for column in columns}:
         alike = [column for column in columns if column.separator == separator]
@@ -254,6 +256,17 @@ def decide_type(name: str, columns: Sequence[ColumnSurvey]) -> pa.DataType:
                 column.spellings = {s: types for s, types in column.spellings.items() if s in shared}
     chosen = [c.spellings[c.spelling(name, _KINDS[next(iter(c.spellings))])] for c in columns]
     return next((type for key, type in _TYPES.items() if all(key in types for types in chosen)), pa.string())
+
+
+def _refuse_mixed_kinds(name: str, columns: Sequence[ColumnSurvey]) -> None:
+    """As text, the dates of one file and a spreadsheet's day numbers in another would never match."""
+    kinds = {_KINDS.get(column.reading.spelling): column for column in reversed(columns)}
+    if None not in kinds and len(kinds) > 1:
+        one, other, *_ = (column for column in columns if column in kinds.values())
+        raise InputError(
+            f'the column "{name}" holds values like "{one.example}" in {one.file} but like "{other.example}" in '
+            f"{other.file}, which are of another kind. Write it one way in both."
+        )
 
 
 def why_text(columns: Sequence[ColumnSurvey]) -> str | None:
@@ -273,6 +286,7 @@ def stray_value(columns: Sequence[ColumnSurvey]) -> tuple[str, str] | None:
     strays = [(column.file, column.stray) for column in valued]
     if typed := next((column for column in valued if _common_types([column])), None):
         strays += [(column.file, column.example) for column in valued if not _common_types([typed, column])]
+    strays += [(column.file, column.example) for column in valued if _MONEY_OR_SHARE.fullmatch(column.example or "")]
     return next(((file, value) for file, value in strays if value and not _CODE.fullmatch(value)), None)
 
 

@@ -124,12 +124,11 @@ def _find_header(head: list[Record], shown: str) -> int:
 
 def _is_spaced(lines: list[str], separator: str, quotes: str) -> bool:
     """One padded column is the data's own, unless the header is padded too."""
-    header, *rows = records(lines, separator, quotes)
-
-    def padded(record: Record) -> bool:
-        return record.width < 2 or all(cell.startswith(" ") for cell in record.cells[1 : record.width])
-
-    return header.width > 1 and (header.width > 2 or padded(header)) and all(map(padded, rows))
+    header, *rows = ([cell.startswith(" ") for cell in r.cells[1 : r.width]] for r in records(lines, separator, quotes))
+    padded = [flag for row in rows for flag in row]
+    if header and all(header):
+        return 2 * sum(padded) >= len(padded)  # Some writers put no space before a quote.
+    return len(header) > 1 and all(padded)
 
 
 def _has_units(rows: list[Record], shown: str, settings: CsvSettings) -> bool:
