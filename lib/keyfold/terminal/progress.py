@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from keyfold.terminal.summary import printable
 from keyfold.progress import Advance, Progress
 
 SECONDS_BETWEEN_LINES = 30
@@ -32,7 +33,7 @@ class LogLines(Progress):
         self.note(f"{title}: done in {time.monotonic() - start:.1f} s")
 
     def note(self, text: str) -> None:
-        print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}", file=sys.stderr, flush=True)
+        print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {printable(text)}", file=sys.stderr, flush=True)
 
 
 class Bars(Progress):
@@ -60,4 +61,4 @@ class Bars(Progress):
             yield advance
 
     def note(self, text: str) -> None:
-        print(f"Note: {text}", file=sys.stderr, flush=True)
+        print(f"Note: {printable(text)}", file=sys.stderr, flush=True)

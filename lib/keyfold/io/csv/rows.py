@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -78,10 +78,22 @@ def _by_duckdb(files: Sequence[CsvFile], settings: CsvSettings, size: int) -> It
             try:
                 connection.execute("SET enable_progress_bar = false")
                 result = connection.sql(_READ, params=options | {"longest": longest, "buffer": 2 * longest})
-                for batch in result.to_arrow_reader(size):
+                for batch in _gathered(result.to_arrow_reader(size), size // 2):
                     yield Batch(batch.columns[:-1], raw(batch.columns[-1]).astype(np.intp))
             except (duckdb.InvalidInputException, OSError, pa.ArrowInvalid):
                 raise UntidyError from None
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.RecordBatch]:
+    """DuckDB ends a batch with each file, and a small batch costs nearly as much to survey as a large one."""
+    some, rows = [], 0
+    for batch in batches:
+        some.append(batch)
+        if (rows := rows + len(batch)) >= least:
+            yield pa.concat_batches(some) if len(some) > 1 else batch
+            some, rows = [], 0
+    if some:
+        yield pa.concat_batches(some)
 
 
 def _as_plain_text(file: CsvFile, settings: CsvSettings, copy: str) -> str:
