@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 1000  # DuckDB's own limit. Each term of a sum is one level.
-_TOO_DEEP = f"an expression may be nested {MAX_DEPTH:,} deep at most, and a sum may have as many terms. Cut it into steps."
+_TOO_DEEP = (
+    f"an expression may be nested {MAX_DEPTH:,} deep at most, and a sum may have as many terms. Cut it into steps."
+)
 _DEPTH_ERROR = "Max expression depth"
 _ONE_ROW = "An expression sees one row"
 _REFUSED_NODES = {

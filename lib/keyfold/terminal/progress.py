@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from keyfold.terminal.summary import printable
 from keyfold.progress import Advance, Progress
+from keyfold.terminal.summary import printable
 
 SECONDS_BETWEEN_LINES = 30
 
