@@ -12,6 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from keyfold.features.by_row import columns
 from tests.batches import append, done, score
@@ -166,6 +167,13 @@ def test_a_split_with_no_rows_left_changes_nothing(project):
     file, data = project.write("train.parquet", train, 100), DATA | {"where": "id >= 100"}
     found = project.define(file, data=data, features=ENTRIES, engine=SEVERAL).features().table("train")
     assert_agrees(found, expected(*[numbers(train[100:])] * 3))
+
+
+def test_pca_leaves_the_callers_blas_threads_as_they_were(project):
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        build(project, [{"pca": "v*"}], 10, **table(100).select(V).to_pydict())
+        assert threadpool_info() == before
 
 
 def test_a_pattern_passes_over_the_label_and_the_id(project):

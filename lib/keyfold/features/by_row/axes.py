@@ -13,6 +13,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from keyfold.engine import blas
 from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
@@ -58,7 +59,7 @@ class PrincipalAxes(Survey):
         ]
         lines, pattern = np.unique(alike, return_inverse=True)
         zz, zp, pp = np.zeros((width, width)), np.zeros((width, len(lines))), np.zeros((len(lines), len(lines)))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas.one_thread():
             for _, block in blocks(rows, self.columns):
                 z, p = centred(block, own.anchor, own.shift), np.isfinite(block[lines]).astype(np.float64)
                 zz += z @ z.T
@@ -94,6 +95,7 @@ class PrincipalAxes(Survey):
         return pa.table(centre | {str(number): axis for number, axis in enumerate(weights)})
 
 
+@blas.one_thread()
 def _axes(covariance: Floats, count: int) -> Floats:
     """The leading eigenvectors, chosen so that rounding has no say in them. One along which nothing varies is 0.
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.by_row import PcaSpec
+from keyfold.engine import blas
 from keyfold.engine.arrays import Array
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.rows import Rows
@@ -34,7 +35,7 @@ class Component(RowFeature):
     def _all(self, rows: Rows) -> Array:
         anchors, shifts, *axes = (column.to_numpy() for column in self.axes.columns)
         weights, result = np.array(axes), np.empty((len(axes), rows.count), np.float32)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas.one_thread():
             for run, block in blocks(rows, self.needs):
                 result[:, run] = weights @ centred(block, anchors, shifts)
         return result

@@ -25,7 +25,7 @@ from keyfold.engine.totals import Totals
 from keyfold.features.nunique import Nunique
 from keyfold.features.pair.lexicon import normalise
 from keyfold.features.pair.measures import BRAND_MEASURES, MEASURES, Compared, Measure
-from keyfold.features.pair.words import WordLists
+from keyfold.features.pair.words import WordLists, among
 from keyfold.io.digest import digest
 from keyfold.io.sources import changed_in_mid_run
 
@@ -125,9 +125,9 @@ class PairExchange(Exchange):
         counts = raw(self._counting.attach(_word_rows(core, words, rows), answers)[_NAMES_WITH.name])
         names_with, all_names = np.ones(len(words.words.vocabulary)), counts.max(initial=1)
         names_with[words.words.codes] = np.maximum(counts[: len(words.owners)], 1)
-        protected = pc.is_in(words.words.vocabulary.values, pa.array(self.pairing.protected, pa.string()))
+        protected = among(words.words.vocabulary.values, self.pairing.protected)
         frequent = (names_with > self.pairing.frequent * all_names) & (names_with >= FEWEST_FREQUENT)
-        key_words = words.without(frequent & ~protected.to_numpy(zero_copy_only=False))
+        key_words = words.without((frequent & ~protected)[words.words.codes])
 
         known = np.logical_and(*present(core)[sides])
         first, second = sides[:, known]

@@ -1,13 +1,14 @@
 """Takes from a name what says nothing about whose it is: asides in brackets, legal forms, countries and stop words."""
 
 import gettext
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.features.pair.spelling import ASIDE, spell, spelled, unmarked
+from keyfold.features.pair.words import WordLists, among, flags
 
 STOP_WORDS = "the of and for de del la las el los y e do da dos das di du des le les et und der die van"
 # Beside cleanco's, which are nearly all abbreviations in Latin letters.
@@ -25,24 +26,18 @@ def normalise(names: pa.Array, stop_words: Collection[str], protected: Collectio
 
     A name that is missing or blank is missing in both.
     """
-    marked, given = spell(names), pc.utf8_trim_whitespace(names)
-    if protected:
-        marked = pc.replace_substring_regex(marked, rf"{ASIDE}({_any_of(protected)})\b", r"\1")
-    kept = set(protected)
+    marked, kept = spell(names), set(protected)
+    words = WordLists.of(marked)
+    vocabulary = words.words.vocabulary.values
+    aside = flags(pc.starts_with(vocabulary, ASIDE)) & ~among(unmarked(vocabulary), kept)
     noise = [phrase for phrase in (*_common_noise(), *stop_words) if kept.isdisjoint(phrase.split())]
-    # Each match takes the space after it, so only one at the end can be left over.
-    core = pc.replace_substring_regex(marked, rf"\b(?:{ASIDE}\w+|{_any_of(noise)})(?: |$)", "")
-    full = _or_else(unmarked(marked), _or_else(given, pa.nulls(len(names), pa.string())))
-    return full, _or_else(pc.ascii_rtrim_whitespace(core), full)
+    core = words.without(aside[words.words.codes] | words.within(noise)).joined()
+    wordless = _or_else(pc.utf8_trim_whitespace(names), pa.nulls(len(names), pa.string()))
+    return _or_else(unmarked(marked), wordless), _or_else(unmarked(core), wordless)
 
 
 def _or_else(names: pa.Array, otherwise: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(names, ""), otherwise, names)
-
-
-def _any_of(phrases: Iterable[str]) -> str:
-    """Longest first, so that "united states of america" goes whole. Spelled phrases need no escaping."""
-    return "|".join(sorted(set(phrases), key=lambda phrase: (-len(phrase), phrase)))
 
 
 @cache

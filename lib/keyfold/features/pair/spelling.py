@@ -1,13 +1,15 @@
 """From a name in any script to its words: lower-case ASCII letters and digits, with one space between them."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.engine.grouping import code
 from keyfold.engine.kernel import Ids, kernel
-from keyfold.io.arrays import Array, text_bytes
+from keyfold.io.arrays import Array, text_bytes, to_arrow
 
 ASIDE = "_"  # Starts each word that stood in brackets.
 
@@ -32,9 +34,14 @@ def _in_ascii(names: pa.Array) -> pa.Array:
         return names
     from anyascii import anyascii
 
-    # Composed first, so that an accent reads the same however it was typed. Each Chinese character is a word.
-    apart = pc.replace_substring_regex(pc.utf8_normalize(names.filter(foreign), "NFC"), r"\p{Han}", r" \0 ")
-    return pc.replace_with_mask(names, foreign, pa.array(map(anyascii, apart.to_pylist()), pa.string()))
+    # Composed first, so that an accent reads the same however it was typed.
+    composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
+    characters = code(to_arrow(np.frombuffer("".join(composed).encode("utf-32-le"), np.int32)))
+    distinct = pa.array(map(chr, characters.vocabulary.values.to_pylist()), pa.string())
+    apart = pc.replace_substring_regex(distinct, r"\p{Han}", r" \0 ")  # Each Chinese character is a word.
+    letters = pa.array(map(anyascii, apart.to_pylist()), pa.string()).take(to_arrow(characters.codes))
+    by_name = pa.ListArray.from_arrays(np.cumsum([0, *map(len, composed)], dtype=np.int32), letters)
+    return pc.replace_with_mask(names, foreign, pc.binary_join(by_name, ""))
 
 
 @kernel

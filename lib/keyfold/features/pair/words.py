@@ -1,5 +1,6 @@
 """Names as lists of numbered words, and what two such lists have in common."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,14 @@ from keyfold.engine import sums
 from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.grouping import Coded, code
 from keyfold.engine.kernel import Flags, Floats, Ids, kernel
+
+
+def flags(column: pa.Array) -> Flags:
+    return column.to_numpy(zero_copy_only=False)
+
+
+def among(texts: pa.Array, phrases: Collection[str]) -> Flags:
+    return flags(pc.is_in(texts, pa.array(list(phrases), pa.string())))
 
 
 @dataclass(frozen=True)
@@ -42,9 +51,25 @@ class WordLists:
     def bounds(self) -> Ids:
         return np.append(0, np.cumsum(sums.count(self.owners, self.count))).astype(np.int32)
 
+    def within(self, phrases: Collection[str]) -> Flags:
+        """Which words are part of a run, in one name, that reads as one of the phrases."""
+        openings = {" ".join(words[:end]) for words in map(str.split, phrases) for end in range(1, len(words))}
+        vocabulary, codes = self.words.vocabulary.values, self.words.codes
+        found, starts = among(vocabulary, phrases)[codes], np.flatnonzero(among(vocabulary, openings)[codes])
+        runs, length = vocabulary.take(codes[starts]), 1
+        while len(starts):  # Only the runs that may yet become a phrase grow by a word.
+            grows = starts + length < self.bounds[self.owners[starts] + 1]
+            starts = starts[grows]
+            runs = pc.binary_join_element_wise(runs.filter(grows), vocabulary.take(codes[starts + length]), " ")
+            length += 1
+            found[starts[among(runs, phrases), None] + np.arange(length)] = True
+            grows = among(runs, openings)
+            starts, runs = starts[grows], runs.filter(grows)
+        return found
+
     def without(self, unwanted: Flags) -> "WordLists":
-        """Drops some words of the vocabulary, except from a name that has no others."""
-        keep = ~unwanted[self.words.codes]
+        """Drops some words, except from a name that has no others."""
+        keep = ~unwanted
         keep |= (sums.count(self.owners[keep], self.count) == 0)[self.owners]
         return WordLists(Coded(self.words.codes[keep], self.words.vocabulary), self.owners[keep], self.count)
 
