@@ -19,7 +19,7 @@ from keyfold.engine.rows import Key, Rows
 from keyfold.engine.runners import Trip
 from keyfold.engine.wire import Inbox, pack
 from keyfold.errors import InputError
-from keyfold.io.parquet import part_name, write_table
+from keyfold.io.parquet import part_name, write_own
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
 
@@ -87,5 +87,5 @@ class JoinTrip(Trip):
             found, route = Inbox(answers).parcel(_ASKED), self._route(self.splits[split])
             route.check(found)
             table = pa.table([*onto_rows(found[_VALUES], route.ids, route.count).values()], list(self.sidecar.names))
-            write_table(table, self.sidecar.folder / part_name(self.splits[split].number), for_people=False)
+            write_own(table, self.sidecar.folder / part_name(self.splits[split].number))
         return b""

@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from keyfold.config.job import Role
-from keyfold.engine.arrays import raw, take
+from keyfold.engine.arrays import narrowed, raw, take
 from keyfold.engine.kernel import Hashes, Ids, kernel
-from keyfold.engine.parcels import KEYS, Parcel, Part, Table, as_arrow
+from keyfold.engine.parcels import KEYS, Column, Parcel, Part, Table, as_arrow
 from keyfold.engine.totals import Totals
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, part_name, write_table
+from keyfold.io.parquet import Written, part_name, write_own, write_table
 
 MOST_LAYERS = 8
 
@@ -51,11 +51,8 @@ class Layer:
         files: dict[str, dict[str, pa.Array]] = {}
         for table, part in state.items():
             columns = files.setdefault(table if "owner" in part.columns else KEYS, {})
-            columns |= {f"{table}.{name}": as_arrow(column) for name, column in part.columns.items()}
-        return [
-            write_table(_as_table(columns), self._file(exchange, table, bucket), for_people=False)
-            for table, columns in files.items()
-        ]
+            columns |= {f"{table}.{name}": _stored(column) for name, column in part.columns.items()}
+        return [write_own(_as_table(columns), self._file(exchange, table, bucket)) for table, columns in files.items()]
 
     def load(self, exchange: str, bucket: int, tables: Collection[str], hashes: Hashes | None = None) -> Parcel:
         """The keys and `tables`. With `hashes`, only the keys that have one of them."""
@@ -76,7 +73,7 @@ class Layer:
         for role in facts.roles:
             write_table(pa.schema(types[role]).empty_table(), self._types_file(role))
         for survey in facts.surveys:
-            write_table(found[survey], self.folder / f"{survey}.parquet", for_people=False)
+            write_own(found[survey], self.folder / f"{survey}.parquet")
 
     def findings(self) -> dict[str, pa.Table]:
         found = {}
@@ -107,6 +104,11 @@ def layers_to_keep(layers: Sequence[Layer]) -> int:
     if len(layers) < MOST_LAYERS:
         return len(layers)
     return 1 if layers[-1].facts().totals.rows < 1.5 * layers[0].facts().totals.rows else 0
+
+
+def _stored(column: Column) -> pa.Array:
+    """Keys and values keep their types. A measure's numbers are widened again when they are merged."""
+    return as_arrow(narrowed(column) if isinstance(column, np.ndarray) else column)
 
 
 def _as_table(columns: dict[str, pa.Array]) -> pa.Table:

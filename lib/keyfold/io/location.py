@@ -110,13 +110,16 @@ class Location:
             os.makedirs(self.path, exist_ok=True)
 
     @contextmanager
-    def _attempt(self) -> Iterator["Location"]:
+    def _attempt(self, sync: bool = True) -> Iterator["Location"]:
         """A name of this attempt's own, whose file is moved into place if all goes well."""
         self.parent.make_folder()
         attempt = self.parent / f"{ATTEMPT_PREFIX}{uuid.uuid4().hex}"
         try:
             yield attempt
-            attempt.sync()
+            if sync:
+                attempt.sync()
+            else:
+                attempt._start_sync()
             attempt.move_to(self)
         except BaseException:
             with suppress(OSError):
@@ -124,9 +127,12 @@ class Location:
             raise
 
     @contextmanager
-    def create(self) -> Iterator[pa.NativeFile]:
-        """A file that appears whole or not at all, however many attempts write it at once."""
-        with self._attempt() as attempt, self._store.open_output_stream(attempt._key, compression=None) as file:
+    def create(self, sync: bool = True) -> Iterator[pa.NativeFile]:
+        """A file that appears whole or not at all, however many attempts write it at once.
+
+        Without `sync` the caller does not wait for the disk, and someone must call `sync` before relying on the file.
+        """
+        with self._attempt(sync) as attempt, self._store.open_output_stream(attempt._key, compression=None) as file:
             yield file
 
     @contextmanager
@@ -150,10 +156,18 @@ class Location:
             finally:
                 os.close(descriptor)
 
-    def sync_folders(self) -> None:
-        """The same for the names in this folder and in all below it."""
-        for folder, _, _ in os.walk(self.path) if self.is_local else ():
-            Location("", folder).sync()
+    def _start_sync(self) -> None:
+        """On Linux this advice starts the writing, and drops nothing that is not written yet."""
+        if self.is_local and hasattr(os, "posix_fadvise"):
+            with open(self.path, "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def sync_all(self) -> None:
+        """As `sync`, for this folder and all that is below it."""
+        for folder, _, files in os.walk(self.path) if self.is_local else ():
+            for name in [*files, ""]:
+                with suppress(FileNotFoundError):  # A task's attempt that lost to another, and is being removed.
+                    (Location("", folder) / name).sync()
 
     def write(self, content: bytes) -> None:
         with self.create() as file:

@@ -5,15 +5,19 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from keyfold.errors import InputError
+from keyfold.io.arrays import raw
 from keyfold.io.location import Location
 from keyfold.io.types import plain
 
+_SAMPLED_VALUES = 4096
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -99,24 +103,59 @@ def read_footer(location: Location) -> Footer:
     return Footer(columns, empty, [RowGroup(group.num_rows, group.total_byte_size) for group in groups])
 
 
-def write_table(table: pa.Table, location: Location, for_people: bool = True) -> Written:
-    """Writes one file that appears whole or not at all. One that only keyfold reads has no statistics."""
+def write_table(table: pa.Table, location: Location) -> Written:
+    """Writes a file for any reader, which appears whole or not at all. Whoever publishes it syncs it."""
+    is_measured = {field.name: field.type == pa.float32() for field in table.schema}
+    # Neither a dictionary nor compression takes much off float32 values that seldom repeat, and both are slow.
+    plain = {name for name, measured in is_measured.items() if measured and _seldom_repeats(table[name])}
+    packed = [leaf for leaf in _leaves(table.schema) if leaf not in plain]
+    return _write(
+        table,
+        location,
+        use_dictionary=packed,
+        compression=dict.fromkeys(packed, "snappy"),
+        write_statistics=[leaf for leaf in packed if not is_measured.get(leaf)],
+    )
+
+
+def write_own(table: pa.Table, location: Location) -> Written:
+    """The same for a file that only keyfold reads, in the encodings that are fastest both ways."""
+    counts = [field.name for field in table.schema if pa.types.is_integer(field.type) and field.type != pa.uint64()]
+    others = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
+    return _write(
+        table,
+        location,
+        use_dictionary=others,
+        compression=dict.fromkeys(others, "snappy"),
+        column_encoding=dict.fromkeys(counts, "DELTA_BINARY_PACKED"),
+        write_statistics=False,
+    )
+
+
+def _leaves(schema: pa.Schema) -> list[str]:
+    """The names by which the writer's options know the columns, and the parts of nested ones."""
+    if not any(pa.types.is_nested(field.type) for field in schema):
+        return schema.names
+    pq.write_metadata(schema, footer := pa.BufferOutputStream())
+    return [column.path for column in pq.read_metadata(footer.getvalue()).schema]
+
+
+def _seldom_repeats(column: pa.ChunkedArray) -> bool:
+    values = raw(column.chunk(0)) if column.num_chunks else np.empty(0)
+    sample = np.sort(values[:: max(1, len(values) // _SAMPLED_VALUES)])
+    return 3 * int(np.count_nonzero(sample[1:] > sample[:-1])) > len(sample)
+
+
+def _write(table: pa.Table, location: Location, **options: Any) -> Written:
     # Text travels as a dictionary for speed, but readers should see text.
     seen_as = pa.schema(
         field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
         for field in table.schema
     )
-    with location.create() as file:
-        with pq.ParquetWriter(
-            file,
-            table.schema,
-            store_schema=False,
-            compression="snappy",
-            # A dictionary pays only while it fits the cache. Past this size a column falls back to plain values.
-            dictionary_pagesize_limit=64 << 10,
-            write_batch_size=8192,
-            write_statistics=for_people,
-        ) as writer:
+    # A dictionary pays only while it fits the cache. Past this size a column falls back to plain values.
+    options |= {"store_schema": False, "dictionary_pagesize_limit": 64 << 10, "write_batch_size": 8192}
+    with location.create(sync=False) as file:
+        with pq.ParquetWriter(file, table.schema, **options) as writer:
             writer.write_table(table)
             writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(seen_as.serialize())})
         size = file.tell()

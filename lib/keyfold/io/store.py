@@ -107,7 +107,7 @@ class Draft:
         manifest = Manifest(**dict(self.before or {}) | changes | own | {"job": job.model_dump(mode="json")})
         pruning.remove_scratch(self.folder)
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())
-        self.folder.sync_folders()
+        self.folder.sync_all()
         self.folder.parent.sync()
         # After a rollback, the run that was gone back to is the one to keep longest, and to go back to again.
         was = self.started_from

@@ -155,6 +155,7 @@ class Batch:
             check_written(layer.folder, outcome.state)
             layer.save_facts(facts.model_copy(update={"totals": outcome.totals}), self.types, findings)
         for file in sink.files:
+            file.sync()
             file.move_to(out / file.name)
         out.sync()
         rows = sum(table.rows for table in outcome.tables)

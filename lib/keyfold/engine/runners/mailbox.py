@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 import pyarrow as pa
 
-MEMORY_BUDGET = 512 << 20
+MEMORY_BUDGET = 256 << 20
 
 
 class Mailbox(AbstractContextManager["Mailbox"]):

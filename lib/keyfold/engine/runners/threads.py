@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 from keyfold.engine.runners import STEPS, Receipts, Runner, Trip
+from keyfold.engine.runners.heap import keeping_freed_memory
 from keyfold.engine.runners.mailbox import Mailbox
 from keyfold.progress import Progress
 
@@ -22,7 +23,7 @@ class ThreadRunner(Runner):
         return usable_cores()
 
     def run(self, trip: Trip, progress: Progress) -> Receipts:
-        with Mailbox() as answers:
+        with keeping_freed_memory(), Mailbox() as answers:
             with Mailbox() as summaries:
 
                 def summarise(split: int) -> None:

@@ -1,0 +1,38 @@
+"""Has the C library keep freed memory for the next task.
+
+Tasks make and drop arrays of a few MB all the time. By default glibc gives each back to the system, and faulting the
+pages in again takes a quarter of a job's time.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
+_MB = 1 << 20
+
+
+def keep_freed_memory() -> None:
+    # A thread's heap grows by 64 MB, and with that much padding none is unmapped. Older versions refuse the last call.
+    _set((_TOP_PAD, 64 * _MB), (_TRIM_THRESHOLD, 1024 * _MB), (_MMAP_THRESHOLD, 32 * _MB), (_MMAP_THRESHOLD, 64 * _MB))
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """For a process that goes on to other work. It is left with the values that glibc settles on by itself."""
+    keep_freed_memory()
+    try:
+        yield
+    finally:
+        if library := _set((_TOP_PAD, _MB // 8), (_TRIM_THRESHOLD, 64 * _MB), (_MMAP_THRESHOLD, 32 * _MB)):
+            library.malloc_trim(0)
+
+
+def _set(*settings: tuple[int, int]) -> ctypes.CDLL | None:
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    library = ctypes.CDLL(None)
+    for setting, value in settings:
+        library.mallopt(setting, value)
+    return library
