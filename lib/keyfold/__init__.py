@@ -1,1 +1,51 @@
-"""Features by key, on Spark or one machine, and honestly validated models on them."""
+"""Features by key, on Spark or one machine, and honestly validated models on them.
+
+Each command is a function here. `docs/python.md` is their manual.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keyfold.errors import InputError, KeyfoldError, LeakWarning
+
+if TYPE_CHECKING:
+    from keyfold.api.commands import append, build_features, check, init, refresh, rollback, run, score, show, train
+    from keyfold.api.metrics import auc, gini
+    from keyfold.api.result import Result
+    from keyfold.api.transformer import KeyFeatures
+
+__version__ = "0.1.0"
+
+# No name here may be a submodule's: importing that would replace it. Hence `build_features`, not `features`.
+__all__ = [
+    "InputError",
+    "KeyFeatures",
+    "KeyfoldError",
+    "LeakWarning",
+    "Result",
+    "append",
+    "auc",
+    "build_features",
+    "check",
+    "gini",
+    "init",
+    "refresh",
+    "rollback",
+    "run",
+    "score",
+    "show",
+    "train",
+]
+_HOMES = {"auc": "metrics", "gini": "metrics", "Result": "result", "KeyFeatures": "transformer"}
+
+if not TYPE_CHECKING:  # Or a type checker would pass any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        """Imports on first use, so that `import keyfold` and `keyfold --help` are instant."""
+        if name not in __all__:
+            hint = ". The command `features` is keyfold.build_features" if name == "features" else ""
+            raise AttributeError(f"module 'keyfold' has no attribute '{name}'{hint}")
+        return getattr(importlib.import_module(f"keyfold.api.{_HOMES.get(name, 'commands')}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from keyfold import __version__
 from keyfold.errors import KeyfoldError
 from keyfold.progress import SILENT
 from keyfold.terminal import summary
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     help="Features by key, on Spark or one machine, and honestly validated models on them.",
+    epilog="keyfold COMMAND --help gives its options and an example.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -33,6 +35,19 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="SETTING=VALUE", help="Override a setting. May be repeated.")
 ]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"keyfold {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command(epilog="Example: keyfold init train.csv --target isFraud --test test.csv --time day --out fraud.yaml")
@@ -165,6 +180,14 @@ def rollback(
 
     job_file = _load(job, overrides)
     _report(job_file, rollback(job_file, run))
+
+
+@app.command(epilog="Example: keyfold schema > keyfold.schema.json")
+def schema() -> None:
+    """Print the job file's JSON Schema, for an editor."""
+    from keyfold.config.schema import job_schema
+
+    print(json.dumps(job_schema(), indent=1))
 
 
 def _load(job: str, overrides: list[str] | None) -> "JobFile":

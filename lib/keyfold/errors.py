@@ -16,6 +16,14 @@ class InputError(KeyfoldError):
     exit_status = 2
 
 
+class InputValueError(InputError, ValueError):
+    """Bad values from a Python caller, who by scikit-learn's custom expects a ValueError."""
+
+
+class LeakWarning(UserWarning):
+    """Rows were encoded with labels that seem to be their own."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or else the first few choices."""
     by_folded = {choice.casefold(): choice for choice in choices}

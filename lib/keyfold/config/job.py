@@ -13,6 +13,7 @@ from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColum
 
 MAX_FOLDS = 100
 MAX_FORWARD_FOLDS = 20
+NO_TARGET = "keyfold_no_target"  # An empty column that stands in as the target of a frame that has none.
 
 Role = str  # A table, by its setting in `data`: "train", "test" or "join[0]".
 

@@ -36,25 +36,39 @@ class JobFile:
     entry_numbers: Sequence[int]  # Each kept feature entry's place in the file.
 
 
+@dataclass(frozen=True)
+class JobText:
+    """A job's settings as they were written, before they are checked."""
+
+    settings: dict[str, Any]
+    folder: str  # What its paths are relative to.
+    name: str
+
+    @classmethod
+    def of(cls, source: str | os.PathLike[str] | Mapping[str, Any]) -> "JobText":
+        """From a YAML file or a mapping. A mapping's paths are relative to the working folder."""
+        if isinstance(source, Mapping):
+            return cls(dict(source), os.getcwd(), "job")
+        path = Path(source)
+        try:
+            with path.open("rb") as file:
+                content = file.read(document.MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{path}: cannot read the job file ({error.strerror}). Check the path.") from None
+        if not isinstance(settings := document.parse(content, path.name), dict):
+            raise InputError(f'{path.name}: a job is a mapping with the sections "data", "features" and "output".')
+        return cls(settings, os.path.abspath(path.parent), path.name)
+
+    def load(self, overrides: Sequence[str] = ()) -> JobFile:
+        return _validate(copy.deepcopy(self.settings), overrides, self.folder, Faults(self.name))
+
+
 def load_job(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> JobFile:
-    """A job from a YAML file or a mapping. A mapping's paths are relative to the working folder.
-
-    Each of `overrides` is like `data.train=2024-05/`.
-    """
-    if isinstance(source, Mapping):
-        return _validate(copy.deepcopy(dict(source)), overrides, os.getcwd(), Faults("job"))
-    path = Path(source)
-    try:
-        with path.open("rb") as file:
-            content = file.read(document.MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read the job file ({error.strerror}). Check the path.") from None
-    return _validate(document.parse(content, path.name), overrides, os.path.abspath(path.parent), Faults(path.name))
+    """Each of `overrides` is like `data.train=2024-05/`."""
+    return JobText.of(source).load(overrides)
 
 
-def _validate(settings: Any, overrides: Sequence[str], folder: str, faults: Faults) -> JobFile:
-    if not isinstance(settings, dict):
-        raise InputError(f'{faults.file}: a job is a mapping with the sections "data", "features" and "output".')
+def _validate(settings: dict[str, Any], overrides: Sequence[str], folder: str, faults: Faults) -> JobFile:
     for override in overrides:
         settings = overridden(settings, override)
     # A section that is there but empty is one that is left out.

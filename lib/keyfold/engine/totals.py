@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from keyfold.config.job import NO_TARGET
 from keyfold.engine.labelling import Labelling, check_fold_count
 from keyfold.engine.measures import LabelSums
 from keyfold.engine.rows import REAL, Rows
@@ -86,6 +87,8 @@ class Totals(BaseModel):
         target = labelling.target
         if not self.cells:
             raise InputError("data.where: no train row meets this condition. Loosen it.")
+        if target.column == NO_TARGET:
+            return
         if self.label_range is None:
             raise InputError(f'the target "{target.column}" is missing in every training row. Check `data.target`.')
         if self.label_range == (0, 0) and target.positive is not None:

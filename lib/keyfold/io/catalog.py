@@ -29,11 +29,10 @@ def stage_table(spark: "SparkSession", source: str, staged: Location) -> Locatio
     with failures_explained():
         try:
             rows = _storable(spark.table(name))
-            count, checksum = _count_and_checksum(rows)
+            count, checksum = count_and_checksum(rows)
             folder = staged / f"{digest(name, rows.schema.json(), count, checksum)}-table"
             if _rows_in(folder) != count:
-                with configured(spark, _WRITING):
-                    rows.write.mode("overwrite").parquet(_for_spark(folder))
+                write_rows(rows, folder)
         except AnalysisException as error:
             cause = str(error).strip().splitlines()[0]
             raise InputError(f'Spark cannot read the table "{name}": {cause}') from None
@@ -45,13 +44,18 @@ def stage_table(spark: "SparkSession", source: str, staged: Location) -> Locatio
     return folder
 
 
+def write_rows(rows: "DataFrame", folder: Location) -> None:
+    with configured(rows.sparkSession, _WRITING):
+        _storable(rows).write.mode("overwrite").parquet(for_spark(folder))
+
+
 def _rows_in(folder: Location) -> int | None:
     """As the driver sees them; None if there is no copy. Spark moves only whole files into the folder."""
     files = [folder / name for name in folder.entries(recursive=False) if name.endswith(".parquet")]
     return sum(group.rows for file in files for group in read_footer(file).row_groups) if files else None
 
 
-def _for_spark(folder: Location) -> str:
+def for_spark(folder: Location) -> str:
     """To Spark a bare path is on the cluster's default file system, and S3 is s3a."""
     return f"file://{folder.path}" if folder.is_local else str(folder).replace("s3://", "s3a://", 1)
 
@@ -64,7 +68,7 @@ def _storable(rows: "DataFrame") -> "DataFrame":
     return rows.withColumns(dict.fromkeys(untyped, functions.lit(None).cast("string"))) if untyped else rows
 
 
-def _count_and_checksum(rows: "DataFrame") -> tuple[int, str]:
+def count_and_checksum(rows: "DataFrame") -> tuple[int, str]:
     """Of the rows themselves. A view or a lakehouse table can change while its list of files does not."""
     from pyspark.sql import functions
 

@@ -20,14 +20,17 @@ from keyfold.jobs.sources import files_at, find_sources
 from keyfold.progress import Progress
 
 
-def score(job_file: JobFile, source: str, out: str, runner: Runner, progress: Progress) -> Scored:
-    """`source` and `out` are relative to the working folder. An earlier score's files in `out` are replaced."""
+def score(job_file: JobFile, source: str, out: str, runner: Runner, progress: Progress, counted: bool = True) -> Scored:
+    """`source` and `out` are relative to the working folder. An earlier score's files in `out` are replaced.
+
+    Rows that are not `counted` are a copy of test rows that the state holds.
+    """
     manifest, folder = published_for(job_file), Location.parse(out)
     source = source if catalog.is_table(source) else str(Location.parse(source))
     with workspace(job_file, folder, [Location.parse(source)]) as work:
         with progress.stage("Checking the batch"):
             files = files_at(job_file, source, runner.spark, work / "staged")
-            held = _already_counted(manifest, files)
+            held = _already_counted(manifest, files) if counted else set(files)
             side_tables = {role: join.table for role, join in job_file.job.data.joins().items()}
             sides = find_sources(job_file, side_tables, runner.spark, work / "staged")
             batch = Batch.prepare(job_file, manifest, [*(("test", file) for file in files), *sides], work)

@@ -1,0 +1,1 @@
+"""The Python front door. Its public names are those of `keyfold` itself."""

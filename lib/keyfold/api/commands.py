@@ -1,0 +1,249 @@
+"""Each command as a function. The work is that of `keyfold.jobs`, which the command line calls too."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from keyfold.api.batches import are_test_rows, staged_batch, was_appended
+from keyfold.api.call import Call, is_path
+from keyfold.api.frames import as_frame, for_files, shown
+from keyfold.api.result import Result
+from keyfold.config.load import JobFile
+from keyfold.errors import InputError
+from keyfold.io.location import Location
+from keyfold.io.manifest import Manifest
+from keyfold.io.store import Store
+from keyfold.jobs import show as showing
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+Path = str | os.PathLike[str]
+JobLike = Path | Mapping[str, Any] | Result | None
+
+
+def run(job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bool = False, **settings: Any) -> Result:
+    """Builds the features, validates and fits a model, and publishes both.
+
+    The arguments are the same for every command.
+
+    Args:
+        job: A job file's path, the same as a dict, or an earlier `Result`. It may be left out.
+        spark: Runs the job on this session. A Spark frame brings its own.
+        verbose: Reports each stage on standard error.
+        settings: Sections of the job, such as `features` and `model`, and settings of its `data`, such as `train`,
+            `test`, `target`, `id` and `time`. They replace the job's own. A table is a path, or a pandas, Polars,
+            Arrow or Spark frame. With no `output`, a temporary folder is used.
+
+    >>> import keyfold, pandas as pd
+    >>> rows = pd.DataFrame({"card": list("abcd") * 100, "fraud": [0, 0, 0, 1] * 100})
+    >>> result = keyfold.run(train=rows, test=rows[["card"]].head(4), target="fraud", features=[{"target": "card"}])
+    >>> result.metrics["auc"], int(result.predictions["prediction"].argmax())
+    (1.0, 3)
+    """
+    from keyfold.jobs.run import run
+
+    call = _call(job, settings, spark, verbose)
+    with call.staged() as job_file:
+        return _result(job, call, job_file, run(job_file, call.runner, call.progress))
+
+
+def build_features(
+    job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bool = False, **settings: Any
+) -> Result:
+    """Builds and publishes the feature tables and the saved state, as `keyfold features` does. See `run`.
+
+    A training frame needs no target, unless a feature encodes it.
+
+    >>> import keyfold, pandas as pd
+    >>> keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}]).train
+      card  card_count
+    0    a           2
+    1    a           2
+    2    b           1
+    """
+    from keyfold.jobs.features import features
+
+    call = _call(job, settings, spark, verbose)
+    with call.staged(needs_target=False) as job_file:
+        return _result(job, call, job_file, features(job_file, call.runner, call.progress))
+
+
+def train(job: JobLike = None, *, verbose: bool = False, **settings: Any) -> Result:
+    """Validates and fits a model on the published features. See `run`."""
+    from keyfold.jobs.train import train
+
+    call = _call(job, settings, verbose=verbose)
+    job_file = call.published(needs_target=True)
+    return _result(job, call, job_file, train(job_file, call.progress))
+
+
+def refresh(
+    job: JobLike = None,
+    *,
+    accept: bool = False,
+    spark: "SparkSession | None" = None,
+    verbose: bool = False,
+    **settings: Any,
+) -> Result:
+    """As `run`, but only if the rows or the job changed. `accept` publishes a run that a gate would hold back."""
+    from keyfold.jobs.refresh import refresh
+
+    call = _call(job, settings, spark, verbose)
+    with call.staged() as job_file:
+        return _result(job, call, job_file, refresh(job_file, call.runner, call.progress, accept))
+
+
+def score(
+    job: JobLike,
+    batch: Any,
+    out: Path | None = None,
+    *,
+    spark: "SparkSession | None" = None,
+    verbose: bool = False,
+    **settings: Any,
+) -> Any:
+    """A batch's rows with their features and, if there is a model, `prediction`. It changes nothing published.
+
+    The batch is a frame, which comes back in its kind, or a path, which comes back as an Arrow table. With `out` the
+    rows are written to that folder, and those of a path are not read back. Training rows are refused, since their
+    labels are in the state, and the job's test rows are not counted a second time.
+
+    >>> import keyfold, pandas as pd
+    >>> built = keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}])
+    >>> keyfold.score(built, pd.DataFrame({"card": ["a", "new"]}))
+      card  card_count
+    0    a           3
+    1  new           1
+    """
+    from keyfold.jobs.score import score
+
+    call = _call(job, settings, spark, verbose)
+    job_file = call.published()
+    if is_path(batch):
+        with _destination(call, out) as folder:
+            score(job_file, os.fspath(batch), str(folder), call.runner, call.progress)
+            return None if out else for_files(call.spark).read(folder, job_file.job.data)
+    frame = as_frame(batch, "the batch")
+    with staged_batch(call, job_file, frame) as parts, _destination(call, out) as folder:
+        is_new = not are_test_rows(job_file, frame, parts)
+        score(job_file, str(parts[0].parent), str(folder), call.runner, call.progress, counted=is_new)
+        return frame.read(folder, job_file.job.data)
+
+
+def append(
+    job: JobLike,
+    out: Path | None = None,
+    *,
+    train: Any = None,
+    test: Any = None,
+    spark: "SparkSession | None" = None,
+    verbose: bool = False,
+    **settings: Any,
+) -> Any:
+    """Scores new rows, and then adds them to the saved state, once. Returns them as `score` does, or None.
+
+    A job that reads files takes those that have newly appeared. A job that was built from frames takes one frame: as
+    `train` if its labels are to count, and else as `test`.
+    """
+    from keyfold.jobs.append import append
+
+    given = {role: table for role, table in (("train", train), ("test", test)) if table is not None}
+    frames = {role: as_frame(table, "the batch") for role, table in given.items() if not is_path(table)}
+    call = _call(job, settings | {role: given[role] for role in given.keys() - frames.keys()}, spark, verbose)
+    job_file = call.published()
+    if not frames:
+        with _destination(call, out) as folder:
+            scored = append(job_file, str(folder), call.runner, call.progress)
+            return for_files(call.spark).read(folder, job_file.job.data) if scored and not out else None
+    if len(frames) > 1 or out:
+        raise InputError("append takes one frame at a time and returns its rows. Pass train= or test=, and no `out`.")
+    [(role, frame)] = frames.items()
+    with staged_batch(call, job_file, frame, role) as parts, _destination(call, None) as folder:
+        if was_appended(job_file, role, stamp := frame.fingerprint(parts[0].parent)):
+            return None
+        if are_test_rows(job_file, frame, parts):
+            raise InputError("the state holds these rows as test rows. To add their labels, use keyfold.refresh.")
+        with call.arrived(role, stamp, parts) as grown:
+            scored = append(grown, str(folder), call.runner, call.progress)
+        return frame.read(folder, job_file.job.data) if scored else None
+
+
+def init(
+    train: Any,
+    target: str,
+    out: Path | None = None,
+    *,
+    budget: float | None = None,
+    force: bool = False,
+    verbose: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Searches the rows for keys and a model, for about `budget` seconds at most, and returns a job as a dict.
+
+    `settings`, such as `test`, `id` and `time`, are as for `run`. A job cannot name a frame, so pass any again:
+    `keyfold.run(job, train=train)`. With `out` the job is also written to that file, with its comments; `force`
+    replaces a file that is there.
+    """
+    from keyfold.api.proposing import propose
+
+    return propose(_call(None, settings | {"train": train, "target": target}, verbose=verbose), out, budget, force)
+
+
+def check(job: JobLike = None, **settings: Any) -> dict[str, Any]:
+    """Validates a job against its inputs, and returns what `keyfold check --json` prints. It publishes nothing."""
+    from keyfold.jobs.check import check
+
+    call = _call(job, settings)
+    with call.on_trial() as job_file:
+        findings = check(job_file, call.progress)
+    return findings | {"columns": [column for column in findings["columns"] if shown([column["name"]])]}
+
+
+def show(job: JobLike = None, *, spark: "SparkSession | None" = None, **settings: Any) -> Result:
+    """What is published now. `keyfold.show(output="out")` needs no job."""
+    call = _call(job, settings, spark)
+    job_file = call.published()
+    return _result(job, call, job_file, Store.of(job_file).published(), showing.show(job_file))
+
+
+def rollback(job: JobLike = None, run: str | None = None, **settings: Any) -> Result:
+    """Makes a kept run the current one: by default, the one before the current."""
+    from keyfold.jobs.rollback import rollback
+
+    call = _call(job, settings)
+    job_file = call.published()
+    return _result(job, call, job_file, rollback(job_file, run))
+
+
+def _call(
+    job: JobLike, settings: Mapping[str, Any], spark: "SparkSession | None" = None, verbose: bool = False
+) -> Call:
+    return Call.of(job._call if isinstance(job, Result) else job, settings, spark, verbose)
+
+
+def _result(
+    job: JobLike, call: Call, job_file: JobFile, manifest: Manifest, overview: dict[str, Any] | None = None
+) -> Result:
+    """A frame that an earlier result holds still stands for a table that was built from the same files."""
+    files = {role: [file.path for file in manifest.features.inputs if file.role == role] for role in ("train", "test")}
+    frames = dict(call.frames)
+    if isinstance(job, Result):
+        frames = {
+            role: frame for role, frame in job._frames.items() if job._files.get(role) == files.get(role)
+        } | frames
+    return Result(call, job_file.job.data, overview or showing.overview(Store.of(job_file), manifest), frames, files)
+
+
+@contextmanager
+def _destination(call: Call, out: Path | None) -> Iterator[Location]:
+    if out:
+        yield Location.parse(os.fspath(out))
+        return
+    scratch = call.scratch()
+    # Spark reads a frame's files whenever the frame is used.
+    with nullcontext(scratch.folder) if call.spark else scratch as folder:
+        yield folder
+    if call.spark:
+        scratch.keep_until_exit()

@@ -1,0 +1,77 @@
+"""Data frames. The engine reads only parquet, so a frame is staged as files, and its results are read back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from keyfold.api.overlap import Overlap
+from keyfold.config.job import NO_TARGET, Data
+from keyfold.errors import InputError
+from keyfold.io.location import Location
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Every job has folds. They have this name, and are never shown, where the user gave no target.
+OWN_FOLD = "keyfold_fold"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What a job needs of a frame's staged copy, beyond its columns as they stand."""
+
+    named: Collection[str] = ()  # The levels of a pandas index that have these names become columns.
+    text: Collection[str] = ()  # Object columns that were text in training, whatever these rows hold.
+    empty: Sequence[str] = ()  # Columns to add, with no values.
+
+
+class Frame(ABC):
+    spark: "SparkSession | None" = None
+
+    @abstractmethod
+    def write(self, folder: Location, wishes: Wishes) -> list[Location]:
+        """Stages the rows. The same rows give files of the same names, which the folds depend on."""
+
+    @abstractmethod
+    def fingerprint(self, folder: Location) -> str:
+        """Of the staged rows and their order."""
+
+    @abstractmethod
+    def overlap(self, folder: Location, table: Sequence[Location], data: Data) -> Overlap:
+        """How the staged rows compare with those of some parquet files of one schema."""
+
+    @abstractmethod
+    def read(self, folder: Location, data: Data, whole: Location | None = None) -> Any:
+        """What was made from this frame's rows, as a frame of its kind.
+
+        `folder` holds the rows with their features. Or else `whole` does, and `folder` some other fact about each.
+        """
+
+
+def shown(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name not in (NO_TARGET, OWN_FOLD)]
+
+
+def as_frame(value: Any, called: str) -> Frame:
+    """`called` is how messages speak of it."""
+    if any(kind.__module__.startswith("pyspark.sql") and kind.__name__ == "DataFrame" for kind in type(value).mro()):
+        from keyfold.api.frames.on_spark import SparkFrame
+
+        return SparkFrame(value.sparkSession, value)
+    from keyfold.api.frames.in_memory import in_memory
+
+    if frame := in_memory(value, called):
+        return frame
+    raise InputError(f"{called} is a {type(value).__name__}. Give a path, or a pandas, Polars, Arrow or Spark frame.")
+
+
+def for_files(spark: "SparkSession | None", like: Frame | None = None) -> Frame:
+    """Reads results that belong to no one frame: on Spark if the job ran there, and else as `like` or as Arrow."""
+    if spark:
+        from keyfold.api.frames.on_spark import SparkFrame
+
+        return SparkFrame(spark)
+    from keyfold.api.frames.in_memory import Files, InMemory
+
+    return Files(like._native if isinstance(like, InMemory) else None)

@@ -1,0 +1,215 @@
+"""pandas, Polars and Arrow frames. Results are added to the user's own frame, so its types and index stay."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from keyfold.api.frames import Frame, Wishes, from_pandas, shown
+from keyfold.api.overlap import Overlap, row_hashes
+from keyfold.config.job import Data
+from keyfold.config.patterns import folded
+from keyfold.engine.kernel import Hashes
+from keyfold.engine.runners.threads import usable_cores
+from keyfold.errors import InputError
+from keyfold.io.digest import digest
+from keyfold.io.inputs import Types
+from keyfold.io.location import Location
+from keyfold.io.parquet import opened, part_name, read_footer
+from keyfold.io.types import conform, plain
+
+PART_ROWS = 1 << 18  # Rows with no id get their folds from their file and place, so this may not follow the machine.
+GROUP_ROWS = 1 << 16
+
+
+class InMemory(Frame):
+    """Any frame that narwhals knows."""
+
+    def __init__(self, native: Any, called: str) -> None:
+        self._native, self._called = native, called
+
+    @property
+    def names(self) -> list[str]:
+        return nw.from_native(self._native).columns
+
+    def to_arrow(self, wishes: Wishes) -> pa.Table:
+        return nw.from_native(self._native, eager_only=True).to_arrow().replace_schema_metadata()
+
+    def write(self, folder: Location, wishes: Wishes) -> list[Location]:
+        table = self.to_arrow(wishes)
+        for name in wishes.empty:
+            table = table.append_column(name, pa.nulls(len(table), pa.float64()))
+        return write_parts(table, folder, self._called)
+
+    def fingerprint(self, folder: Location) -> str:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            return digest(list(pool.map(lambda file: hashlib.sha256(file.read()).hexdigest(), parts_in(folder))))
+
+    def overlap(self, folder: Location, table: Sequence[Location], data: Data) -> Overlap:
+        parts, theirs = parts_in(folder), _types(table)
+        shared = _shared(_types(parts), {name: type_ for name, type_ in theirs.items() if name not in data.labels})
+
+        def compare(types: Types) -> Overlap:
+            return Overlap.of(_hashes(parts, types, data), _hashes(table, types, data))
+
+        try:
+            # Most batches are new, and one column shows that for far less than all of them.
+            if not shared or (data.id in shared and not compare({data.id: shared[data.id]}).found):
+                return Overlap()
+            return compare(shared)
+        except InputError:  # A value that the published type cannot hold, which scoring reports in its place.
+            return Overlap()
+
+    def read(self, folder: Location, data: Data, whole: Location | None = None) -> Any:
+        stored, names = set(map(folded, _names(folder))), list(map(folded, self.names))
+        own = [
+            place for place, name in enumerate(names) if name in stored and (not whole or name == folded(data.id or ""))
+        ]
+        given = {*(names[place] for place in own), *self._index_names()}
+        made = read_parts(folder, [name for name in shown(_names(folder)) if folded(name) not in given])
+        if len(made) == len(self._native):
+            return self._beside(own, made, None)
+        if (rows := self._rows_left(parts_in(whole or folder), data)).sum() == len(made):
+            return self._beside(own, made, rows)
+        return self._alone(read_parts(folder, shown(_names(folder))))
+
+    def _rows_left(self, published: Sequence[Location], data: Data) -> np.ndarray:
+        """Which rows `data.where` took. It sees only a row's values, so equal rows fare alike."""
+        table = self.to_arrow(Wishes())
+        types = _shared(table.column_names, _types(published))
+        if not types:
+            return np.zeros(len(table), bool)
+        return np.isin(_hash_table(table, types, data), _hashes(published, types, data))
+
+    def _index_names(self) -> list[str]:
+        return []
+
+    def _beside(self, own: Sequence[int], made: pa.Table, rows: np.ndarray | None) -> Any:
+        """This frame's columns at the places `own`, in its `rows`, and then the `made` ones."""
+        frame = nw.from_native(self._native, eager_only=True)
+        added = nw.from_arrow(made, backend=frame.implementation)
+        if not own:
+            return added.to_native()
+        frame = frame[:, list(own)] if rows is None else frame[np.flatnonzero(rows), list(own)]
+        return nw.concat([frame, added] if made.num_columns else [frame], how="horizontal").to_native()
+
+    def _alone(self, table: pa.Table) -> Any:
+        return nw.from_arrow(table, backend=nw.from_native(self._native).implementation).to_native()
+
+
+class Pandas(InMemory):
+    """narwhals leaves out what only pandas has: the index, names that are not text, and object columns."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(from_pandas.name_of, self._native.columns))
+
+    def to_arrow(self, wishes: Wishes) -> pa.Table:
+        return from_pandas.to_arrow(self._native, wishes, self._called)
+
+    def _index_names(self) -> list[str]:
+        return [folded(from_pandas.name_of(name)) for name in self._native.index.names if name is not None]
+
+    def _beside(self, own: Sequence[int], made: pa.Table, rows: np.ndarray | None) -> Any:
+        frame = self._native if len(own) == self._native.shape[1] else self._native.iloc[:, list(own)]
+        return from_pandas.beside(frame if rows is None else frame.iloc[rows], made)
+
+
+class LazyPolars(InMemory):
+    def read(self, folder: Location, data: Data, whole: Location | None = None) -> Any:
+        return super().read(folder, data, whole).lazy()
+
+
+class Files(InMemory):
+    """Stands for a table that came as files, or as several frames."""
+
+    def __init__(self, like: Any = None) -> None:
+        super().__init__(pa.table({}) if like is None else like, "")
+
+    def read(self, folder: Location, data: Data, whole: Location | None = None) -> Any:
+        return self._alone(read_parts(folder, shown(_names(folder))))
+
+
+def in_memory(value: Any, called: str) -> InMemory | None:
+    """It holds the frame as it is now, whatever is done to the frame later."""
+    if nw.dependencies.is_pandas_dataframe(value):
+        return Pandas(value.copy(deep=False), called)
+    if nw.dependencies.is_polars_lazyframe(value):
+        return LazyPolars(value.collect(), called)
+    if nw.dependencies.is_polars_dataframe(value):
+        return InMemory(value.clone(), called)
+    try:
+        return InMemory(pa.table(value), called) if hasattr(value, "__arrow_c_stream__") else None
+    except (pa.ArrowInvalid, TypeError):  # A stream of one column's values.
+        return None
+
+
+def write_parts(table: pa.Table, folder: Location, called: str) -> list[Location]:
+    """These files live for one job, so only text is packed, and nothing is compressed."""
+    text = [field.name for field in table.schema if plain(field.type) == pa.string()]
+    # Statistics show a column that has no values, and times that need nanoseconds.
+    telling = [
+        field.name
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if pa.types.is_timestamp(field.type) or column.null_count == len(table)
+    ]
+    options = {"compression": "none", "use_dictionary": text, "write_statistics": telling, "store_schema": True}
+
+    def write(number: int) -> Location:
+        with (part := folder / part_name(number)).create() as file:
+            rows = table.slice(number * PART_ROWS, PART_ROWS)
+            pq.write_table(rows, file, GROUP_ROWS, write_batch_size=GROUP_ROWS, **options)
+        return part
+
+    try:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            return list(pool.map(write, range(max(1, -(-len(table) // PART_ROWS)))))
+    except pa.ArrowNotImplementedError as error:
+        raise InputError(f"{called} has a column that parquet cannot hold ({error}). Drop or convert it.") from None
+
+
+def parts_in(folder: Location) -> list[Location]:
+    return [folder / name for name in folder.entries(recursive=False) if name.endswith(".parquet")]
+
+
+def read_parts(folder: Location, columns: Sequence[str] | None = None) -> pa.Table:
+    return pa.concat_tables(_read(parts_in(folder), columns))
+
+
+def _read(parts: Sequence[Location], columns: Sequence[str] | None) -> Iterator[pa.Table]:
+    for location in parts:
+        with opened(location) as file:
+            part = file.read(columns)
+        yield part
+
+
+def _types(parts: Sequence[Location]) -> Types:
+    return dict(read_footer(parts[0]).columns)
+
+
+def _names(folder: Location) -> list[str]:
+    return list(_types(parts_in(folder)))
+
+
+def _shared(names: Iterable[str], types: Types) -> Types:
+    """The plain columns of `types` that are among the names."""
+    own = set(map(folded, names))
+    return {name: type_ for name, type_ in types.items() if folded(name) in own and not pa.types.is_nested(type_)}
+
+
+def _hashes(parts: Sequence[Location], types: Types, data: Data) -> Hashes:
+    wanted = set(map(folded, types))
+    stored = [name for name in _types(parts) if folded(name) in wanted]
+    return np.concatenate([_hash_table(part, types, data) for part in _read(parts, stored)])
+
+
+def _hash_table(table: pa.Table, types: Types, data: Data) -> Hashes:
+    """Of the values as the engine reads them."""
+    columns = dict(zip(map(folded, table.column_names), table.columns, strict=True))
+    read = (conform(columns[folded(n)].combine_chunks(), type_, data.markers(n), n) for n, type_ in types.items())
+    return row_hashes(read, len(table))

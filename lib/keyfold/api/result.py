@@ -1,0 +1,117 @@
+"""What a command has published, as a notebook wants it."""
+
+from functools import cached_property
+from typing import Any, Self
+
+from keyfold.api.call import Call
+from keyfold.api.frames import Frame, for_files
+from keyfold.config.job import Data, Role
+from keyfold.errors import InputError
+from keyfold.io.location import Location
+from keyfold.terminal.summary import printable, shorten, summary
+
+_ATTRIBUTES = ("train", "test", "predictions", "out_of_fold", "report")
+
+
+class Result:
+    """A published run. Pass it as the job of a later call, such as `keyfold.score(result, batch)`.
+
+    Its tables are read when first asked for. Each is of the kind that went in, and in its order. A table that came as
+    files is an Arrow table, or a Spark frame if the job ran on Spark. One that the run does not have is None.
+
+    A job with no `output` publishes to a temporary folder. That is removed by `close()`, or when the last result that
+    uses it is gone. Once a path or a Spark frame has been taken from it, it stays until `close()` or until Python ends.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        data: Data,
+        overview: dict[str, Any],
+        frames: dict[Role, Frame],
+        files: dict[Role, list[str]],
+    ) -> None:
+        self._call, self._data, self._overview, self._frames, self._files = call, data, overview, frames, files
+
+    @property
+    def run(self) -> str:
+        """The run's name, as `rollback` takes it."""
+        return str(self._overview["run"])
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the features."""
+        return list(self._overview["features"])
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The validation scores by name. Empty without a model."""
+        return dict(self._overview["metrics"])
+
+    @cached_property
+    def train(self) -> Any:
+        """The training rows with their features and fold. Target encodings are out of fold."""
+        return self._table("train", "train")
+
+    @cached_property
+    def test(self) -> Any:
+        """The test rows with their features."""
+        return self._table("test", "test")
+
+    @cached_property
+    def predictions(self) -> Any:
+        """For each test row, its id and `prediction`."""
+        return self._table("predictions", "test")
+
+    @cached_property
+    def out_of_fold(self) -> Any:
+        """For each training row, the prediction of the validation model that did not see it."""
+        return self._table("out_of_fold", "train")
+
+    @property
+    def report(self) -> str | None:
+        """The path of the HTML report."""
+        return self.paths.get("report")
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """Where each published thing is."""
+        return self.to_dict()["paths"]
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that `keyfold show --json` prints."""
+        self._keep_files()
+        return dict(self._overview)
+
+    def close(self) -> None:
+        """Removes the output if it is a temporary one."""
+        if self._call.temporary:
+            self._call.temporary.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        """What the command prints, with this object's attributes in place of the files."""
+        names = [name for name in _ATTRIBUTES if name in self._overview["paths"]]
+        names += ["features", *["metrics"] * bool(self.metrics), "paths"]
+        told = summary(self._overview | {"paths": {}}).replace("\n\nFiles", "")
+        where = "a temporary folder" if self._call.temporary else printable(shorten(str(self._call.store.root)))
+        return f"{told}\n\nPublished in {where}. See {', '.join(f'.{name}' for name in names)}."
+
+    def _keep_files(self) -> None:
+        if self._call.temporary:
+            self._call.temporary.keep_until_exit()
+
+    def _table(self, name: str, role: Role) -> Any:
+        if name not in (paths := self._overview["paths"]):
+            return None
+        if not (folder := Location.parse(paths[name])).exists():
+            raise InputError(f"the run {self.run} was removed, by close() or to make way for later runs. Run it again.")
+        frame = self._frames.get(role) or for_files(self._call.spark, self._call.earlier.get(role))
+        if frame.spark:
+            self._keep_files()
+        return frame.read(folder, self._data, None if name == role else Location.parse(paths[role]))

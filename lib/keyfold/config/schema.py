@@ -1,0 +1,64 @@
+"""The job file's JSON Schema, for editors. It follows the typed models, and allows the short forms that they do."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from keyfold.config import by_key, by_row, durations, job, section
+from keyfold.config.descriptions import DESCRIPTIONS
+
+# A job file's scalars are all read as text, so `2024` and `no` are names, whatever an editor takes them for.
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_DURATION = [
+    {"type": "string", "pattern": r"^\s*\d+(\.\d+)? ?[sSmhHdDwW][a-zA-Z]*\s*$", "examples": ["90s", "1h", "7d"]},
+    {"enum": [0, "0"]},
+]
+_STATISTICS = [*by_key.MOMENTS, *by_key.EXTREMES, *by_key.RELATIVE, *by_key.OF_ANY_TYPE, "median"]
+# What the settings that have a validator of their own accept.
+_FORMS: dict[Any, list[Any]] = {
+    durations._duration: _DURATION,
+    durations._window: [_DURATION[0], {"const": durations.PAST}],
+    by_key._statistic: [{"enum": _STATISTICS}, {"type": "string", "pattern": f"^{by_key.QUANTILE.pattern}$"}],
+    by_key._smoothing: [{"const": "auto"}, {"type": "number", "minimum": 0}],
+    by_row._filling: [{"const": "mean"}, {"type": "number"}],
+}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def str_schema(self, schema: Any) -> JsonSchemaValue:
+        return super().str_schema(schema) | _SCALAR
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        full, validator = super().function_before_schema(schema), schema["function"]["function"]
+        if validator is section.OneOrMany.func:
+            return {"anyOf": [full["items"], full]}
+        if validator is job._for_every_column:
+            return {"anyOf": [full["additionalProperties"], full]}
+        return full
+
+    def function_after_schema(self, schema: Any) -> JsonSchemaValue:
+        forms = _FORMS.get(schema["function"]["function"])
+        return {"anyOf": forms} if forms else super().function_after_schema(schema)
+
+    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
+        forms = _FORMS.get(schema["function"]["function"])
+        return {"anyOf": forms} if forms else {}
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        described, model = super().model_schema(schema), schema["cls"]
+        for name, setting in described.get("properties", {}).items():
+            if text := DESCRIPTIONS.get(f"{model.__name__}.{name}") or DESCRIPTIONS.get(f"*.{name}"):
+                setting["description"] = text
+        return described
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def job_schema() -> dict[str, Any]:
+    schema = job.Job.model_json_schema(schema_generator=_AsWritten)
+    for name, setting in schema["properties"].items():
+        if name not in schema["required"]:  # A section that is there but empty is one that is left out.
+            about = {"description": setting.pop("description")} if "description" in setting else {}
+            schema["properties"][name] = about | {"anyOf": [setting, {"type": "null"}]}
+    return {"$schema": _AsWritten.schema_dialect} | schema | {"title": "A keyfold job"}
