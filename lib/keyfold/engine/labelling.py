@@ -15,6 +15,7 @@ from keyfold.engine.kernel import Counts, Floats, Hashes, Ids
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.timing import Timing
 from keyfold.errors import InputError
+from keyfold.io.arrays import texts
 from keyfold.io.types import without_nan
 
 STRATUM_BINS = 1 << 16
@@ -44,7 +45,7 @@ class Target:
             is_text = pa.types.is_string(values.type)
             same = (lambda text: pc.utf8_lower(pc.utf8_trim_whitespace(text))) if is_text else (lambda value: value)
             return gather(floats(pc.equal(same(values), same(self.positive))), seen.ids)
-        numbers = pc.index_in(values.cast(pa.string()), pa.array(self.classes, pa.string()))
+        numbers = pc.index_in(values.cast(pa.string()), texts(self.classes))
         if numbers.null_count > values.null_count:
             new = values.filter(pc.and_(numbers.is_null(), values.is_valid()))[0]
             raise InputError(f'the target "{self.column}" has a new class, "{new}". Run `keyfold refresh` to learn it.')
@@ -128,13 +129,13 @@ class Labelling:
         check_fold_count(column, groups.count)
         if self.folds.kind != "forward":
             folds = _names(groups)
-            return Cells(Coded(groups.ids, Vocabulary(pa.array(folds, pa.string()))), folds, [0] * len(folds))
+            return Cells(Coded(groups.ids, Vocabulary(texts(folds))), folds, [0] * len(folds))
         assert self.timing is not None
         usable = np.maximum(self.timing.times(rows) + self.timing.ticks(self.folds.gap), self.timing.label_times(rows))
         stage = np.searchsorted(self.block_starts, usable, side="right").astype(np.int32)
         groups = groups.refine(Coded(stage, Vocabulary(to_arrow(np.arange(len(self.block_starts) + 1)))))
         folds, stages = _names(groups), groups.keys[1].codes.tolist()
-        names = pa.array([f"{stage}/{fold}" for stage, fold in zip(stages, folds, strict=True)], pa.string())
+        names = texts([f"{stage}/{fold}" for stage, fold in zip(stages, folds, strict=True)])
         return Cells(Coded(groups.ids, Vocabulary(names)), folds, stages)
 
 

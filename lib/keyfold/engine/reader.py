@@ -12,6 +12,7 @@ from keyfold.engine import hashing
 from keyfold.engine.arrays import to_arrow
 from keyfold.engine.labelling import Labelling
 from keyfold.engine.rows import PLACE, Rows
+from keyfold.io.arrays import texts
 from keyfold.io.expressions import Expression
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
@@ -97,7 +98,7 @@ class RowReader:
 
 def _places(split: Split) -> hashing.Hashes:
     """A word for each row from its file's name and its place there."""
-    names: Sequence[int] = hashing.hash_values(pa.array([piece.source.name for piece in split.pieces])).tolist()
+    names: Sequence[int] = hashing.hash_values(texts([piece.source.name for piece in split.pieces])).tolist()
     return np.concatenate(
         [
             hashing.seeded(name, np.arange(piece.first_row, piece.first_row + piece.rows, dtype=np.uint64))

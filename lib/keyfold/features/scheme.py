@@ -17,6 +17,7 @@ from keyfold.engine.timeline import MOST_PERIODS
 from keyfold.engine.timing import Timing, ticks_per_second
 from keyfold.errors import InputError, listing
 from keyfold.features.scope import Scope
+from keyfold.io.arrays import raw, texts
 from keyfold.io.types import decoded, describe, is_number, is_time, without_nan
 
 MAX_CLASSES = 100
@@ -26,10 +27,25 @@ _SAMPLED_TIMES = 1 << 14
 
 def _summed(table: pa.Table, keys: list[str]) -> dict[str, Array]:
     """Every other column added up by `keys`, in their order."""
-    others = [name for name in table.column_names if name not in keys]
-    sums = table.group_by(keys, use_threads=False).aggregate([(name, "sum") for name in others])
-    sums = sums.sort_by([(key, "ascending") for key in keys])
-    return {name.removesuffix("_sum"): sums[name].to_numpy() for name in sums.column_names}
+    columns = _arrays(table)
+    order = np.lexsort([columns[key] for key in reversed(keys)])
+    columns = {name: values[order] for name, values in columns.items()}
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = np.any([np.diff(columns[key]) != 0 for key in keys], axis=0)
+    starts = np.flatnonzero(is_first)
+    return {name: own[starts] if name in keys else np.add.reduceat(own, starts) for name, own in columns.items()}
+
+
+def _arrays(table: pa.Table) -> dict[str, Array]:
+    """Arrow's own ways between tables and NumPy, and its grouping, import pandas."""
+    return {
+        name: np.concatenate([*map(raw, [*table[name].chunks, pa.nulls(0, table[name].type)])])
+        for name in table.column_names
+    }
+
+
+def _table(arrays: dict[str, Array]) -> pa.Table:
+    return pa.table({name: to_arrow(values) for name, values in arrays.items()})
 
 
 def _has_label(rows: Rows) -> Array:
@@ -69,7 +85,7 @@ class Classes(Survey):
                 f'the target "{self.column}" has two classes, {listing(sorted(classes))}. '
                 "Say in `data.positive` which to predict."
             )
-        return pa.table({"class": pa.array(sorted(classes, key=None if words else float), pa.string())})
+        return pa.table({"class": texts(sorted(classes, key=None if words else float))})
 
 
 def _is_numeral(text: str) -> bool:
@@ -99,12 +115,12 @@ class TimeSample(Survey):
         near = self._hashes(times) < min(4 * _SAMPLED_TIMES / max(rows.count, 1), 1) * 2.0**64
         if len(np.unique(times[near])) >= _SAMPLED_TIMES:
             sample = {name: values[near] for name, values in sample.items()}
-        return self.merge(pa.table(sample), None)
+        return self.merge(_table(sample), None)
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
         sample = _summed(shares, ["time"])
         lowest = np.sort(np.argsort(self._hashes(sample["time"]))[:_SAMPLED_TIMES])
-        return pa.table({name: values[lowest] for name, values in sample.items()})
+        return _table({name: values[lowest] for name, values in sample.items()})
 
     def _hashes(self, times: Array) -> Array:
         return hashing.seeded(0, times.view(np.uint64))
@@ -112,9 +128,9 @@ class TimeSample(Survey):
 
 def _times_at(shares: Array, sample: pa.Table | None, counting: str) -> list[int]:
     """For each share, the first time with at least that share of the rows before it, or else the last time."""
-    if sample is None or not (sample := sample.filter(pc.field(counting) > 0)):
+    if sample is None or not (counted := (columns := _arrays(sample))[counting] > 0).any():
         return []
-    times, rows = sample["time"].to_numpy(), sample[counting].to_numpy()
+    times, rows = columns["time"][counted], columns[counting][counted]
     places = np.searchsorted(np.cumsum(rows) - rows, shares * rows.sum() - 1e-6)
     return times[np.minimum(places, len(times) - 1)].tolist()
 
@@ -143,8 +159,8 @@ class Strata(Survey):
         strata, bins = np.empty(0, np.uint64), np.empty(0, np.int32)
         if labelling := rows.labelling:
             strata, bins = labelling.target.strata(rows), hashing.deal(labelling.row_hashes(rows), STRATUM_BINS)
-        return pa.table(
-            _summed(pa.table({"stratum": strata, "bin": bins, "n": np.ones(len(bins), int)}), ["stratum", "bin"])
+        return _table(
+            _summed(_table({"stratum": strata, "bin": bins, "n": np.ones(len(bins), int)}), ["stratum", "bin"])
         )
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
@@ -154,7 +170,9 @@ class Strata(Survey):
             n, bins = (sums[name][sums["stratum"] == stratum] for name in ("n", "bin"))
             folds = (np.cumsum(n) - n) * self.count // n.sum()
             starts.append(np.append(bins, STRATUM_BINS)[np.searchsorted(folds, np.arange(1, self.count))].tolist())
-        return pa.table({"stratum": to_arrow(strata), "starts": pa.array(starts, pa.list_(pa.int32()))})
+        offsets = to_arrow(np.arange(len(strata) + 1, dtype=np.int32) * (self.count - 1))
+        lists = pa.ListArray.from_arrays(offsets, to_arrow(np.array(starts, np.int32).ravel()))
+        return pa.table({"stratum": to_arrow(strata), "starts": lists})
 
 
 def labelling_for(scope: Scope) -> Labelling:
@@ -199,7 +217,7 @@ def _target(scope: Scope) -> Target:
         if data.classes:
             scope.fault("data.classes", '"positive" makes two classes of the target. Keep one of the two settings.')
         try:
-            return Target(data.target, positive=pa.scalar(data.positive).cast(type_))
+            return Target(data.target, positive=texts([data.positive]).cast(type_)[0])
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             scope.fault(
                 "data.positive", f'"{data.target}" is {describe(type_)}, and never "{data.positive}". Name a label.'

@@ -29,6 +29,7 @@ from keyfold.features import shrinkage
 from keyfold.features.codes import value_names
 from keyfold.features.scope import Scope
 from keyfold.features.target_window import windowed_targets
+from keyfold.io.arrays import texts
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class TargetEncoding(KeyedFeature):
 
     def with_noise(self, values: Array, row_hashes: Hashes) -> Array:
         """Times `1 + noise * z`, where `z` is normal and follows from the row's hash and the feature's name."""
-        hashes = hashing.seeded(int(hashing.hash_values(pa.array([self.name]))[0]), row_hashes)
+        hashes = hashing.seeded(int(hashing.hash_values(texts([self.name]))[0]), row_hashes)
         radius, angle = ((half + 0.5) / 2**32 for half in np.divmod(hashes, np.uint64(2**32)))
         return as_float32(values * (1 + self.noise * np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)))
 
