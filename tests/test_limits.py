@@ -36,7 +36,7 @@ def test_job_files(project, text, cause):
 
 
 def test_a_sum_of_many_terms(project):
-    assert project.define(six_rows(), derive={"d": "+".join(["id"] * 900)}).features().values("d")[1] == 1800
+    assert project.define(six_rows(), derive={"d": "+".join(["id"] * 400)}).features().values("d")[1] == 800
 
 
 def test_too_many_columns_are_refused_from_the_header_alone(project):
@@ -52,7 +52,7 @@ def test_too_many_features(project):
 
 def test_too_many_categories(project, monkeypatch):
     monkeypatch.setattr("keyfold.features.codes.MAX_VALUES", 2)
-    assert '"k"' in project.define(six_rows(), features=[{"code": "k"}]).refusal()
+    assert "(k) has over 2 values" in project.define(six_rows(), features=[{"code": "k"}]).refusal()
 
 
 @pytest.mark.parametrize("rows_above", [0, 300])

@@ -31,8 +31,9 @@ def test_small_files_share_a_copy_and_give_what_parquet_files_do(project, where)
 
 def test_small_files_may_each_be_untidy_in_their_own_way(project):
     texts = ["k,y\na,0\n", "Sales of May\nk,y\nb,1\n", "k,y\r\nc,0\n \n", "y;K\n1;d\n", "k,y\ne,0"]
-    folder = [project.write(f"days/{day}.csv", text) for day, text in enumerate(texts)][0].parent
-    assert project.define(folder).features().values("k") == list("abcde")
+    for day, text in enumerate(texts):
+        project.write(f"days/{day}.csv", text)
+    assert project.define(project.folder / "days").features().values("k") == list("abcde")
     project.write("days/1.csv", "k,y\nb,1\nb\n")
     assert "1.csv, line 3: 1 field" in project.refusal()
 

@@ -45,7 +45,7 @@ class Target:
             is_text = pa.types.is_string(values.type)
             same = (lambda text: pc.utf8_lower(pc.utf8_trim_whitespace(text))) if is_text else (lambda value: value)
             return gather(floats(pc.equal(same(values), same(self.positive))), seen.ids)
-        numbers = pc.index_in(values.cast(pa.string()), texts(self.classes))
+        numbers = pc.index_in(values.cast(pa.string()), texts(self.classes or ()))
         if numbers.null_count > values.null_count:
             new = values.filter(pc.and_(numbers.is_null(), values.is_valid()))[0]
             raise InputError(f'the target "{self.column}" has a new class, "{new}". Run `keyfold refresh` to learn it.')

@@ -71,7 +71,7 @@ class Layer:
     def save_facts(self, facts: StateFacts, types: Mapping[Role, Types], found: Mapping[str, pa.Table]) -> None:
         (self.folder / "state.json").write(facts.model_dump_json(indent=1).encode())
         for role in facts.roles:
-            write_table(pa.schema(types[role]).empty_table(), self._types_file(role))
+            write_table(pa.Table.from_batches([], pa.schema(types[role])), self._types_file(role))
         for survey in facts.surveys:
             write_own(found[survey], self.folder / f"{survey}.parquet")
 

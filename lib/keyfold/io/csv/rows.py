@@ -11,7 +11,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -131,8 +131,9 @@ def _by_line(files: Sequence[CsvFile], settings: CsvSettings, size: int) -> Iter
 def _cells(file: CsvFile, settings: CsvSettings) -> Iterator[list[str]]:
     count, separator, quotes = len(file.header), file.separator, settings.quotes
     with open_text(file.path, file.shown, settings.encoding) as text:
-        lines = (line.removeprefix("\ufeff") for line in islice(text, file.header_line - 1, None))
-        header = next(records(lines, separator, quotes, skipinitialspace=True))
+        lines = islice(text, file.header_line - 1, None)
+        top = chain([next(lines).removeprefix("\ufeff")], lines)
+        header = next(records(top, separator, quotes, skipinitialspace=True))
         first = file.header_line + 1 + sum(cell.count("\n") for cell in header.cells)
         rows = records(lines, separator, quotes, first, strict=True, skipinitialspace=file.spaced)
         try:
