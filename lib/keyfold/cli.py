@@ -1,5 +1,7 @@
 """The `keyfold` command. Heavy modules are imported by the command that needs them, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -218,6 +220,9 @@ def _report(job_file: "JobFile", manifest: "Manifest") -> None:
 
 def main(arguments: Sequence[str] | None = None, submitted: bool = False) -> None:
     """Runs a command and exits. `submitted` says that spark-submit started this process."""
+    # Imports make most of this process's objects, and looking for cycles among them is a fifth of a small job's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="keyfold", obj={"submitted": submitted})
     except (KeyfoldError, OSError) as error:

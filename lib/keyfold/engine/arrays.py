@@ -77,7 +77,10 @@ def _float_forms(values: Floats) -> tuple[bool, bool]:
 @kernel
 def gather_ranges(content: Array, starts: Counts, sizes: Counts) -> Array:
     """Ranges of an array, end to end."""
-    result, place = np.empty(sizes.sum(), content.dtype), np.uint64(0)
+    total = 0
+    for length in sizes:
+        total += length
+    result, place = np.empty(total, content.dtype), np.uint64(0)
     for i in range(len(starts)):
         start, size = np.uint64(starts[i]), np.uint64(sizes[i])
         for offset in range(size):

@@ -40,7 +40,8 @@ class Quantile(_OfValues):
             sort_by(pairs.values.ranks(), len(pairs.values.vocabulary))[0], pairs.owners, summary.key_count
         )
         values = gather(floats(pairs.values.vocabulary.values), gather(pairs.values.codes, order))
-        return {"value": as_float32(_quantiles(summary.starts, values, gather(summary["n"], order), self.share))}
+        ns, rows = gather(summary["n"], order), add_up(summary["n"], pairs.owners, summary.key_count)
+        return {"value": as_float32(_quantiles(summary.starts, values, ns, rows, self.share))}
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,10 @@ def feature(name: str, key: Key, statistic: str, column: str, exact_type: pa.Dat
 
 
 @kernel
-def _quantiles(starts: Counts, values: Floats, ns: Counts, share: float) -> Floats:
+def _quantiles(starts: Counts, values: Floats, ns: Counts, rows: Counts, share: float) -> Floats:
     result = np.full(len(starts) - 1, np.nan)
     for key in range(len(result)):
-        place = share * (ns[starts[key] : starts[key + 1]].sum() - 1)
+        place = share * (rows[key] - 1)
         below, passed = np.nan, 0
         for pair in range(starts[key], starts[key + 1]):
             if passed <= np.floor(place):
