@@ -69,7 +69,11 @@ def test_names_are_one_whatever_their_case_padding_or_accents(project):
 @pytest.mark.parametrize(
     ("train", "sections", "unwanted"),
     [
-        (six_rows(), {"folds": {"kind": "stratified", "count": 2}}, {"pandas", "scipy.linalg", "duckdb", "keyfold.io.csv"}),
+        (
+            six_rows(),
+            {"folds": {"kind": "stratified", "count": 2}},
+            {"pandas", "scipy.linalg", "duckdb", "keyfold.io.csv"},
+        ),
         (
             "k,x,at,y\n" + 'a,"1,234.5",13.1.2024 9:00,0\nb,NA,14.1.2024 9:00,1\n' * 60,
             {"derive": {"d": "x + 1"}, "data": {"missing": "?"}},

@@ -139,7 +139,7 @@ class Call:
                         called[attempt] = _called(role)
                         parts = frame.write(attempt, wishes_of(job_file.job, role))
                         folder = store.root / _FRAMES / frame.fingerprint(attempt)
-                        _move(parts, folder, "part")
+                        _move(parts, folder, "part", sync=not self.temporary)
                     paths[role], called[folder] = str(folder / _BUILT_FROM), _called(role)
             yield self._load(paths)
 
@@ -155,7 +155,7 @@ class Call:
         folder = Location.parse(path).parent if path else store.root / _FRAMES / stamp
         with self._tidied(store) as called:
             with store.writing():
-                _move(parts, folder, f"{APPENDED}-{stamp}")
+                _move(parts, folder, f"{APPENDED}-{stamp}", sync=not self.temporary)
             called[folder] = _called(role)
             yield self._load({role: str(folder / "*.parquet")})
 
@@ -264,13 +264,14 @@ def _take_frames(sections: dict[str, Any]) -> dict[Role, Frame]:
     return frames
 
 
-def _move(parts: list[Location], folder: Location, stem: str) -> None:
+def _move(parts: list[Location], folder: Location, stem: str, sync: bool) -> None:
     """A file that is there holds these very rows, and stays, so that it is seen to be unchanged."""
     folder.make_folder()
     for part in parts:
         if not (place := folder / part.name.replace("part", stem)).exists():
+            if sync:  # Or a power cut could leave a damaged file to be reused.
+                part.sync()
             part.move_to(place)
-    folder.sync()
 
 
 def _is_one_machine(spark: "SparkSession") -> bool:

@@ -24,6 +24,7 @@ from keyfold.config.features import family_of
 from keyfold.config.job import NO_TARGET, Job
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.patterns import folded, is_pattern
+from keyfold.engine import hashing
 from keyfold.engine.kernel import Hashes
 from keyfold.engine.runners.threads import ThreadRunner
 from keyfold.errors import InputValueError, LeakWarning, listing
@@ -75,35 +76,24 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         """Learns the state, and keeps it in memory."""
-        self.fit_transform(X, y)
+        self._learn(X, y)
         return self
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None) -> NDArray[Any]:
         """Learns the state, and returns the rows' features, with target encodings out of fold."""
-        check_consistent_length(X, y)
-        encodes = self.features is None or any(family_of(entry) == "target" for entry in self.features)
-        labels = _labels(y) if y is not None and encodes else None
-        settings = self._settings(labels)
-        job = _job(settings, Location.parse("")).job
-        table = self._table(X, Wishes(named=set(job.names())), reset=True)
-        needed = _needed(job, table.column_names)
-        made, self._state = _fit(settings, table.select(needed), labels)
-        self._fitted_as, self._needed, self._labels, self._made = settings, needed, labels, made.schema
-        self._text = [field.name for field in table.schema if plain(field.type) == pa.string()]
-        self._fingerprint = _fingerprint(table.select(needed))
-        has_labels = any(family_of(entry) == "target" and not getattr(entry, "window", None) for entry in job.features)
-        self._rows = np.sort(_hashes(table)) if has_labels else None
-        return _matrix(made)
+        return _matrix(self._learn(X, y))
 
     def transform(self, X: Any) -> NDArray[Any]:
         """The features of new rows."""
         check_is_fitted(self)
         table = self._table(X, Wishes(named=self._needed, text=self._text), reset=False)
         rows = table.select(self._needed)
-        if _fingerprint(rows) == self._fingerprint:
+        if _fingerprint(hashes := _hashes(rows)) == self._fingerprint:
             return _matrix(_fit(self._fitted_as, rows, self._labels)[0])
         by_id = bool(self._fitted_as["data"].get("id"))
-        if self._rows is not None and Overlap.of(_hashes(table), self._rows).holds_some(by_id):
+        if self._rows is not None:  # Every column helps to tell a new row from an old one.
+            hashes = hashing.combine(hashes, _hashes(table.drop_columns(self._needed)))
+        if self._rows is not None and Overlap.of(hashes, self._rows).holds_some(by_id):
             warnings.warn(
                 "X holds rows that this was fitted on, so their target encodings include their own labels. "
                 "Take those rows from fit_transform.",
@@ -112,7 +102,8 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             )
         with Scratch() as folder, speaking_of_frames({folder / "batch": "X"}):
             for name, content in self._state.items():
-                (folder / "out" / name).write(content)
+                with (folder / "out" / name).create(sync=False) as file:
+                    file.write(content)
             write_parts(rows, folder / "batch", "X")
             score(_job(self._fitted_as, folder), str(folder / "batch"), str(folder / "scored"), ThreadRunner(), Notes())
             return _matrix(read_parts(folder / "scored", self._made.names))
@@ -136,6 +127,22 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+    def _learn(self, X: Any, y: ArrayLike | None) -> pa.Table:
+        check_consistent_length(X, y)
+        encodes = self.features is None or any(family_of(entry) == "target" for entry in self.features)
+        labels = _labels(y) if y is not None and encodes else None
+        settings = self._settings(labels)
+        job = _job(settings, Location.parse("")).job
+        table = self._table(X, Wishes(named=set(job.names())), reset=True)
+        needed = _needed(job, table.column_names)
+        made, self._state = _fit(settings, table.select(needed), labels)
+        self._fitted_as, self._needed, self._labels, self._made = settings, needed, labels, made.schema
+        self._text = [field.name for field in table.schema if plain(field.type) == pa.string()]
+        self._fingerprint = _fingerprint(hashes := _hashes(table.select(needed)))
+        has_labels = any(family_of(entry) == "target" and not getattr(entry, "window", None) for entry in job.features)
+        self._rows = hashing.combine(hashes, _hashes(table.drop_columns(needed))) if has_labels else None
+        return made
 
     def _settings(self, labels: pa.Array | None) -> dict[str, Any]:
         data, features = dict(self.data or {}), self.features
@@ -223,8 +230,8 @@ def _hashes(table: pa.Table) -> Hashes:
     return row_hashes(_plain_columns(table), len(table))
 
 
-def _fingerprint(table: pa.Table) -> str:
-    return hashlib.sha256(_hashes(table).data).hexdigest()
+def _fingerprint(hashes: Hashes) -> str:
+    return hashlib.sha256(hashes.data).hexdigest()
 
 
 def _matrix(table: pa.Table) -> NDArray[Any]:

@@ -161,7 +161,7 @@ def write_parts(table: pa.Table, folder: Location, called: str) -> list[Location
     options = {"compression": "none", "use_dictionary": text, "write_statistics": telling, "store_schema": True}
 
     def write(number: int) -> Location:
-        with (part := folder / part_name(number)).create() as file:
+        with (part := folder / part_name(number)).create(sync=False) as file:
             rows = table.slice(number * PART_ROWS, PART_ROWS)
             pq.write_table(rows, file, GROUP_ROWS, write_batch_size=GROUP_ROWS, **options)
         return part
