@@ -58,4 +58,4 @@ def test_an_ordinary_change_passes(project, first, second, options):
 
 
 def test_the_gate_knows_which_way_every_metric_points():
-    assert all((name in gates.CHANCE) == metric.higher_is_better for name, metric in metrics.METRICS.items())
+    assert set(gates.CHANCE) == metrics.HIGHER_IS_BETTER

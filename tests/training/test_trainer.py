@@ -28,7 +28,7 @@ def colours(rows=600):
 @pytest.mark.parametrize(
     ("amounts", "names", "metric", "oracle"),
     [
-        (False, {"auc", "gini", "logloss", "rmse", "mae"}, "auc", roc_auc_score),
+        (False, {"auc", "gini", "logloss", "f1", "accuracy", "rmse", "mae"}, "auc", roc_auc_score),
         (True, {"gini", "rmse", "mae"}, "rmse", root_mean_squared_error),
     ],
 )
@@ -63,7 +63,7 @@ def test_text_is_learned_as_categories_whose_codes_are_saved(project):
     assert set(published.model_inputs()["colour"]) == {"red", "green", "blue", None}
     importances = published.table("importances").to_pydict()
     assert importances["feature"] == ["colour", "noise"]
-    assert importances["gain"] == pytest.approx([1, 0], abs=0.01)
+    assert importances["importance"] == pytest.approx([1, 0], abs=0.01)
 
 
 def test_a_test_table_with_other_column_order_or_few_categories_predicts_the_same(project):

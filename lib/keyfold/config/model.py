@@ -1,18 +1,112 @@
-"""The `model` section."""
+"""The `model` section. `docs/models.md` is its reference."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
+from keyfold.config.durations import Duration
 from keyfold.config.section import Name, OneOrMany, Section
 
-MetricName = Literal["auc", "gini", "logloss", "rmse", "mae"]
+MetricName = Literal["auc", "gini", "logloss", "f1", "accuracy", "rmse", "mae", "deviance"]
+Objective = Literal["squared", "absolute", "poisson", "tweedie"]
+Kind = Literal[
+    "lightgbm",
+    "xgboost",
+    "catboost",
+    "random_forest",
+    "linear",
+    "ridge",
+    "logistic",
+    "naive_bayes",
+    "qda",
+    "svm",
+    "neural_network",
+    "per_column",
+    "two_stage",
+    "average",
+    "stack",
+]
+Value = bool | int | float | str | list[int | float | str] | dict[str, int] | None
+
+MOST_MEMBERS = 20
+# How few and how many members each combining kind takes.
+MEMBERS = {"per_column": (0, 1), "two_stage": (0, 2), "average": (2, MOST_MEMBERS), "stack": (2, MOST_MEMBERS)}
 
 
-class Model(Section):
+def _word_for(setting: str) -> BeforeValidator:
+    """Lets one word stand for a whole section, as `members: [ridge]` does for `members: [{kind: ridge}]`."""
+    return BeforeValidator(lambda given: {setting: given} if isinstance(given, str) else given)
+
+
+class Imbalance(Section):
+    method: Literal["weights", "under", "over", "smote"] = "weights"
+    rate: float = Field(0.5, gt=0, le=0.5)  # The rare class's share of the fitted rows.
+
+
+class Range(Section):
+    """The values that a search may try for one parameter."""
+
+    values: list[Value] = []
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_list_gives_the_values(cls, given: Any) -> Any:
+        return {"values": given} if isinstance(given, list) else given
+
+    @model_validator(mode="after")
+    def _has_values_or_ends(self) -> Self:
+        if self.values and self.low is None and self.high is None:
+            return self
+        if self.values or self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError('give a list of values, or a "low" and a greater "high"')
+        if self.log and self.low <= 0:
+            raise ValueError('"log" needs a "low" above 0')
+        return self
+
+
+class Tune(Section):
+    search: Literal["bayesian", "random", "grid"] = "bayesian"
+    trials: int = Field(20, ge=1, le=10_000)  # For each search.
+    time: Duration | None = None  # For all searches together.
+    space: dict[Name, Range] = {}
+
+    @model_validator(mode="after")
+    def _a_grid_has_lists(self) -> Self:
+        if self.search == "grid" and not (self.space and all(own.values for own in self.space.values())):
+            raise ValueError('a grid needs "space", with a list of values for each parameter')
+        return self
+
+
+class Recipe(Section):
+    """One model: the whole section's, or a member's."""
+
+    kind: Kind = "lightgbm"
+    params: dict[Name, Value] = {}
+    objective: Objective | None = None
+    members: Annotated[list[Annotated["Recipe", _word_for("kind")]], OneOrMany] = []
+    imbalance: Annotated[Imbalance | None, _word_for("method")] = None
+    tune: Annotated[Tune | None, _word_for("search")] = None
+
+    @model_validator(mode="after")
+    def _settings_go_with_their_kind(self) -> Self:
+        fewest, most = MEMBERS.get(self.kind, (0, 0))
+        if self.members and not most:
+            raise ValueError(f'{self.kind} has no "members". Add "kind: average" or "kind: stack"')
+        if not fewest <= len(self.members) <= most:
+            raise ValueError(f'{self.kind} takes from {fewest} to {most} "members"')
+        if self.members and (self.params or self.tune):
+            raise ValueError(f'"params" and "tune" belong to the members of {self.kind}. Move them there')
+        return self
+
+
+class Model(Recipe):
     metric: MetricName | None = None
+    tweedie_power: float = Field(1.5, gt=1, lt=2)
     drop: Annotated[list[Name], OneOrMany] = []
     categories: Annotated[list[Name], OneOrMany] = []
     max_rounds: int = Field(2000, ge=1)
+    memory: ByteSize | None = Field(None, gt=0)
     seed: int = Field(0, ge=0, lt=2**31)
-    params: dict[Name, bool | int | float | str | list[int | float | str]] = {}

@@ -86,14 +86,28 @@ class Score(BaseModel):
     splits: list[float]
 
 
+class Baseline(BaseModel):
+    """A simpler model on the same splits, by the main metric."""
+
+    name: str
+    score: Score
+    gain: float  # How much better the model is. Negative if it is worse, whichever way the metric runs.
+    interval: tuple[float, float] | None  # Of the gain, at 95%. None with a single split.
+
+
 class TrainedModel(BaseModel):
     run: str  # The run whose folder holds the model and its predictions.
     features_run: str
     settings: dict[str, Any]
     metric: str
     scores: dict[str, Score]
-    rounds: int
-    importances: dict[str, float]  # Each input's share of the gain, largest first.
+    baselines: list[Baseline]
+    verdict: str
+    warnings: list[str]
+    rounds: int | None  # Of a single booster.
+    tuned: dict[str, Any]  # The parameters that a search chose.
+    threshold: float | None  # With `metric: f1`.
+    importances: dict[str, float]  # Each input's share, largest first.
 
     def was_fitted_as(self, job: Job) -> bool:
         return not _differs(self.settings, job.model.model_dump(mode="json"))

@@ -1,24 +1,27 @@
 """`keyfold train`: validates and fits on the published features, and publishes the model and its predictions."""
 
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.engine.arrays import to_arrow
+from keyfold.engine.arrays import floats
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.engine.state import Layer
-from keyfold.errors import InputError, listing
+from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint, draw_up
-from keyfold.features.target import TargetEncoding
 from keyfold.io.location import Location
 from keyfold.io.manifest import FeatureTables, Manifest, TrainedModel
 from keyfold.io.parquet import part_name, write_table
 from keyfold.io.store import Draft, Store
 from keyfold.jobs.published import published_for
 from keyfold.progress import Progress, Stopwatch
+from keyfold.training import trainer
 from keyfold.training.matrix import columns_of
-from keyfold.training.predictor import PREDICTION, Predictor
+from keyfold.training.predictor import LABEL, Predictor
+from keyfold.training.result import Result
 from keyfold.training.selection import check_model_section, select_inputs
 from keyfold.training.tables import PublishedTable
 
@@ -44,44 +47,50 @@ def retrain(job_file: JobFile, tables: FeatureTables, draft: Draft, progress: Pr
 def build_model(
     job: Job, blueprint: Blueprint, tables: FeatureTables, draft: Draft, progress: Progress
 ) -> TrainedModel:
-    from keyfold.training import trainer  # LightGBM takes a second to import.
-
     folder = draft.store.folder(tables.run)
     blueprint = blueprint.knowing(Layer(folder / "state").findings())
     selection = select_inputs(job, blueprint)
-    if selection.train_only:
-        progress.note(f"The test table lacks {listing(selection.train_only)}, so the model does without.")
     if not selection.names:
         raise InputError("no column is left for the model. Add features, or take some out of `model.drop`.")
     table = {role: PublishedTable(folder / role, rows) for role, rows in tables.rows.items()}
-    encodings = [feature for feature in blueprint.features if isinstance(feature, TargetEncoding)]
-    fitted = trainer.train(
-        job, table["train"], selection.names, encodings, blueprint.reader.labelling, Layer(folder / "state"), progress
-    )
+    result = trainer.train(job, blueprint, selection, table["train"], Layer(folder / "state"), progress)
 
     with progress.stage("Predicting"):
-        fitted.predictor.save(draft.folder / "model")
-        write_table(fitted.importances, draft.folder / "model" / "importances.parquet")
-        _write_out_of_fold(job, table["train"], fitted.out_of_fold, draft.folder / "out-of-fold")
+        result.predictor.save(draft.folder / "model")
+        importances = {"feature": list(result.importances), "importance": list(result.importances.values())}
+        write_table(pa.table(importances), draft.folder / "model" / "importances.parquet")
+        _write_out_of_fold(job, table["train"], result, draft.folder / "out-of-fold")
         if "test" in table:
-            _write_predictions(job, table["test"], fitted.predictor, draft.folder / "predictions")
-    top = fitted.importances[:IMPORTANCES_IN_MANIFEST].to_pydict()
+            _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
     return TrainedModel(
         run=draft.run,
         features_run=tables.run,
         settings=job.model.model_dump(mode="json"),
-        metric=fitted.metric,
-        scores=fitted.scores,
-        rounds=fitted.rounds,
-        importances=dict(zip(top["feature"], top["gain"], strict=True)),
+        metric=result.task.metric,
+        scores=result.scores,
+        baselines=list(result.baselines),
+        verdict=result.verdict,
+        warnings=list(result.warnings),
+        rounds=result.rounds,
+        tuned=dict(result.tuned),
+        threshold=result.predictor.facts.threshold,
+        importances=dict(islice(result.importances.items(), IMPORTANCES_IN_MANIFEST)),
     )
 
 
-def _write_out_of_fold(job: Job, table: PublishedTable, predictions: np.ndarray, folder: Location) -> None:
-    start = 0
-    for number, part in enumerate(table.parts([*filter(None, [job.data.id]), job.folds.published_as, job.data.target])):
-        own = predictions[start : (start := start + len(part))]
-        write_table(part.append_column(PREDICTION, to_arrow(own, ~np.isnan(own))), folder / part_name(number))
+def _write_out_of_fold(job: Job, table: PublishedTable, result: Result, folder: Location) -> None:
+    data, start = job.data, 0
+    shown = [name for name in (data.id, job.folds.published_as, data.target, data.weight, data.exposure) if name]
+    for number, part in enumerate(table.parts(shown)):
+        own = slice(*np.searchsorted(result.rows, [start, start + len(part)]))
+        predictions = np.full((len(part), *result.out_of_fold.shape[1:]), np.nan)
+        predictions[result.rows[own] - start] = result.out_of_fold[own]
+        columns, start = columns_of(part), start + len(part)
+        if data.exposure:
+            predictions *= floats(columns[data.exposure])
+        made = result.predictor.columns(predictions)
+        made.pop(LABEL, None)  # The threshold was chosen on these very rows.
+        write_table(pa.table(columns | made), folder / part_name(number))
 
 
 def _write_predictions(job: Job, table: PublishedTable, predictor: Predictor, folder: Location) -> None:

@@ -64,18 +64,35 @@ def counted(count: int, noun: str) -> str:
 def _scores(model: Mapping[str, Any]) -> Iterator[str]:
     others = dict(model["scores"])
     main = others.pop(model["metric"])
+    rounds = f", at {counted(model['rounds'], 'round')}" if model["rounds"] else ""
     yield (
         f"Validation {model['metric']} {_number(main['mean'])} ± {_number(main['spread'])} "
-        f"over {len(main['splits'])} folds, at {model['rounds']} rounds"
+        f"over {counted(len(main['splits']), 'fold')}{rounds}"
     )
     yield "  " + "   ".join(f"{name} {_number(score['mean'])}" for name, score in others.items())
+    if model["threshold"] is not None:
+        yield f"  threshold {_number(model['threshold'])}"
+    if tuned := [f"{name} {f'{own:.3g}' if isinstance(own, float) else own}" for name, own in model["tuned"].items()]:
+        yield printable("  tuned: " + ", ".join(tuned))
+    yield ""
+    yield model["verdict"]
+    yield from table([_baseline(model["metric"], baseline) for baseline in model["baselines"]])
+    if model["warnings"]:
+        yield ""
+        yield from (f"Warning: {printable(warning)}" for warning in model["warnings"])
+
+
+def _baseline(metric: str, baseline: Mapping[str, Any]) -> tuple[str, ...]:
+    interval = "95% interval " + " to ".join(map(_number, baseline["interval"])) if baseline["interval"] else ""
+    score = f"{metric} {_number(baseline['score']['mean'])}"
+    return baseline["name"], score, f"the model gains {_number(baseline['gain'])}", interval
 
 
 def _top_features(importances: Mapping[str, float]) -> Iterator[str]:
     if not (top := [(name, gain) for name, gain in importances.items() if gain][:TOP_FEATURES]):
-        yield "The model found no split, and predicts a constant."
+        yield "The model uses no column, and predicts a constant."
         return
-    yield "Top features, by share of gain"
+    yield "Top features, by share of importance"
     yield from table([(name, f"{gain:6.1%}", "█" * round(BAR_WIDTH * gain / top[0][1])) for name, gain in top])
 
 

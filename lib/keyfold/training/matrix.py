@@ -9,16 +9,19 @@ from pydantic import BaseModel
 
 from keyfold.engine.arrays import Array, as_float32, floats, gather
 from keyfold.engine.grouping import code
+from keyfold.engine.kernel import Ids
 from keyfold.io.types import is_number
 from keyfold.training.tables import PublishedTable
 
 MOST_CATEGORIES = 1000  # Rarer ones have too few rows for a tree to use, and count as unknown.
+_COLUMNS_AT_ONCE = 32
 
 
 class ModelInput(BaseModel):
     name: str
     # For a category column, its values as text; a value's code is its place. Missing is a category too.
     categories: list[str | None] | None = None
+    about: str | None = None  # For a feature whose key is one column, that column.
 
     def encode(self, column: pa.Array) -> Array:
         if self.categories is None:
@@ -66,9 +69,15 @@ def columns_of(table: pa.Table) -> dict[str, pa.Array]:
     return {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
 
 
-def read_matrix(table: PublishedTable, inputs: Sequence[ModelInput]) -> Array:
-    matrix, start = empty_matrix(table.rows, inputs), 0
-    for part in table.parts([model_input.name for model_input in inputs]):
-        fill(matrix[start : start + len(part)], inputs, columns_of(part))
-        start += len(part)
+def read_matrix(table: PublishedTable, inputs: Sequence[ModelInput], kept: Ids | None = None) -> Array:
+    """All rows, or the `kept` ones, which are in order. A few columns are read at a time, to bound the peak."""
+    matrix = empty_matrix(table.rows if kept is None else len(kept), inputs)
+    for first in range(0, len(inputs), _COLUMNS_AT_ONCE):
+        own, start, filled = inputs[first : first + _COLUMNS_AT_ONCE], 0, 0
+        for part in table.parts([model_input.name for model_input in own]):
+            end = start + len(part)
+            if kept is not None:
+                part = part.take(kept[filled : np.searchsorted(kept, end)] - start)
+            fill(matrix[filled : filled + len(part), first:], own, columns_of(part))
+            start, filled = end, filled + len(part)
     return matrix

@@ -1,8 +1,5 @@
 """Scores. AUC and Gini are exact under ties: tied rows share their places, whatever their order."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -60,20 +57,37 @@ def mae(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
     return float(np.average(np.abs(y - s), weights=w))
 
 
-@dataclass(frozen=True)
-class Metric:
-    score: Callable[[ArrayLike, ArrayLike, ArrayLike | None], float]
-    higher_is_better: bool
-    for_amounts: bool = True
+def deviance(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None, power: float = 1) -> float:
+    """The mean Tweedie deviance, for a power from 1, which is Poisson's, to below 2."""
+    y, s, w = _checked(labels, scores, weights)
+    s = np.maximum(s, np.finfo(float).eps * (y.mean() or 1))
+    if power == 1:
+        half = y * np.log(np.where(y > 0, y, s) / s) - y + s
+    else:
+        one, two = 1 - power, 2 - power
+        half = y**two / (one * two) - y * s**one / one + s**two / two
+    return float(2 * np.average(half, weights=w))
 
 
-METRICS = {
-    "auc": Metric(auc, higher_is_better=True, for_amounts=False),
-    "gini": Metric(gini, higher_is_better=True),
-    "logloss": Metric(logloss, higher_is_better=False, for_amounts=False),
-    "rmse": Metric(rmse, higher_is_better=False),
-    "mae": Metric(mae, higher_is_better=False),
-}
+def f1(labels: ArrayLike, decisions: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """For labels and decisions of 0 and 1. NaN if neither holds a 1."""
+    y, d, w = _checked(labels, decisions, weights)
+    either = np.average(y + d, weights=w)
+    return float(2 * np.average(y * d, weights=w) / either) if either else np.nan
+
+
+def best_threshold(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """The score from which to say 1 for the highest F1. It lies midway between two scores that occur."""
+    y, s, w = _checked(labels, scores, weights)
+    order = np.argsort(s)[::-1]
+    s, found = s[order], np.cumsum((y if w is None else y * w)[order])
+    said = np.arange(1, len(s) + 1) if w is None else np.cumsum(w[order])
+    ends = np.flatnonzero(np.append(s[1:] < s[:-1], True))
+    best = ends[np.argmax(found[ends] / np.maximum(said[ends] + found[-1], np.finfo(float).tiny))]
+    return float((s[best] + s[best + 1]) / 2) if best + 1 < len(s) else 0.0
+
+
+HIGHER_IS_BETTER = frozenset({"auc", "gini", "f1", "accuracy"})  # The others are errors.
 
 
 def _checked(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> tuple[Floats, Floats, Floats | None]:

@@ -1,5 +1,6 @@
 """Which columns a model is given, and whether the `model` section fits them."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -7,30 +8,55 @@ from keyfold.config.faults import Faults
 from keyfold.config.job import Job
 from keyfold.config.pair import PairSpec
 from keyfold.config.patterns import matches
-from keyfold.errors import suggest
+from keyfold.engine.keyed import KeyedFeature
+from keyfold.errors import listing, suggest
 from keyfold.features.blueprint import Blueprint
 from keyfold.io.inputs import folded
+from keyfold.training.learners.checks import check_recipe
 from keyfold.training.matrix import can_be_input
 from keyfold.training.predictor import PREDICTION
+
+# What pandas, R and keyfold's CSV reader call a row number that was saved without a name.
+_ROW_NUMBER = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|column0")
 
 
 @dataclass(frozen=True)
 class Selection:
     names: list[str]
-    train_only: list[str]  # Left out, since a model that used them could not predict the test rows.
+    raw: list[int]  # The places of those that are columns of the input.
+    about: dict[str, str]  # For each feature whose key is one column, that column.
+    exposure: str | None  # Unless the test rows lack it.
+    warnings: list[str]
 
 
 def select_inputs(job: Job, blueprint: Blueprint) -> Selection:
-    roles = {*job.data.with_roles, job.folds.published_as}
-    names = [
-        field.name for field, origin in blueprint.columns["train"] if origin != "kept" and can_be_input(field.type)
-    ]
+    roles, warnings = {*job.data.with_roles, job.folds.published_as}, []
+    origins = {field.name: origin for field, origin in blueprint.columns["train"] if can_be_input(field.type)}
+    names = [name for name, origin in origins.items() if origin != "kept"]
     # As categories, compared names would let the model tell the two columns apart, and learn names by heart.
     compared = {name for spec in job.features if isinstance(spec, PairSpec) for name in spec.pair}
     left_out = roles.union(named(job.model.drop, names), compared.difference(named(job.model.categories, names)))
     names = [name for name in names if name not in left_out]
     in_test = {field.name for field, _ in blueprint.columns.get("test", blueprint.columns["train"])}
-    return Selection([name for name in names if name in in_test], [name for name in names if name not in in_test])
+    if train_only := [name for name in names if name not in in_test]:
+        warnings.append(f"The test table lacks {listing(train_only)}, so the model does without.")
+    names = [name for name in names if name in in_test]
+    # In a file with no header, every column is named by its place.
+    if numbers := [name for name in names if _ROW_NUMBER.fullmatch(name) and "column1" not in origins]:
+        warnings.append(f"The model does without {listing(numbers)}: a column of no name is a saved row number.")
+    names = [name for name in names if name not in numbers]
+    exposure = job.data.exposure if job.data.exposure in in_test else None
+    if exposure != job.data.exposure:
+        warnings.append(f'The test table lacks "{job.data.exposure}", so predictions are for one unit of exposure.')
+    return Selection(
+        names=names,
+        raw=[place for place, name in enumerate(names) if origins[name] == "input"],
+        about={
+            own.name: own.key[0] for own in blueprint.features if isinstance(own, KeyedFeature) and len(own.key) == 1
+        },
+        exposure=exposure,
+        warnings=warnings,
+    )
 
 
 def named(patterns: Sequence[str], names: Collection[str]) -> list[str]:
@@ -51,7 +77,4 @@ def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
                 )
     if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
         faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
-    if job.model.params:
-        from keyfold.training.boosting import check_parameters  # LightGBM takes a second to import.
-
-        check_parameters(job.model.params, faults)
+    check_recipe(job.model, "model", blueprint.known_names, faults)

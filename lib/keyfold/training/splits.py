@@ -1,9 +1,10 @@
 """Validation splits, and the target encodings that are honest within each."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keyfold.engine import hashing
 from keyfold.engine.arrays import Array
@@ -49,27 +50,52 @@ class LabelledRows:
             blocks.append((labelling.blocks(rows) if is_forward else folds[cells[-1]]).astype(np.int8))
         return cls(np.concatenate(labels), np.concatenate(cells), np.concatenate(blocks), totals, is_forward)
 
+    def take(self, rows: Ids) -> "LabelledRows":
+        return replace(self, labels=self.labels[rows], cells=self.cells[rows], blocks=self.blocks[rows])
+
+    def whole(self) -> ValidationSplit:
+        """What the final model is fitted on."""
+        return ValidationSplit(ids(~np.isnan(self.labels)), ids([]), np.ones(len(self.totals.cells), bool))
+
     def splits(self, within: ValidationSplit | None = None) -> list[ValidationSplit]:
         """Each split that has labelled rows on both sides. With `within`, the same among its fitted rows alone."""
-        known, cells = ~np.isnan(self.labels), self.totals.cells.values()
-        outer = within.allowed if within else np.ones(len(cells), bool)
-        splits = []
-        for block in range(self.blocks.max() + 1):
-            own = [cell.stage <= block if self.is_forward else cell.fold != self.totals.folds[block] for cell in cells]
-            allowed = outer & own
-            sides = known & allowed[self.cells], known & outer[self.cells] & (self.blocks == block)
-            fitted, validated = (np.flatnonzero(side).astype(np.int32) for side in sides)
+        outer, cells = within or self.whole(), self.totals.cells.values()
+        folds = np.array([self.totals.folds.index(cell.fold) for cell in cells])
+        if self.is_forward:
+            stages = np.array([cell.stage for cell in cells])
+            forward = self._cut(outer, self.blocks, lambda block: stages <= block)
+            # The rows before the first block hold no earlier block, so a choice among them goes by their folds.
+            if forward or outer.allowed.all():
+                return forward
+        return self._cut(outer, folds.astype(np.int8)[self.cells], lambda fold: folds != fold)
+
+    def _cut(self, outer: ValidationSplit, blocks: Array, may_fit: Callable[[int], Flags]) -> list[ValidationSplit]:
+        rows, splits = outer.fitted, []
+        cells, blocks = self.cells[rows], blocks[rows]
+        for block in range(blocks.max(initial=-1) + 1):
+            allowed = outer.allowed & may_fit(block)
+            fitted, validated = rows[allowed[cells]], rows[blocks == block]
             if len(fitted) and len(validated):
                 splits.append(ValidationSplit(fitted, validated, allowed))
         return splits
+
+
+def ids(chosen: ArrayLike) -> Ids:
+    return np.flatnonzero(chosen).astype(np.int32)
 
 
 class Encoder:
     """Recomputes the training rows' target encodings from the saved label sums, for any choice of allowed cells."""
 
     def __init__(
-        self, encodings: Sequence[TargetEncoding], table: PublishedTable, layer: Layer, rows: LabelledRows
+        self,
+        encodings: Sequence[TargetEncoding],
+        table: PublishedTable,
+        layer: Layer,
+        rows: LabelledRows,
+        kept: Ids | None = None,
     ) -> None:
+        """With `kept`, `rows` are those rows of the table alone."""
         self._encodings, self._rows = encodings, rows
         self._summaries: dict[tuple[str, LabelSums], Summary] = {}
         self._keys: dict[str, Ids] = {}
@@ -81,15 +107,17 @@ class Encoder:
                 {KEYS: Part.whole(key_columns([columns_of(part)[name] for name in key]))} for part in table.parts(key)
             ]
             pool = Pool([*asking, *saved])
-            self._keys[exchange] = pool.groups.ids[: table.rows].copy()
+            self._keys[exchange] = pool.groups.ids[: table.rows].copy() if kept is None else pool.groups.ids[kept]
             self._summaries |= {(exchange, measure): pool.summary(measure) for measure in measures.values()}
 
-    def columns(self, allowed: Flags | None = None) -> Iterator[tuple[str, Array]]:
+    def columns(self, allowed: Flags | None = None, only: Collection[str] | None = None) -> Iterator[tuple[str, Array]]:
         """A row in an allowed cell sees the other folds' allowed cells, and gets any noise. Any other row sees all."""
         views, cells = Views.out_of_fold(self._rows.totals, allowed), self._rows.cells
         is_fitted = np.ones(len(cells), bool) if allowed is None else allowed[cells]
         own_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(self._rows.totals.cells))))
         for encoding in self._encodings:
+            if only is not None and encoding.name not in only:
+                continue
             summary, keys = (
                 self._summaries[encoding.exchange_name, encoding.measure],
                 self._keys[encoding.exchange_name],

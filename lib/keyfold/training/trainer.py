@@ -1,111 +1,174 @@
-"""Validates a model on the published features, then fits the final one."""
+"""Validates a model on the published features, sets it beside its baselines, then fits the final one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.engine.arrays import Array
-from keyfold.engine.kernel import Floats
-from keyfold.engine.labelling import Labelling
+from keyfold.engine.kernel import Ids
 from keyfold.engine.state import Layer
 from keyfold.errors import InputError
+from keyfold.features.blueprint import Blueprint
 from keyfold.features.target import TargetEncoding
-from keyfold.io.manifest import Score
+from keyfold.io.manifest import Baseline
 from keyfold.progress import Progress
-from keyfold.training.boosting import Booster
+from keyfold.training import judging, reading
+from keyfold.training.folds import Fold
+from keyfold.training.learners import learner_for
+from keyfold.training.learners.base import Constant, Learner, Validated
 from keyfold.training.matrix import fit_inputs, read_matrix
-from keyfold.training.metrics import METRICS
-from keyfold.training.predictor import ModelFacts, Predictor
-from keyfold.training.selection import named
-from keyfold.training.splits import Encoder, LabelledRows, ValidationSplit
+from keyfold.training.predictor import ModelFacts, Predictor, label_names
+from keyfold.training.result import Result
+from keyfold.training.selection import Selection, named
+from keyfold.training.splits import Encoder, LabelledRows
+from keyfold.training.suspects import suspects
 from keyfold.training.tables import PublishedTable
-
-
-@dataclass(frozen=True)
-class Fitted:
-    predictor: Predictor
-    metric: str
-    scores: dict[str, Score]
-    rounds: int
-    out_of_fold: Floats  # NaN for a row that no split validated.
-    importances: pa.Table
+from keyfold.training.task import task_for
 
 
 def train(
-    job: Job,
-    table: PublishedTable,
-    names: Sequence[str],
-    encodings: Sequence[TargetEncoding],
-    labelling: Labelling,
-    layer: Layer,
-    progress: Progress,
-) -> Fitted:
-    totals = layer.facts().totals
-    metrics = [name for name, metric in METRICS.items() if totals.labels_are_binary or metric.for_amounts]
-    metric = job.model.metric or ("auc" if totals.labels_are_binary else "rmse")
-    if metric not in metrics:
-        raise InputError(
-            f'model.metric: {metric} needs a target of 0 and 1, and "{job.data.target}" has other values. '
-            f"Choose from {', '.join(metrics)}."
-        )
-
+    job: Job, blueprint: Blueprint, selection: Selection, table: PublishedTable, layer: Layer, progress: Progress
+) -> Result:
+    warnings = list(selection.warnings)
     with progress.stage("Reading the features"):
-        rows = LabelledRows.read(table, labelling, totals)
-        labels, splits = rows.labels, rows.splits()
-        _check_splits(splits, labels, metric, progress)
-        inputs = fit_inputs(table, names, named(job.model.categories, names))
-        matrix = read_matrix(table, inputs)
-        encodings = [encoding for encoding in encodings if encoding.name in names]
-        encoder = Encoder(encodings, table, layer, rows)
-    if encodings and len(totals.folds) == 2 and not rows.is_forward:
-        progress.note("With two folds, validation has no third to take target encodings from. Use three or more.")
+        whole, rows = _read(job, blueprint, selection, table, layer, warnings)
+        folds = _folds(job, whole, warnings)
+    task = whole.task
 
-    def matrix_seeing(allowed: Array | None) -> Array:
-        for name, values in encoder.columns(allowed):
-            matrix[:, names.index(name)] = values
-        return matrix
+    # Screening belongs here: `learner = Narrowed(learner, choose)`, from learners/narrowing.py. `choose` then picks
+    # the columns of each fold from that fold's fitted rows, and those of the final model from `whole`.
+    learner = learner_for(job.model)
 
-    objective = "binary" if totals.labels_are_binary else "l1" if metric == "mae" else "l2"
-    booster = Booster(job.model, inputs, objective)
-    with progress.stage(f"Validating on {len(splits)} folds") as advance:
-        validated = booster.validate(
-            lambda split: matrix_seeing(split.allowed), labels, splits, METRICS[metric], advance
-        )
-    if validated.rounds == job.model.max_rounds:
-        progress.note(f"The score still improved at {validated.rounds} rounds. Raise `model.max_rounds` for more.")
+    with progress.stage(f"Validating on {len(folds)} folds") as advance:
+        validated = learner.validate([replace(fold, advance=advance) for fold in folds])
+    by_fold = {name: judging.fold_scores(name, folds, validated.predictions) for name in task.metrics}
+    baselines = list(_baselines(validated.learner, folds, by_fold[task.metric], selection, progress))
     with progress.stage("Fitting the final model", validated.rounds) as advance:
-        final = booster.fit(matrix_seeing(None), labels, validated.rounds, advance)
+        model = validated.learner.fit(replace(whole, advance=advance))
 
-    out_of_fold = np.full(len(labels), np.nan)
-    for split, predictions in zip(splits, validated.predictions, strict=True):
-        out_of_fold[split.validated] = predictions
-    gain = final.feature_importance("gain")
-    importances = {"feature": names, "gain": gain / (gain.sum() or 1), "splits": final.feature_importance("split")}
-    return Fitted(
-        predictor=Predictor(ModelFacts(definition=job.definition(), inputs=inputs), final.model_to_string()),
-        metric=metric,
-        scores={name: score for name in metrics if (score := _score(name, splits, labels, out_of_fold))},
+    importances = model.importances(len(whole.columns))
+    warnings += suspects(folds[-1], importances)
+    if validated.rounds == job.model.max_rounds:
+        warnings.append(f"The score still improved at {validated.rounds} rounds. Raise `model.max_rounds` for more.")
+    threshold = judging.threshold_of(folds, validated.predictions) if task.kind == "binary" else None
+    facts = ModelFacts(
+        definition=job.definition(),
+        inputs=whole.inputs,
+        labels=label_names(job, task, table),
+        threshold=threshold if task.metric == "f1" else None,
+        says_label=task.metric == "f1",
+        exposure=selection.exposure,
+    )
+    return Result(
+        whole=whole,
+        rows=rows,
+        folds=folds,
+        out_of_fold=_out_of_fold(folds, validated),
+        scores={name: score for name, own in by_fold.items() if (score := judging.summed_up(own))},
+        baselines=baselines,
+        verdict=judging.verdict(baselines),
+        warnings=warnings,
         rounds=validated.rounds,
-        out_of_fold=out_of_fold,
-        importances=pa.table(importances).sort_by([("gain", "descending")]),
+        curve=validated.curve,
+        tuned=validated.tuned,
+        importances={selection.names[place]: importances[place] for place in np.argsort(-importances, kind="stable")},
+        threshold=threshold,
+        predictor=Predictor(facts, model),
     )
 
 
-def _check_splits(splits: Sequence[ValidationSplit], labels: Floats, metric: str, progress: Progress) -> None:
-    if not splits:
-        raise InputError("all labelled rows are in one fold, which leaves none to validate on. Check `folds`.")
-    if metric in ("auc", "gini") and (alike := sum(np.ptp(labels[split.validated]) == 0 for split in splits)):
-        if alike == len(splits):
+def _read(
+    job: Job, blueprint: Blueprint, selection: Selection, table: PublishedTable, layer: Layer, warnings: list[str]
+) -> tuple[Fold, Ids]:
+    data, names, labelling = job.data, selection.names, blueprint.reader.labelling
+    rows = LabelledRows.read(table, labelling, layer.facts().totals)
+    labels, weights, kept = rows.labels, None, None
+    task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
+    ends = known.min(), known.max()
+    if task.kind == "amount" and not (job.model.objective or data.exposure) and np.isin(known, ends).all():
+        warnings.append(
+            f'"{data.target}" holds only {ends[0]:g} and {ends[1]:g}, and is taken as an amount. '
+            f"For the probability of {ends[1]:g}, set `data.positive: {ends[1]:g}`."
+        )
+    if data.weight:
+        weights = reading.read_sizes(table, "data.weight", data.weight, labels)
+    if data.exposure:
+        exposures = reading.read_sizes(table, "data.exposure", data.exposure, labels)
+        if unexposed := np.count_nonzero(np.nan_to_num(labels[exposures == 0])):
+            warnings.append(f"Rows with an amount but no exposure are left out: {unexposed:,} of them.")
+        labels = labels / np.where(exposures > 0, exposures, np.nan)
+        weights = exposures if weights is None else weights * exposures
+    if weights is not None:
+        if not weights[~np.isnan(labels)].any():
+            raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
+        labels = np.where(weights > 0, labels, np.nan)
+    rows = replace(rows, labels=labels)
+
+    budget = job.model.memory or reading.usual_budget()
+    if table.rows > (most := reading.rows_within(budget, len(names))):
+        kept, stands_for = reading.sample(labels, task, most, job.model.seed)
+        rows, weights = rows.take(kept), stands_for * (1 if weights is None else weights[kept])
+        warnings.append(
+            f"To stay within {budget / 1e9:.3g} GB, the model is fitted and validated on a sample of {len(kept):,} of "
+            f"the {table.rows:,} rows, which favours rare classes and is weighted back. Raise `model.memory` for more."
+        )
+
+    encodings = [own for own in blueprint.features if isinstance(own, TargetEncoding) and own.name in names]
+    if encodings and len(rows.totals.folds) == 2 and not rows.is_forward:
+        warnings.append("With two folds, validation has no third to take target encodings from. Use three or more.")
+    encoder = Encoder(encodings, table, layer, rows, kept)
+    inputs = fit_inputs(table, names, named(job.model.categories, names))
+    inputs = [own.model_copy(update={"about": selection.about.get(own.name)}) for own in inputs]
+    matrix = read_matrix(table, inputs, kept)
+    pa.default_memory_pool().release_unused()
+    source = reading.PublishedRows(inputs, matrix, rows, encoder, {names.index(own.name): b"" for own in encodings})
+    whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(names), dtype=np.int32))
+    return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
+
+
+def _folds(job: Job, whole: Fold, warnings: list[str]) -> list[Fold]:
+    folds, metric = [replace(whole, split=split) for split in whole.source.splits(whole.split)], whole.task.metric
+    if not folds:
+        raise InputError(_why_no_folds(job))
+    if metric in ("auc", "gini", "f1") and (alike := sum(np.ptp(own.labels[own.validated]) == 0 for own in folds)):
+        if alike == len(folds):
             raise InputError(f"every fold holds one class only, so {metric} is undefined. Use fewer or other folds.")
-        progress.note(f"{alike} of {len(splits)} folds hold one class only, and are left out of the {metric}.")
+        warnings.append(
+            f"{alike} of {len(folds)} folds hold one class only, and say little or nothing of the {metric}."
+        )
+    return folds
 
 
-def _score(metric: str, splits: Sequence[ValidationSplit], labels: Floats, predictions: Floats) -> Score | None:
-    scores = [METRICS[metric].score(labels[split.validated], predictions[split.validated], None) for split in splits]
-    if not (defined := [score for score in scores if not np.isnan(score)]):
-        return None
-    spread = float(np.std(defined, ddof=1)) if len(defined) > 1 else 0.0
-    return Score(mean=float(np.mean(defined)), spread=spread, splits=defined)
+def _why_no_folds(job: Job) -> str:
+    if job.folds.kind == "forward":
+        return (
+            "no label is known early enough to predict later rows from. "
+            "Check `data.time`, and that `folds.gap` and `data.label_delay` are shorter than the table's span."
+        )
+    if job.data.id and job.folds.kind in ("random", "stratified"):
+        return (
+            f'data.id: all labelled rows are in one fold, since folds follow the id and "{job.data.id}" has too few '
+            "values. Name a column that tells rows apart, or no id."
+        )
+    return "all labelled rows are in one fold, which leaves none to validate on. Check `folds`."
+
+
+def _baselines(
+    learner: Learner, folds: Sequence[Fold], scores: Sequence[float], selection: Selection, progress: Progress
+) -> Iterator[Baseline]:
+    constants = [Constant.of(fold).repeated(len(fold.validated)) for fold in folds]
+    yield judging.compare(judging.CONSTANT, folds, scores, constants)
+    if 0 < len(selection.raw) < len(selection.names):
+        with progress.stage("Validating on the raw columns") as advance:
+            raw = learner.validate([replace(fold.using(selection.raw), advance=advance) for fold in folds])
+        yield judging.compare(judging.RAW, folds, scores, raw.predictions)
+
+
+def _out_of_fold(folds: Sequence[Fold], validated: Validated) -> Array:
+    predictions = np.full((len(folds[0].labels), *validated.predictions[0].shape[1:]), np.nan)
+    for fold, own in zip(folds, validated.predictions, strict=True):
+        predictions[fold.validated] = own
+    return predictions

@@ -1,0 +1,129 @@
+"""A fold: all that a learner is given. Its rows come from a published run or from a matrix in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats, Ids
+from keyfold.errors import InputError
+from keyfold.progress import Advance
+from keyfold.training.matrix import ModelInput
+from keyfold.training.splits import ValidationSplit, ids
+from keyfold.training.task import Task, merit
+
+
+class Source(Protocol):
+    @property
+    def inputs(self) -> Sequence[ModelInput]: ...
+
+    def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
+        """Every row's values in these columns, made from no label that the split may not fit on."""
+
+    def varies(self, columns: Ids) -> bool:
+        """Whether these columns' values depend on the split."""
+
+    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
+        """Splits of the fitted rows of `within`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """`labels`, `weights` and `matrix()` cover all rows, and `fitted` and `validated` are places in them.
+
+    Only the labels of `fitted` may shape a model. A choice that needs held-out rows takes them from `inner()`.
+    """
+
+    source: Source
+    task: Task
+    split: ValidationSplit
+    labels: Floats
+    weights: Floats | None
+    columns: Ids  # Places in `source.inputs`, in order.
+    corrected: Callable[[Array], Array] = np.asarray  # From the fitted rows' mix of classes back to the true one.
+    advance: Advance = lambda: None
+
+    @property
+    def fitted(self) -> Ids:
+        return self.split.fitted
+
+    @property
+    def validated(self) -> Ids:
+        return self.split.validated
+
+    @property
+    def inputs(self) -> list[ModelInput]:
+        return [self.source.inputs[place] for place in self.columns]
+
+    def matrix(self) -> Array:
+        """float32, with NaN for missing. It may be a view that the next call on any fold overwrites: index it now."""
+        return self.source.matrix(self.split, self.columns)
+
+    def truth(self, rows: Ids) -> tuple[Floats, Floats | None]:
+        return self.labels[rows], None if self.weights is None else self.weights[rows]
+
+    def constant(self) -> Array:
+        return self.task.constant(*self.truth(self.fitted))
+
+    def judge(self) -> Callable[[Array], float]:
+        """What gives the merit of predictions for the validated rows, by the task's guide. Higher is better."""
+        (labels, weights), guide = self.truth(self.validated), self.task.guide
+        return lambda predictions: merit(guide, self.task.score(guide, labels, self.corrected(predictions), weights))
+
+    def inner(self) -> list["Fold"]:
+        """Folds of the same scheme among the fitted rows alone, with target encodings that are honest in each."""
+        if not (splits := self.source.splits(self.split)):
+            raise InputError("too few folds hold labelled rows to validate within them. Use more folds or more rows.")
+        return [replace(self, split=split) for split in splits]
+
+    def fitting_on(self, rows: Ids) -> "Fold":
+        return replace(self, split=replace(self.split, fitted=rows))
+
+    def using(self, places: Sequence[int] | Ids) -> "Fold":
+        """With only these of its own columns."""
+        return replace(self, columns=self.columns[np.asarray(places, np.int32)])
+
+
+def take_columns(matrix: Array, columns: Sequence[int] | Ids) -> Array:
+    """Without a copy when they stand side by side."""
+    is_run = len(columns) and (np.diff(columns) == 1).all()
+    return matrix[:, columns[0] : columns[-1] + 1] if is_run else matrix[:, columns]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    inputs: Sequence[ModelInput]
+    values: Array
+    blocks: Array
+
+    def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
+        return take_columns(self.values, columns)
+
+    def varies(self, columns: Ids) -> bool:
+        return False
+
+    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
+        rows, blocks = within.fitted, self.blocks[within.fitted]
+        held = [blocks == block for block in np.unique(blocks[blocks >= 0])]
+        return [ValidationSplit(rows[~own], rows[own], within.allowed) for own in held if not own.all()]
+
+
+def in_memory(
+    matrix: Array,
+    labels: Floats,
+    task: Task,
+    blocks: Array,
+    inputs: Sequence[ModelInput] | None = None,
+    weights: Floats | None = None,
+) -> Fold:
+    """A fold that fits on every labelled row. Each of its `inner()` folds validates one block; block -1 never is.
+
+    >>> whole = in_memory(matrix, labels, Task("binary", "auc"), np.arange(len(labels)) % 3)  # doctest: +SKIP
+    >>> validated = learner_for(Model(kind="logistic")).validate(whole.inner())  # doctest: +SKIP
+    """
+    inputs = inputs or [ModelInput(name=str(place)) for place in range(matrix.shape[1])]
+    labels, source = np.asarray(labels, np.float64), InMemory(inputs, np.asarray(matrix, np.float32), blocks)
+    split = ValidationSplit(ids(~np.isnan(labels)), ids([]), np.ones(0, bool))
+    return Fold(source, task, split, labels, weights, np.arange(len(inputs), dtype=np.int32))

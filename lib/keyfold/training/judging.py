@@ -1,0 +1,80 @@
+"""Scores over folds, comparisons with baselines, and what they come to in words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.io.manifest import Baseline, Score
+from keyfold.training.folds import Fold
+from keyfold.training.metrics import best_threshold
+from keyfold.training.task import merit
+
+CONFIDENCE = 0.95
+CONSTANT, RAW = "constant", "raw columns"
+
+
+def threshold_of(folds: Sequence[Fold], predictions: Sequence[Array]) -> float:
+    labels, weights = folds[0].truth(np.concatenate([fold.validated for fold in folds]))
+    return best_threshold(labels, np.concatenate(predictions), weights)
+
+
+def fold_scores(metric: str, folds: Sequence[Fold], predictions: Sequence[Array]) -> list[float]:
+    """NaN where a fold has none. A fold's F1 is at the threshold that the other folds choose."""
+    scores = []
+    for place, (fold, own) in enumerate(zip(folds, predictions, strict=True)):
+        (labels, weights), threshold = fold.truth(fold.validated), 0.5
+        if metric == "f1" and fold.task.kind == "binary" and len(folds) > 1:
+            others = [other for other in range(len(folds)) if other != place]
+            threshold = threshold_of([folds[other] for other in others], [predictions[other] for other in others])
+        scores.append(fold.task.score(metric, labels, own, weights, threshold))
+    return scores
+
+
+def summed_up(scores: Sequence[float]) -> Score | None:
+    if not (defined := [score for score in scores if not np.isnan(score)]):
+        return None
+    spread = float(np.std(defined, ddof=1)) if len(defined) > 1 else 0.0
+    return Score(mean=float(np.mean(defined)), spread=spread, splits=defined)
+
+
+def compare(name: str, folds: Sequence[Fold], scores: Sequence[float], predictions: Sequence[Array]) -> Baseline:
+    """The model's `scores` against a baseline's predictions, fold by fold.
+
+    The interval is Student's, widened as Nadeau and Bengio advise, because the folds share their fitted rows.
+    """
+    from scipy.special import stdtrit
+
+    metric = folds[0].task.metric
+    own = fold_scores(metric, folds, predictions)
+    score = summed_up(own)
+    gains = summed_up([merit(metric, model - baseline) for model, baseline in zip(scores, own, strict=True)])
+    assert score and gains
+    if (count := len(gains.splits)) < 2:
+        return Baseline(name=name, score=score, gain=gains.mean, interval=None)
+    overlap = sum(len(fold.validated) for fold in folds) / sum(len(fold.fitted) for fold in folds)
+    reach = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * gains.spread * np.sqrt(1 / count + overlap)
+    return Baseline(name=name, score=score, gain=gains.mean, interval=(gains.mean - reach, gains.mean + reach))
+
+
+def verdict(baselines: Sequence[Baseline]) -> str:
+    sentences = {
+        CONSTANT: (
+            "The model beats a constant.",
+            "The model is not clearly better than a constant.",
+            "The model is no better than a constant.",
+            "The model is worse than a constant.",
+        ),
+        RAW: (
+            "The features help.",
+            "The features do not clearly help.",
+            "The features do not help.",
+            "The features do harm: the raw columns alone score better.",
+        ),
+    }
+    return " ".join(sentences[baseline.name][_standing(baseline)] for baseline in baselines)
+
+
+def _standing(baseline: Baseline) -> int:
+    low, high = baseline.interval or (-np.inf, np.inf)
+    return 0 if low > 0 else 1 if baseline.gain > 0 else 2 if high >= 0 else 3

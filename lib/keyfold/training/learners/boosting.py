@@ -1,0 +1,124 @@
+"""What the boosting libraries share: folds that are boosted in step, and one number of rounds for them all."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice, repeat
+from typing import Any, ClassVar
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.errors import InputError
+from keyfold.training.folds import Fold
+from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn
+from keyfold.training.task import mean_of, merit
+
+# Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the first few decide.
+IN_STEP_BYTES = 1 << 28
+_BYTES_A_ROW = 50  # Scores, gradients and row numbers, beside a byte for each column.
+SMALL_TABLE = 50_000  # Rows, below which small steps cost little and noise calls for them.
+
+
+@dataclass(frozen=True)
+class Booster(Learner):
+    params: Mapping[str, Any]
+    max_rounds: int
+    seed: int
+    rounds: int | None = None
+    size: int = 0  # The rows that defaults are chosen for. It is settled with the rounds, which suit no other rate.
+
+    LIBRARY: ClassVar[str]
+
+    @abstractmethod
+    def parameters(self, fold: Fold) -> dict[str, Any]:
+        """The library's, with `learning_rate` among them."""
+
+    @abstractmethod
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+        """The validated rows' predictions after each round. `shared` lasts until all folds in step have started."""
+
+    @abstractmethod
+    def grow(self, fold: Fold, targets: Targets, rounds: int) -> Fitted: ...
+
+    @abstractmethod
+    def refusals(self) -> tuple[type[Exception], ...]:
+        """What the library raises for a bad parameter."""
+
+    @property
+    def usual_rate(self) -> float:
+        return 0.05 if self.size < SMALL_TABLE else 0.1
+
+    def patience(self, fold: Fold) -> int:
+        """The rounds without a better score after which validation stops. Smaller steps need more."""
+        return int(np.clip(2 / max(float(self.parameters(fold)["learning_rate"]), 1e-3), 10, 200))
+
+    def fit(self, fold: Fold) -> Fitted:
+        if has_nothing_to_learn(fold):
+            return Constant.of(fold)
+        if self.rounds is None:
+            return self.validate(fold.inner()).learner.fit(fold)
+        with self._explained():
+            targets = Targets.of(fold)
+            return targets.restoring(self.grow(fold, targets, self.rounds))
+
+    def validate(self, folds: Sequence[Fold]) -> Validated:
+        sized = replace(self, size=max(len(fold.fitted) for fold in folds))
+        together = max(1, IN_STEP_BYTES // (len(folds[-1].labels) * (len(folds[-1].columns) + _BYTES_A_ROW)))
+        # The last go first: in time, they are the most like the final fit.
+        with self._explained():
+            rounds, curve, leading = sized._best_round(folds[-together:])
+            others = [sized._after(rounds, fold) for fold in folds[:-together]]
+        return Validated([*others, *leading], replace(sized, rounds=rounds), rounds, curve)
+
+    def _best_round(self, folds: Sequence[Fold]) -> tuple[int, list[float], list[Array]]:
+        shared: dict[Any, Any] = {}
+        runs = [self._run(fold, self.max_rounds, shared) for fold in folds]
+        judges, patience, merits = [fold.judge() for fold in folds], self.patience(folds[0]), list[float]()
+        best, best_predictions = 0, []
+        for rounds, predictions in enumerate(islice(zip(*runs, strict=False), self.max_rounds), 1):
+            shared.clear()
+            merits.append(mean_of([judge(own) for judge, own in zip(judges, predictions, strict=True)]))
+            if not best or merits[-1] > merits[best - 1]:
+                best, best_predictions = rounds, list(predictions)
+            folds[0].advance()
+            if rounds - best >= patience:
+                break
+        return best, [merit(folds[0].task.guide, own) for own in merits], best_predictions
+
+    def _after(self, rounds: int, fold: Fold) -> Array:
+        shared: dict[Any, Any] = {}
+        for predictions in islice(self._run(fold, rounds, shared), rounds):  # noqa: B007
+            shared.clear()
+            fold.advance()
+        return predictions
+
+    def _run(self, fold: Fold, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+        if has_nothing_to_learn(fold):
+            return repeat(Constant.of(fold).repeated(len(fold.validated)))
+        targets = Targets.of(fold)
+        shift, scale = np.float64(targets.shift), np.float64(targets.scale)
+        return (own * scale + shift for own in self.steps(fold, targets, rounds, shared))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self.refusals() as error:
+            said = str(error).strip().splitlines()[0][:300].rstrip(" .")
+            raise InputError(f"{self.LIBRARY} refused the job: {said}. Check `model.params`.") from None
+
+
+def monotone(fold: Fold, params: Mapping[str, Any], form: Callable[[list[int]], Any] = list) -> dict[str, Any]:
+    """The job gives these constraints by column name, and the libraries take them by place."""
+    if not (signs := params.get("monotone_constraints")):
+        return {}
+    for own in fold.inputs:
+        if signs.get(own.name) and own.categories is not None:
+            raise InputError(f'model.params.monotone_constraints: "{own.name}" is a category, and has no order.')
+    return {"monotone_constraints": form([signs.get(own.name, 0) for own in fold.inputs])}
+
+
+def category_places(fold: Fold) -> list[int]:
+    return [place for place, own in enumerate(fold.inputs) if own.categories is not None]

@@ -1,0 +1,156 @@
+"""Averages, stacks, and one model for each column."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats
+from keyfold.training.folds import Fold
+from keyfold.training.learners.base import Constant, Fitted, Learner, Validated, has_nothing_to_learn, shares
+from keyfold.training.learners.narrowing import Narrowed
+from keyfold.training.task import Task
+
+Link = Literal["identity", "log", "logit", "softmax"]
+_SMALLEST = 1e-7
+_PULL = 5.0  # Towards the usual weights, in units of log likelihood. It decides only where the rows do not.
+
+
+def _link_for(task: Task) -> Link:
+    if task.kind == "amount":
+        return "log" if task.power else "identity"
+    return "logit" if task.kind == "binary" else "softmax"
+
+
+def _linked(link: Link, predictions: Array, constant: Array) -> Array:
+    """How far predictions lie from the constant, on the scale on which effects add up."""
+    if link == "identity":
+        return predictions - constant
+    if link == "log":
+        return np.log(np.maximum(predictions / constant, _SMALLEST))
+    own, usual = (np.clip(values, _SMALLEST, 1 - _SMALLEST) for values in (predictions, constant))
+    return np.log(own / usual) - (np.log((1 - own) / (1 - usual)) if link == "logit" else 0)
+
+
+def _unlinked(link: Link, effects: Array, constant: Array) -> Array:
+    if link == "identity":
+        return constant + effects
+    raised = constant * np.exp(np.clip(effects, -50, 50))
+    if link == "log":
+        return raised
+    return raised / (raised + 1 - constant if link == "logit" else raised.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Blend(Fitted):
+    members: list[Fitted]
+    weights: list[float]
+    spreads: list[float]  # How far each member moves a prediction.
+    link: Link = "identity"
+    constant: float | list[float] = 0.0
+    offset: float | list[float] = 0.0
+
+    def predict(self, matrix: Array, threads: int) -> Array:
+        constant, effects = np.array(self.constant), np.array(self.offset)
+        for member, weight in zip(self.members, self.weights, strict=True):
+            effects = effects + weight * _linked(self.link, member.predict(matrix, threads), constant)
+        return _unlinked(self.link, effects, constant)
+
+    def importances(self, width: int) -> Floats:
+        return shares(np.array(self.spreads) @ np.array([member.importances(width) for member in self.members]))
+
+
+@dataclass(frozen=True)
+class Average(Learner):
+    members: Sequence[Learner]
+
+    def fit(self, fold: Fold) -> Fitted:
+        equal = [1 / len(self.members)] * len(self.members)
+        return Blend([member.fit(fold) for member in self.members], equal, equal)
+
+    def validate(self, folds: Sequence[Fold]) -> Validated:
+        each = [member.validate(folds) for member in self.members]
+        means = [np.mean(own, axis=0) for own in zip(*(member.predictions for member in each), strict=True)]
+        return Validated(means, Average([member.learner for member in each]))
+
+
+@dataclass(frozen=True)
+class Stack(Learner):
+    """A linear model of the members' out-of-fold predictions, with no negative weight.
+
+    Those predictions come from inner folds, so the weights never see a row that the stack is scored on.
+    """
+
+    members: Sequence[Learner]
+    usual_weight: float
+
+    def fit(self, fold: Fold) -> Fitted:
+        if has_nothing_to_learn(fold):
+            return Constant.of(fold)
+        inner, link, settled, effects = fold.inner(), _link_for(fold.task), [], []
+        # Each fold's own constant is taken off. It runs against its validated labels, and would mislead the weights.
+        constants = [own.constant() for own in inner]
+        for member in self.members:
+            validated = member.validate(inner)
+            settled.append(validated.learner)
+            with np.errstate(invalid="ignore"):  # A fold with no amount but 0 has no effects.
+                own = [_linked(link, *pair) for pair in zip(validated.predictions, constants, strict=True)]
+            effects.append(np.nan_to_num(np.concatenate(own)))
+        weights, offset = self._weigh(
+            fold, link, np.stack(effects, axis=-1), np.concatenate([f.validated for f in inner])
+        )
+        spreads = weights * [own.std() for own in effects]
+        kept = np.flatnonzero(weights)
+        if not len(kept):
+            return Constant.of(fold)
+        members, constant = [settled[place].fit(fold) for place in kept], fold.constant().tolist()
+        return Blend(members, weights[kept].tolist(), spreads[kept].tolist(), link, constant, offset.tolist())
+
+    def _weigh(self, fold: Fold, link: Link, effects: Array, rows: Array) -> tuple[Floats, Array]:
+        """By maximum likelihood. `effects` has a member in each place of its last axis."""
+        from scipy.optimize import minimize
+
+        (labels, weights), constant, count = fold.truth(rows), fold.constant(), len(self.members)
+        mass = shares(np.ones(len(rows)) if weights is None else weights)
+        if link == "softmax":
+            labels, mass = labels[:, None] == np.arange(fold.task.class_count), mass[:, None]
+        # Amounts are put in units that make the loss a log likelihood, near enough.
+        unit = {"identity": labels.std() or 1.0, "log": float(constant) if link == "log" else 1.0}.get(link, 1.0)
+        step = unit if link == "identity" else 1.0
+        start, pull = np.append(np.full(count, self.usual_weight), np.zeros(constant.size)), _PULL / len(rows)
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            predicted = _unlinked(link, effects @ point[:count] + point[count:] * step, constant)
+            misses = mass * (predicted - labels) / unit
+            if link == "identity":
+                losses = ((predicted - labels) / unit) ** 2 / 2
+            else:
+                losses = -labels / unit * np.log(np.maximum(predicted / unit, 1e-300))
+                if link != "softmax":
+                    rest = np.log(np.maximum(1 - predicted, 1e-300))
+                    losses += predicted / unit if link == "log" else (labels - 1) * rest
+            slopes = np.append(np.tensordot(misses, effects, misses.ndim) / step, misses.sum(axis=0))
+            away = point - start
+            return (mass * losses).sum() + pull * away @ away / 2, slopes + pull * away
+
+        bounds = [(0, None)] * count + [(None, None)] * constant.size
+        best = minimize(loss, start, jac=True, bounds=bounds, tol=1e-10).x
+        return best[:count], (best[count:] * step).reshape(constant.shape)
+
+
+@dataclass(frozen=True)
+class PerColumn(Learner):
+    """A stack of one small model for each column, which also sees the features that have that column as their key."""
+
+    member: Learner
+
+    def fit(self, fold: Fold) -> Fitted:
+        groups = defaultdict(list)
+        for place, own in enumerate(fold.inputs):
+            groups[own.about or own.name].append(place)
+        members = [Narrowed(self.member, lambda _, own=own: own) for own in groups.values()]  # type: ignore[misc]
+        # Where columns are independent their effects add up, so the usual weight is 1.
+        return Stack(members, usual_weight=1.0).fit(fold)

@@ -1,0 +1,57 @@
+"""For amounts that are mostly zero: the chance that there is one, times how much it is if so."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats
+from keyfold.errors import InputError
+from keyfold.training.folds import Fold
+from keyfold.training.learners.base import Fitted, Learner, Validated, shares
+from keyfold.training.task import Task
+
+
+@dataclass(frozen=True)
+class Product(Fitted):
+    whether: Fitted
+    how_much: Fitted
+
+    def predict(self, matrix: Array, threads: int) -> Array:
+        return self.whether.predict(matrix, threads) * self.how_much.predict(matrix, threads)
+
+    def importances(self, width: int) -> Floats:
+        return shares(self.whether.importances(width) + self.how_much.importances(width))
+
+
+@dataclass(frozen=True)
+class TwoStage(Learner):
+    whether: Learner
+    how_much: Learner
+
+    def fit(self, fold: Fold) -> Fitted:
+        (first,), (second,) = _stages([fold])
+        return Product(self.whether.fit(first), self.how_much.fit(second))
+
+    def validate(self, folds: Sequence[Fold]) -> Validated:
+        first, second = _stages(folds)
+        whether, how_much = self.whether.validate(first), self.how_much.validate(second)
+        products = list(map(np.multiply, whether.predictions, how_much.predictions))
+        return Validated(products, TwoStage(whether.learner, how_much.learner))
+
+
+def _stages(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
+    task, labels, weights = folds[0].task, folds[0].labels, folds[0].weights
+    if task.kind != "amount":
+        raise InputError("model.kind: two_stage is for amounts, and the target is a set of classes. Choose another.")
+    some = labels != 0
+    if not all(some[fold.fitted].any() for fold in folds):
+        raise InputError("model.kind: a fold has no amount but 0 to fit the second stage on. Use stratified folds.")
+    flags = some.astype(np.float64)
+    first = [replace(fold, task=Task("binary", "logloss"), labels=flags) for fold in folds]
+    # The second stage predicts every validated row, and is judged on those with an amount.
+    sizes = replace(task, metric="deviance" if task.power else "mae" if task.objective == "absolute" else "rmse")
+    judged = flags if weights is None else flags * weights
+    second = [replace(fold.fitting_on(fold.fitted[some[fold.fitted]]), task=sizes, weights=judged) for fold in folds]
+    return first, second

@@ -1,0 +1,127 @@
+"""LightGBM, the default."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats, Ids
+from keyfold.engine.runners.threads import usable_cores
+from keyfold.training.folds import Fold
+from keyfold.training.learners.base import Fitted, Targets, shares
+from keyfold.training.learners.boosting import Booster, category_places, monotone
+
+if TYPE_CHECKING:
+    import lightgbm
+
+_OBJECTIVES = {"squared": "l2", "absolute": "l1"}
+
+
+@cache
+def parameter_names() -> dict[str, str]:
+    """Each of LightGBM's parameter names and aliases, with the name that it stands for."""
+    import lightgbm
+
+    aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
+    return {alias: name for name, others in aliases.items() for alias in (name, *others)}
+
+
+@dataclass(frozen=True)
+class LightGBMTrees(Fitted):
+    trees: bytes
+    SUFFIX = "lightgbm.txt"
+
+    @cached_property
+    def _booster(self) -> "lightgbm.Booster":
+        import lightgbm
+
+        return lightgbm.Booster(model_str=self.trees.decode())
+
+    def predict(self, matrix: Array, threads: int) -> Array:
+        return np.asarray(self._booster.predict(matrix, num_threads=threads))
+
+    def importances(self, width: int) -> Floats:
+        return shares(self._booster.feature_importance("gain"))
+
+
+class LightGBM(Booster):
+    LIBRARY = "LightGBM"
+
+    def parameters(self, fold: Fold) -> dict[str, Any]:
+        task, given = fold.task, {parameter_names()[name]: value for name, value in self.params.items()}
+        defaults = {
+            "objective": _OBJECTIVES.get(task.objective, task.objective) if task.kind == "amount" else task.kind,
+            "num_class": len(task.classes) or 1,
+            "tweedie_variance_power": task.tweedie_power,
+            "learning_rate": self.usual_rate,
+            "num_leaves": 63,
+            "min_data_in_leaf": int(np.clip(self.size // 20, 2, 30)),
+            "feature_fraction": 0.5,
+            "lambda_l2": 10.0,
+            "bin_construct_sample_cnt": 50_000,
+            # Together these two make a fit repeatable.
+            "deterministic": True,
+            "force_col_wise": not given.get("force_row_wise"),
+            "seed": self.seed,
+            "num_threads": usable_cores(),
+            "metric": "None",
+            "verbosity": -1,
+        }
+        return defaults | given | monotone(fold, given)
+
+    def refusals(self) -> tuple[type[Exception], ...]:
+        import lightgbm
+
+        return (lightgbm.basic.LightGBMError,)
+
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+        key = id(fold.source), fold.columns.tobytes()
+        bins = shared[key] if key in shared else self._binned(fold)
+        if not fold.source.varies(fold.columns):
+            shared[key] = bins
+        fitted, validated = _subset(bins, fold.fitted), _subset(bins, fold.validated)
+        del bins
+        booster = self._start(fold, fitted, targets).add_valid(validated, "validated")
+        latest = []
+
+        def keep(predictions: Array, _: object) -> tuple[str, float, bool]:
+            latest.append(predictions)
+            return "", 0, True
+
+        while True:
+            booster.update()
+            booster.eval_valid(keep)  # The one public way to the running predictions.
+            yield latest.pop()
+
+    def grow(self, fold: Fold, targets: Targets, rounds: int) -> Fitted:
+        booster = self._start(fold, _subset(self._binned(fold), fold.fitted), targets)
+        for _ in range(rounds):
+            booster.update()
+            fold.advance()
+        return LightGBMTrees(booster.model_to_string().encode())
+
+    def _binned(self, fold: Fold) -> "lightgbm.Dataset":
+        """All rows, with no labels and no hold on the matrix. Columns go by number: LightGBM mangles many names."""
+        import lightgbm
+
+        parameters = self.parameters(fold)
+        return lightgbm.Dataset(fold.matrix(), categorical_feature=category_places(fold), params=parameters).construct()
+
+    def _start(self, fold: Fold, rows: "lightgbm.Dataset", targets: Targets) -> "lightgbm.Booster":
+        import lightgbm
+
+        return lightgbm.Booster(self.parameters(fold), rows.set_label(targets.labels).set_weight(targets.weights))
+
+
+def _subset(bins: "lightgbm.Dataset", rows: Ids) -> "lightgbm.Dataset":
+    """A copy that lets go of `bins`. `Dataset.subset` would sort the rows as a Python list, at 40 bytes each."""
+    import lightgbm
+
+    subset = lightgbm.Dataset(None, reference=bins, params=bins.params)
+    subset.used_indices = rows  # type: ignore[assignment]
+    subset.construct()
+    subset.reference = subset.used_indices = None
+    return subset

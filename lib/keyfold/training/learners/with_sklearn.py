@@ -1,0 +1,203 @@
+"""scikit-learn's models, behind the filling, scaling and one-hot coding that they need."""
+
+import importlib
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats
+from keyfold.engine.runners.threads import usable_cores
+from keyfold.errors import InputError, listing
+from keyfold.training.folds import Fold
+from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn, shares
+from keyfold.training.learners.boosting import category_places
+
+MOST_LEVELS = 50  # One-hot columns for a category. Rarer values share one.
+_ROWS_AT_ONCE = 1 << 16
+_SHUFFLED_ROWS = 500
+
+_FOREST = {"n_estimators": 200, "min_samples_leaf": 10, "max_features": "sqrt"}
+_NETWORK = {"hidden_layer_sizes": [64], "alpha": 0.01, "early_stopping": True}
+# Each kind's estimator and its defaults, for classes and for amounts.
+CLASSIFIERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "random_forest": ("ensemble.RandomForestClassifier", _FOREST),
+    "ridge": ("linear_model.RidgeClassifier", {"alpha": 10.0}),
+    "logistic": ("linear_model.LogisticRegression", {"C": 0.1, "max_iter": 300}),
+    "naive_bayes": ("naive_bayes.GaussianNB", {"var_smoothing": 1e-3}),
+    "qda": ("discriminant_analysis.QuadraticDiscriminantAnalysis", {"reg_param": 0.1}),
+    "svm": ("svm.LinearSVC", {"C": 0.01}),
+    # Its own early stopping goes by accuracy, which with a rare class never moves.
+    "neural_network": ("neural_network.MLPClassifier", _NETWORK | {"alpha": 0.1, "early_stopping": False}),
+}
+REGRESSORS: dict[str, tuple[str, dict[str, Any]]] = {
+    "random_forest": ("ensemble.RandomForestRegressor", _FOREST | {"max_features": 0.33}),
+    "linear": ("linear_model.TweedieRegressor", {"alpha": 1e-4, "max_iter": 300}),
+    "ridge": ("linear_model.Ridge", {"alpha": 10.0}),
+    "svm": ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
+    "neural_network": ("neural_network.MLPRegressor", _NETWORK),
+}
+# Beyond what skops trusts itself. A file that names any other type is refused.
+TRUSTED = [
+    "numpy.dtype",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "sklearn.tree._tree.Tree",
+    "sklearn._loss.link.IdentityLink",
+    "sklearn._loss.link.Interval",
+    "sklearn._loss.link.LogLink",
+    "sklearn._loss.loss.HalfTweedieLoss",
+    "sklearn._loss.loss.HalfTweedieLossIdentity",
+    "sklearn._loss._loss.CyHalfTweedieLoss",
+    "sklearn._loss._loss.CyHalfTweedieLossIdentity",
+]
+
+
+def _estimator(path: str) -> Any:
+    module, name = path.split(".")
+    return getattr(importlib.import_module(f"sklearn.{module}"), name)()
+
+
+def parameter_names(kind: str) -> dict[str, str]:
+    paths = [kinds[kind][0] for kinds in (CLASSIFIERS, REGRESSORS) if kind in kinds]
+    return {name: name for path in paths for name in _estimator(path).get_params()}
+
+
+def _cleaned(matrix: Array, categories: list[int]) -> Array:
+    """Infinite values count as missing, and an unknown category as one of its own."""
+    matrix = np.where(np.isfinite(matrix), matrix, np.float64("nan"))
+    matrix[:, categories] = np.nan_to_num(matrix[:, categories], nan=-1)
+    return matrix
+
+
+def _predict(pipeline: Any, matrix: Array, categories: list[int], class_count: int) -> Array:
+    pieces = (
+        _cleaned(matrix[start : start + _ROWS_AT_ONCE], categories) for start in range(0, len(matrix), _ROWS_AT_ONCE)
+    )
+    if not class_count:
+        return np.concatenate([pipeline.predict(piece) for piece in pieces], dtype=np.float64)
+    probabilities = np.zeros((len(matrix), class_count))
+    probabilities[:, pipeline.classes_.astype(int)] = np.concatenate([pipeline.predict_proba(own) for own in pieces])
+    return probabilities[:, 1] if class_count == 2 else probabilities
+
+
+@dataclass(frozen=True)
+class ScikitModel(Fitted):
+    pipeline: bytes
+    categories: list[int]
+    class_count: int
+    effects: list[float]
+    SUFFIX = "skops"
+
+    @cached_property
+    def _pipeline(self) -> Any:
+        import skops.io
+
+        try:
+            return skops.io.loads(self.pipeline, trusted=TRUSTED)
+        except skops.io.exceptions.UntrustedTypesFoundException:
+            others = sorted(set(skops.io.get_untrusted_types(data=self.pipeline)) - set(TRUSTED))
+            raise InputError(f"the saved model holds {listing(others)}, which keyfold does not load.") from None
+
+    def predict(self, matrix: Array, threads: int) -> Array:
+        return _predict(self._pipeline, matrix, self.categories, self.class_count)
+
+    def importances(self, width: int) -> Floats:
+        return shares(self.effects)
+
+
+@dataclass(frozen=True)
+class Scikit(Learner):
+    kind: str
+    params: Mapping[str, Any]
+    seed: int
+
+    def fit(self, fold: Fold) -> Fitted:
+        import skops.io
+
+        if has_nothing_to_learn(fold):
+            return Constant.of(fold)
+        targets, categories, classes = Targets.of(fold), category_places(fold), fold.task.class_count
+        pipeline, random = self._fit(fold, targets), np.random.default_rng(self.seed)
+        # A column's importance is how far predictions move when it is shuffled, which suits every kind.
+        rows = fold.matrix()[random.choice(fold.fitted, _SHUFFLED_ROWS)]
+        before, effects = _predict(pipeline, rows, categories, classes), []
+        for place in range(rows.shape[1]):
+            shuffled = rows.copy()
+            shuffled[:, place] = np.roll(rows[:, place], 1)
+            effects.append(float(np.mean((_predict(pipeline, shuffled, categories, classes) - before) ** 2)))
+        return targets.restoring(ScikitModel(skops.io.dumps(pipeline), categories, classes, effects))
+
+    def validate(self, folds: Sequence[Fold]) -> Validated:
+        return Validated([self._held_out(fold) for fold in folds], self)
+
+    def _held_out(self, fold: Fold) -> Array:
+        if has_nothing_to_learn(fold):
+            return Constant.of(fold).repeated(len(fold.validated))
+        pipeline = self._fit(fold, targets := Targets.of(fold))
+        predictions = _predict(pipeline, fold.matrix()[fold.validated], category_places(fold), fold.task.class_count)
+        return predictions * targets.scale + targets.shift
+
+    def _fit(self, fold: Fold, targets: Targets) -> Any:
+        from sklearn.pipeline import make_pipeline
+        from sklearn.utils.validation import has_fit_parameter
+
+        categories, labels, weights = category_places(fold), targets.labels, targets.weights
+        preparation, estimator = _preparation(len(fold.columns), categories), self._estimator(fold)
+        try:
+            # They warn of slow convergence and collinear columns. Validation shows whether that matters.
+            with warnings.catch_warnings(action="ignore"):
+                rows = preparation.fit_transform(_cleaned(fold.matrix()[fold.fitted], categories))
+                if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
+                    drawn = np.random.default_rng(self.seed).choice(len(rows), len(rows), p=shares(weights))
+                    rows, labels, weights = rows[drawn], labels[drawn], None
+                estimator.fit(rows, labels, **({} if weights is None else {"sample_weight": weights}))
+        except (ValueError, np.linalg.LinAlgError) as error:
+            said = str(error).strip().splitlines()[0][:300].rstrip(" .")
+            raise InputError(f"scikit-learn refused the job: {said}. Check `model.kind` and `model.params`.") from None
+        fold.advance()
+        if self.kind == "random_forest":
+            estimator.n_jobs = None  # Threads would add up the trees in any order.
+        return make_pipeline(preparation, estimator)
+
+    def _estimator(self, fold: Fold) -> Any:
+        from sklearn.calibration import CalibratedClassifierCV
+
+        task = fold.task
+        kinds, what = (CLASSIFIERS, "classes") if task.class_count else (REGRESSORS, "amounts")
+        if self.kind not in kinds:
+            raise InputError(f"model.kind: {self.kind} does not predict {what}. Those that do: {listing(kinds)}.")
+        path, defaults = kinds[self.kind]
+        estimator, own = _estimator(path), {"random_state": self.seed, "power": task.power}
+        if self.kind == "random_forest":
+            own["n_jobs"] = usable_cores()
+        if self.kind == "neural_network" and task.class_count:
+            own["max_iter"] = int(np.clip(500_000 // len(fold.fitted), 5, 200))  # About as many steps at any size.
+        own = {name: value for name, value in own.items() if name in estimator.get_params()}
+        try:
+            estimator.set_params(**own | defaults | dict(self.params))
+        except ValueError:
+            unknown = listing(set(self.params) - set(estimator.get_params()))
+            raise InputError(f"model.params: {self.kind} has no {unknown} when it predicts {what}.") from None
+        if task.class_count and not hasattr(estimator, "predict_proba"):
+            return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+        return estimator
+
+
+def _preparation(width: int, categories: list[int]) -> Any:
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
+
+    filling = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
+    # Values are held to the range that was fitted on: one wild value would carry a linear model anywhere.
+    numbers = make_pipeline(filling, MinMaxScaler(clip=True), StandardScaler())
+    levels = OneHotEncoder(max_categories=MOST_LEVELS, handle_unknown="infrequent_if_exist", sparse_output=False)
+    return make_column_transformer((numbers, sorted(set(range(width)) - set(categories))), (levels, categories))
