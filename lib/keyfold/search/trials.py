@@ -15,7 +15,7 @@ from keyfold.engine.runners.threads import usable_cores
 from keyfold.search.holdout import Cut, Holdout
 from keyfold.search.proposal import Entry
 from keyfold.search.study import Study
-from keyfold.training.metrics import METRICS
+from keyfold.training import metrics
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Trials:
         return float(
             np.nanmean(
                 [
-                    METRICS[self.metric].score(self._bench.labels[c.validated], predictions[c.validated], None)
+                    getattr(metrics, self.metric)(self._bench.labels[c.validated], predictions[c.validated], None)
                     for c in cuts
                 ]
             )
