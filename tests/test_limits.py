@@ -55,9 +55,10 @@ def test_too_many_categories(project, monkeypatch):
     assert "(k) has over 2 values" in project.define(six_rows(), features=[{"code": "k"}]).refusal()
 
 
-@pytest.mark.parametrize("rows_above", [0, 300])
-def test_too_long_a_field(project, rows_above):
-    message = project.define("k,y\n" + "a,0\n" * rows_above + "x" * (17 << 20) + ",1\n").refusal()
+@pytest.mark.parametrize(("rows_above", "megabytes"), [(0, 17), (300, 17), (300, 40)])
+def test_too_long_a_field(project, rows_above, megabytes):
+    """DuckDB on its own drops the last of these in silence."""
+    message = project.define("k,y\n" + "a,0\n" * rows_above + "x" * (megabytes << 20) + ",1\n").refusal()
     assert f"line {rows_above + 2}: " in message
     assert "16 MB" in message
 

@@ -251,9 +251,28 @@ def test_the_last_row_counts_and_order_holds(load, tmp_path):
 LATE = ["007", "-01", "0x10", "+4915112345678", "+3", "1e3", "0e0", "00.5", "-0", "1.5", "1,5", "1,234", "1.234", " 7"]
 LATE += ["nan", "inf", "NA", "1e999", "1e-999", "-", "1e", "9007199254740993", "1" * 20, "0.1234567890123456789", "-9"]
 LATE += ["2024-02-01", "2024-02-01 10", "2024-02-01 10:00", "2024-02-01T10:00Z", "2024-02-30", "13.2.2024", "x"]
+LATE += [
+    "01.02.2024 10:00",
+    "02/01/2024",
+    "30.02.2024 10:00",
+    "01.02.2024 10:00+01",
+    "01.02.2024 10",
+    "",
+    "01.02.20245",
+]
+USUAL = [
+    "12",
+    "0.25",
+    "0,25",
+    "2024-01-31",
+    "2024-01-31 12:00:00",
+    "2024-01-31T12:00:00Z",
+    "31.01.2024 12:00",
+    "01/31/2024",
+]
 
 
-@pytest.mark.parametrize("usual", ["12", "0.25", "0,25", "2024-01-31", "2024-01-31 12:00:00", "2024-01-31T12:00:00Z"])
+@pytest.mark.parametrize("usual", USUAL)
 def test_a_value_means_the_same_far_down_a_column_as_at_its_top(look, load, usual):
     """Only a column's first values get a close look as a matter of course. The rest may take the quick way."""
 

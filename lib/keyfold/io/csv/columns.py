@@ -94,12 +94,14 @@ class ColumnSurvey(BaseModel):
     def _read_plain(self, text: pa.Array, missing: pa.Array) -> pa.Array | None:
         """The values by `reading`, if all are so plainly written that a close look would learn nothing."""
         spelling, type = reading = self.reading
-        if type in ("", "bool") or (type == "float" and len(self.spellings) > 1):
+        if not len(text) or type in ("", "bool") or (type == "float" and len(self.spellings) > 1):
             return None
         if self.markers or len(missing):
             text = numbers.only(text, ~is_true(pc.is_in(text, pa.concat_arrays([texts(self.markers), missing]))))
         if _KINDS[spelling] == "date":
-            return times.from_plain(text, reading.arrow_type)
+            return times.from_plain(
+                times.year_first(text, spelling) if len(self.spellings) == 1 else text, reading.arrow_type
+            )
         typed = numbers.from_plain(text, reading.arrow_type, spelling)
         if type == "int" and typed is not None and any("float" in types for types in self.spellings.values()):
             ends = pc.min_max(typed).as_py().values()

@@ -10,7 +10,8 @@ import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -71,6 +72,7 @@ def _by_duckdb(files: Sequence[CsvFile], settings: CsvSettings, size: int) -> It
         if settings.units_and_totals != "keep" and any(_may_end_in_totals(path, files[0].separator) for path in paths):
             raise UntidyError
         count, (quote, escape) = len(files[0].header), _QUOTE_AND_ESCAPE[settings.quotes]
+        rows = read = 0
         longest = min(MAX_FIELD_BYTES, 1024 + max(map(os.path.getsize, paths)))
         options = {"paths": paths, "columns": {f"c{place}": "VARCHAR" for place in range(count)}, "several": count > 1}
         options |= {"separator": files[0].separator, "quote": quote, "escape": escape}
@@ -79,9 +81,30 @@ def _by_duckdb(files: Sequence[CsvFile], settings: CsvSettings, size: int) -> It
                 connection.execute("SET enable_progress_bar = false")
                 result = connection.sql(_READ, params=options | {"longest": longest, "buffer": 2 * longest})
                 for batch in _gathered(result.to_arrow_reader(size), size // 2):
-                    yield Batch(batch.columns[:-1], raw(batch.columns[-1]).astype(np.intp))
+                    columns = batch.columns[:-1]
+                    rows, read = rows + len(batch), read + sum(len(text_bytes(column)[0]) for column in columns)
+                    yield Batch(columns, raw(batch.columns[-1]).astype(np.intp))
             except (duckdb.InvalidInputException, OSError, pa.ArrowInvalid):
                 raise UntidyError from None
+        if _lost_bytes(paths, read, {'"': 0, "\r": 0, files[0].separator: rows * (count - 1), "\n": rows}):
+            raise UntidyError
+
+
+def _lost_bytes(paths: Sequence[str], in_fields: int, signs: Mapping[str, int]) -> bool:
+    """DuckDB may drop a row that is longer than its buffer without a word, so the files' size must add up.
+
+    `signs` has the least number of each sign between fields. One is counted in the files only while the sum is short.
+    """
+    lost = sum(map(os.path.getsize, paths)) - in_fields - sum(signs.values())
+    for sign, least in signs.items():
+        if lost > MAX_FIELD_BYTES // 2:
+            lost -= sum(_count(path, sign.encode()) for path in paths) * len(sign.encode()) - least
+    return lost > MAX_FIELD_BYTES // 2
+
+
+def _count(path: str, sign: bytes) -> int:
+    with open(path, "rb") as file:
+        return sum(chunk.count(sign) for chunk in iter(partial(file.read, 1 << 20), b""))
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.RecordBatch]:
@@ -89,10 +112,10 @@ def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Reco
     some, rows = [], 0
     for batch in batches:
         some.append(batch)
-        if (rows := rows + len(batch)) >= least:
+        if (rows := rows + len(batch)) >= max(least, 1):
             yield pa.concat_batches(some) if len(some) > 1 else batch
             some, rows = [], 0
-    if some:
+    if rows:
         yield pa.concat_batches(some)
 
 

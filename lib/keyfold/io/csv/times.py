@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.io.arrays import is_true, present, raw, texts, to_arrow
+from keyfold.io.arrays import is_true, present, raw, text_bytes, texts, to_arrow
 from keyfold.io.csv.numbers import lengths, only
 
 _NAMES = "january february march april may june july august september october november december"
@@ -36,6 +36,23 @@ ORDERS = {
 }
 LIKE_DATE = re.compile(r"\w+\W{1,2}\w+\W{1,2}\d")
 ZONED = r"(?i):.*(z|utc|gmt|[-+]\d\d:?(\d\d)?)$"
+# Where each byte of an ISO date stands in one like 31.01.2024 or 01/31/2024.
+_ISO_PLACES = {"dmy": (6, 7, 8, 9, 2, 3, 4, 5, 0, 1), "mdy": (6, 7, 8, 9, 2, 0, 1, 5, 3, 4)}
+
+
+def year_first(values: pa.Array, order: str) -> pa.Array:
+    """The values with their dates in ISO's order if all have ten signs and end in the year, and else as they are."""
+    data, offsets = text_bytes(values)
+    starts = offsets[:-1][present(values)]
+    if order not in _ISO_PLACES or (lengths(values)[present(values)] < 10).any():
+        return values
+    if not all(np.isin(data.take(starts + place), list(b"-/.")).all() for place in (2, 5)):
+        return values
+    moved = data.copy()
+    for place, source in enumerate(_ISO_PLACES[order]):
+        moved[starts + place] = ord("-") if source in (2, 5) else data.take(starts + source)
+    text = pa.Array.from_buffers(pa.string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(moved)])
+    return only(text, present(values))
 
 
 def from_plain(values: pa.Array, type: pa.DataType) -> pa.Array | None:

@@ -18,7 +18,12 @@ class CopyWriter:
     def __init__(self, path: str, schema: pa.Schema, one_group: bool) -> None:
         text = [field.name for field in schema if pa.types.is_string(field.type)]
         self._file = pq.ParquetWriter(
-            path, schema, use_dictionary=text, write_statistics=False, dictionary_pagesize_limit=256 << 10
+            path,
+            schema,
+            compression="lz4",
+            use_dictionary=text,
+            write_statistics=False,
+            dictionary_pagesize_limit=256 << 10,
         )
         self._path, self._schema, self._one_group = path, schema, one_group
         self._thread = ThreadPoolExecutor(1)
