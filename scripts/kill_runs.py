@@ -1,10 +1,10 @@
-"""Kills runs at random moments, starves others of disk, and checks what each leaves behind. Linux only.
-
-    python scripts/kill_runs.py [--rounds 100] [--disk-rounds 20] [--disk FOLDER]
+"""Kills runs at random moments, starves others of disk, and starts yet others twice at once. Linux only.
 
 After each, the published run must be the old one or the new one, whole, and the next run must succeed with the values
 that pandas gives. `--disk` names a folder on a small file system of its own, such as a tmpfs, which is then really
-filled. Without it, a limit on the size of files stands in for a full disk.
+filled. Without it, a limit on the size of files stands in for a full disk. This mounts one for the script alone:
+
+    unshare -rm sh -c 'mount -t tmpfs -o size=16m none /media && python scripts/kill_runs.py --disk /media'
 """
 
 import argparse
@@ -30,7 +30,7 @@ import pandas as pd
 from keyfold import cli
 
 COMMANDS = ("features", "append", "train")
-ROWS, MOST_DISK, CRASHED = 600, 64 << 20, 70
+ROWS, MOST_DISK, CRASHED, TURNED_AWAY = 600, 64 << 20, 70, 71
 JOB = """
 data: {train: days, test: test.parquet, id: id, target: y}
 features: [{count: k}, {target: k, smoothing: 0}, {nunique: x, by: k}]
@@ -87,7 +87,8 @@ class Trial:
         status = CRASHED
         try:
             prepare()
-            status, _ = self.run(command)
+            status, said = self.run(command)
+            status = TURNED_AWAY if status == 1 and "holds the output" in said else status
         except BaseException:
             traceback.print_exc()
         finally:
@@ -134,7 +135,7 @@ class Trial:
         if command == "append":
             assert pd.read_parquet(self.output / "appended")["id"].equals(self.days[-1]["id"])
         assert not list((self.output / "out").rglob("_attempt-*")), "the dead run's files were not removed"
-        return f"stopped {'after' if is_published else 'before'} publishing" if was_stopped else "finished"
+        return f"stopped with the {'new' if is_published else 'old'} run current" if was_stopped else "finished"
 
 
 def wait(child: int) -> int:
@@ -145,7 +146,8 @@ def kill(trial: Trial, seconds: float, command: str) -> bool:
     child = trial.start(command)
     time.sleep(random.uniform(0, 1.2 * seconds))
     os.kill(child, signal.SIGKILL)
-    assert (status := wait(child)) in (0, -signal.SIGKILL), f"{command} ended with status {status}"
+    status = wait(child)
+    assert status in (0, -signal.SIGKILL), f"{command} ended with status {status}"
     return status != 0
 
 
@@ -163,10 +165,17 @@ def starve(trial: Trial, has_disk: bool, command: str) -> bool:
     return status != 0
 
 
+def race(trial: Trial, command: str) -> bool:
+    statuses = sorted(map(wait, [trial.start(command), trial.start(command)]))
+    assert statuses in ([0, 0], [0, TURNED_AWAY]), f"two runs of {command} ended with the statuses {statuses}"
+    return TURNED_AWAY in statuses
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=100, help="runs of each command to kill")
     parser.add_argument("--disk-rounds", type=int, default=20, help="runs of each command to starve of disk")
+    parser.add_argument("--race-rounds", type=int, default=5, help="runs of each command to start twice at once")
     parser.add_argument("--disk", type=Path, help="a folder on a file system of at most 64 MB, which will be filled")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -189,6 +198,7 @@ def main() -> None:
             for title, count, disturb in (
                 ("SIGKILL", options.rounds, partial(kill, trial, time.perf_counter() - started)),
                 ("full disk", options.disk_rounds, partial(starve, trial, bool(options.disk))),
+                ("two at once", options.race_rounds, partial(race, trial)),
             ):
                 ends: Counter[str] = Counter()
                 while ends.total() - ends["finished"] < count:  # A run that got away does not count.

@@ -1,13 +1,15 @@
 """Runs one job in-process and on each kind of Spark, and compares every column that they write.
 
-standalone   a master and two workers; an executor is killed in mid-run, and speculation is on
-packed       the same cluster, with only a packed environment on the executors
-connect      a Spark Connect server
-pyspark-3.5  local mode, in an environment of its own
+standalone    a master and two workers; an executor is killed in mid-run, and speculation is on
+packed        the same cluster, with only a packed environment on the executors
+cluster-mode  the same cluster, with a driver that has only what cluster mode sends it
+connect       a Spark Connect server
+pyspark-3.5   local mode, in an environment of its own
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +18,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
+from urllib.request import url2pathname
 
 import numpy as np
 import psutil
@@ -24,9 +28,13 @@ import pyarrow.parquet as pq
 import spark_servers as servers
 from pack_environment import ROOT, install, pack
 
+from keyfold import submit
+from keyfold.config.load import load_job
+from keyfold.io.location import Location
+
 SUBMIT = ROOT / "spark-submit.sh"
 JOB = """
-data: {train: train.parquet, test: test.parquet, id: id, target: y}
+data: {train: train.parquet, test: test.parquet, id: id, target: y, time: seconds}
 derive: {day: floor(seconds / 86400)}
 keys: {client: [card, shop]}
 features:
@@ -34,6 +42,9 @@ features:
   - count: [shop, day]
   - {aggregate: [amount], by: [card, client], stats: [mean, std, min, max, sum]}
   - {nunique: [shop, day], by: [card]}
+  - {aggregate: [amount], by: [card], stats: [median]}
+  - {count: [card], window: [7d]}
+  - code: [shop]
   - target: [card, client]
 model: {max_rounds: 10}
 output: out
@@ -64,11 +75,13 @@ class Trial:
             (folder / "ready").touch()
         return folder
 
+    def settings(self, name: str) -> list[str]:
+        return [f"--set=output={self.folder / name}", f"--set=engine.split_rows={self.split_rows}"]
+
     def start(self, name: str, program: list, command: str, *words: object, **variables: object) -> psutil.Popen:
-        settings = ["--set", f"output={self.folder / name}", "--set", f"engine.split_rows={self.split_rows}"]
         own = {"VIRTUAL_ENV": sys.prefix, "PYTHONPATH": ROOT / "lib"} | variables
         return psutil.Popen(
-            [str(word) for word in (*program, command, self.job, *settings, *words)],
+            [str(word) for word in (*program, command, self.job, *self.settings(name), *words)],
             env=servers.CLEAN | {variable: str(value) for variable, value in own.items()},
             stdout=subprocess.PIPE,
         )
@@ -81,7 +94,7 @@ class Trial:
             printed = process.communicate(timeout=1200)[0]
         finally:
             servers.end(process)
-        assert process.returncode == 0, f"{words} ended with {process.returncode}"
+        assert process.returncode == 0, f"{words} ended with {process.returncode}:\n{printed.decode()}"
         return printed.decode()
 
     def paths(self, name: str) -> dict[str, str]:
@@ -89,16 +102,14 @@ class Trial:
 
     def score(self, name: str, program: list, *options: object, **variables: object) -> None:
         """Scores the job's own test rows, which also predicts on the executors."""
-        from keyfold.config.load import load_job
-
         if test := load_job(self.job).job.data.test:
             out = self.folder / name / "scored"
             self.call(name, program, "score", self.job.parent / test, "--out", out, *options, **variables)
 
     def compare(self, name: str) -> None:
         expected, found = (self.paths(run) | {"scored": self.folder / run / "scored"} for run in ("in-process", name))
-        for table in "train", "test", "predictions", "scored":
-            if table in expected and Path(expected[table]).exists() and (table != "scored" or name != "standalone"):
+        for table in "train", "test", "predictions", *([] if name in ("standalone", "cluster-mode") else ["scored"]):
+            if table in expected and Path(expected[table]).exists():
                 want, got = pq.read_table(expected[table]), pq.read_table(found[table])
                 assert got.schema.equals(want.schema), f"{name}: {table} has other columns"
                 for column in want.column_names:
@@ -147,6 +158,28 @@ def packed(trial: Trial) -> None:
         trial.score("packed", KEYFOLD, *master, KEYFOLD_ENVIRONMENT=archive)  # The other way in.
 
 
+def cluster_mode(trial: Trial) -> None:
+    """A standalone master has no cluster mode for Python. So the command line that would go to Kubernetes is started
+    as a driver's pod starts it: in client mode, in a folder that holds only what was sent."""
+    paths = load_job(trial.job).job.data.paths()
+    absolute = [
+        f"--set=data.{role}{'.table' if role.startswith('join') else ''}={Location.parse(path, trial.job.parent)}"
+        for role, path in paths.items()
+    ]
+    mode = ["--master", kubernetes := "k8s://never-contacted", "--deploy-mode", "cluster", *_on_loopback()]
+    with mock.patch.dict(os.environ, servers.CLEAN | {"KEYFOLD_ENVIRONMENT": str(trial.archive())}, clear=True):
+        words = ["run", str(trial.job), *trial.settings("cluster-mode"), *absolute, *mode]
+        program, _ = submit.command_line(ROOT / "jobs", words)
+    (driver := trial.folder / "driver").mkdir()
+    shutil.copy(url2pathname(program[program.index("--files") + 1].removeprefix("file://")), driver)
+    (driver / "environment").symlink_to(trial.environment("executors"))
+    with servers.standalone(trial.folder / "cluster-mode-servers") as cluster:
+        program = [{kubernetes: cluster.url, "cluster": "client"}.get(word, word) for word in program]
+        variables = servers.CLEAN | {"SPARK_HOME": str(servers.SPARK_HOME)}
+        with (driver / "log").open("w") as log:
+            subprocess.run(program, cwd=driver, env=variables, stdout=log, stderr=log, check=True, timeout=1200)
+
+
 def connect(trial: Trial) -> None:
     python = trial.environment("executors") / "bin/python"
     with servers.connect_server(trial.folder / "connect-server", python) as url:
@@ -184,7 +217,8 @@ def write_example(folder: Path, rows: int = 120_000) -> Path:
 
 
 def main() -> None:
-    proofs = {"standalone": standalone, "packed": packed, "connect": connect, "pyspark-3.5": pyspark_35}
+    proofs = {"standalone": standalone, "packed": packed, "cluster-mode": cluster_mode}
+    proofs |= {"connect": connect, "pyspark-3.5": pyspark_35}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("proofs", nargs="*", help="by default, all")
     parser.add_argument("--job", type=Path, help="any job on local files; its own output is not touched")

@@ -31,7 +31,7 @@ class Standalone:
 
     def executors(self) -> list[psutil.Process]:
         """Only those that these workers started."""
-        children = (child for worker in self.workers for child in worker.children())
+        children = (child for worker in self.workers for child in worker.children() if child.status() != "zombie")
         return [child for child in children if any("ExecutorBackend" in word for word in child.cmdline())]
 
 
@@ -40,10 +40,11 @@ def standalone(folder: Path) -> Iterator[Standalone]:
     """A master and two workers of one core each."""
     port, status_port = _free_port(), _free_port()
     url = f"spark://{HOST}:{port}"
+    java_options = "-XX:TieredStopAtLevel=1 -Dspark.master.rest.enabled=false"  # A quick start, and no fixed port.
 
     def daemon(name: str, kind: str, host: str, *options: object):
         command = ["spark-class", f"org.apache.spark.deploy.{kind}", "--host", host, *options]
-        return _server(folder / name, command, SPARK_DAEMON_JAVA_OPTS="-XX:TieredStopAtLevel=1")
+        return _server(folder / name, command, SPARK_DAEMON_JAVA_OPTS=java_options)
 
     def workers_alive() -> int:
         with urllib.request.urlopen(f"http://{HOST}:{status_port}/json/") as status:

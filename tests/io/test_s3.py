@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import uuid
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pyarrow.fs as pafs
@@ -17,6 +18,7 @@ from keyfold.io import lock
 from keyfold.io.location import Location
 from keyfold.io.sources import SourceFile
 from tests.batches import day, done, refused
+from tests.harness import SEVERAL, spark_runner
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +102,19 @@ def test_a_job_lives_on_s3_with_the_values_that_it_has_on_a_disk(project, s3, bu
     assert [*(bucket / f"out/runs/{first}").files()] == ["train/mine.txt"]
     assert len((bucket / "out/runs").entries(recursive=False)) == 2
     assert not (bucket / "out/leases").files()
+
+
+@pytest.mark.spark
+def test_sparks_tasks_read_and_write_s3(project, spark, s3, bucket, monkeypatch):
+    for name in os.environ:
+        if name.startswith(("AWS_", "no_proxy")):  # What spark.executorEnv does, for a session that runs already.
+            monkeypatch.setitem(spark.sparkContext.environment, name, os.environ[name])
+    sections = {"features": [{"count": "card"}, {"target": "card"}], "engine": SEVERAL}
+    expected = project.define(day(0, 200), data={"id": "id"}, **sections).features().table("train")
+    (bucket / "train.parquet").write((project.folder / "train.parquet").read_bytes())
+    project.define(data={"id": "id", "train": f"{bucket}train.parquet"}, output=f"{bucket}out", **sections)
+    found = replace(project, runner=spark_runner(spark)).features().overview["paths"]["train"]
+    assert pq.read_table(found.removeprefix("s3://"), filesystem=s3).equals(expected)
 
 
 @pytest.mark.parametrize("setting", ["data.train", "output"])

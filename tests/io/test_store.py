@@ -6,6 +6,7 @@ from threading import Barrier
 
 import pytest
 
+from keyfold.config.load import load_job
 from keyfold.errors import KeyfoldError
 from keyfold.io import lock
 from keyfold.io.location import Location
@@ -53,6 +54,16 @@ def test_pruning_spares_what_keyfold_did_not_write(project):
     project.features()
     assert [file.read_text() for file in foreign] == ["mine"] * 5
     assert [file.name for file in old.iterdir()] == ["mine.parquet"]
+
+
+@pytest.mark.parametrize("is_published", [True, False])
+def test_a_runs_files_are_pruned_whatever_their_names(project, is_published):
+    project.define(six_rows(), keep=1).features()
+    with Store(Location.parse("out", project.folder)).writing() as draft:
+        (draft.folder / "new" / "kind.bin").write(b"")
+        if is_published:
+            draft.publish("train", load_job(project.job_file).job, {})
+    assert {project.features().overview["run"]} == run_folders(project)
 
 
 @pytest.mark.parametrize("name", ["current.json", "manifest.json"])

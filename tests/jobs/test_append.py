@@ -199,3 +199,12 @@ def test_a_side_table_may_grow_but_change_only_if_the_state_does_not_use_it(proj
     else:
         done(append(project))
         assert read(project.folder / "appended")["city"].to_pylist() == ["x", "moved"]
+
+
+def test_a_side_table_whose_values_have_codes_in_the_state_may_not_change(project):
+    project.write("side.parquet", {"k": [1, 2], "city": ["x", "y"]})
+    days = project.write("days/0.parquet", {"k": [1, 2], "y": [0, 1]}).parent
+    project.define(days, data={"join": {"table": "side.parquet", "key": "k"}}, features=[{"code": "city"}]).features()
+    project.write("side.parquet", {"k": [1, 2], "city": ["x", "moved"]})
+    project.write("days/1.parquet", {"k": [2], "y": [1]})
+    assert 'side.parquet" changed' in refused(append(project))

@@ -20,3 +20,12 @@ def test_it_reports_all_faults_at_once(project):
     project.define(six_rows(), features=[{"count": "kk"}, {"aggregate": "y", "by": "k"}], keep=0)
     message = refused(project.command("check"))
     assert all(place in message for place in ("features[0]", "features[1]", "keep"))
+
+
+def test_it_says_what_to_do_about_a_catalog_table(project):
+    assert "--set" in refused(project.define(data={"train": "table:a", "id": "id"}).command("check"))
+
+
+def test_a_faulty_job_on_a_catalog_table_gets_each_fault_once(project):
+    message = refused(project.define(data={"train": "table:a", "id": "id"}, kep=1).command("refresh"))
+    assert len(message.splitlines()) == message.count("kep") == 1

@@ -1,6 +1,11 @@
 import pytest
 
+from keyfold.config.load import load_job
+from keyfold.engine.runners.threads import ThreadRunner
 from keyfold.io import inputs
+from keyfold.jobs import refresh as refreshing
+from keyfold.jobs import run
+from keyfold.progress import SILENT
 from tests.batches import append, day, define_daily, done, refused
 from tests.harness import Project
 
@@ -23,6 +28,17 @@ def test_it_gives_what_run_gives_and_then_does_nothing(tmp_path, monkeypatch):
     monkeypatch.delattr(inputs, "read_footer")  # Not even a footer is read.
     assert "nothing to do" in done(project.command("refresh", "--set", "engine.buckets=3")).err
     assert project.stored() == before
+
+
+@pytest.mark.parametrize("command", [run.run, refreshing.refresh])
+def test_the_runner_is_released_before_training(project, command):
+    class Released(ThreadRunner):
+        def release(self):
+            seen.append({folder.name for folder in project.folder.glob("out/runs/*/*")})
+
+    seen = []
+    command(load_job(project.define(day(0, 300)).job_file), Released(), SILENT)
+    assert seen == [{"train", "state"}]
 
 
 def test_a_changed_or_absent_model_only_retrains(project):

@@ -108,7 +108,7 @@ def test_a_tables_types_survive_the_copy(project, spark, on_spark):
 
 
 def test_an_absent_table_is_bad_input(project, on_spark):
-    with pytest.raises(InputError, match='Spark cannot read the table "absent"'):
+    with pytest.raises(InputError, match=r'Spark cannot read the table "absent".*\n.*Hive metastore'):
         replace(project, runner=on_spark).define(data={"id": "id", "train": "table:absent"}).features()
 
 

@@ -35,7 +35,7 @@ def stage_table(spark: "SparkSession", source: str, staged: Location) -> Locatio
                 write_rows(rows, folder)
         except AnalysisException as error:
             cause = str(error).strip().splitlines()[0]
-            raise InputError(f'Spark cannot read the table "{name}": {cause}') from None
+            raise InputError(f'Spark cannot read the table "{name}": {cause}{_hive_hint(spark)}') from None
     if _rows_in(folder) != count:
         raise InputError(
             f'the copy of the table "{name}" in {folder} does not have its {count:,} rows. '
@@ -47,6 +47,12 @@ def stage_table(spark: "SparkSession", source: str, staged: Location) -> Locatio
 def write_rows(rows: "DataFrame", folder: Location) -> None:
     with configured(rows.sparkSession, _WRITING):
         _storable(rows).write.mode("overwrite").parquet(for_spark(folder))
+
+
+def _hive_hint(spark: "SparkSession") -> str:
+    setting = "spark.sql.catalogImplementation"
+    is_on = spark.conf.get(setting, "in-memory") == "hive"
+    return "" if is_on else f"\nIf it is in a Hive metastore, give Spark the setting {setting}=hive."
 
 
 def _rows_in(folder: Location) -> int | None:

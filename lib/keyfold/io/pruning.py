@@ -1,7 +1,9 @@
 """Removes keyfold's own files, known by their names. Anything else in an output stays, and so does its folder."""
 
+import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from keyfold.io.location import ATTEMPT_PREFIX, Location
 
@@ -10,6 +12,8 @@ _ATTEMPT = rf"(.*/)?{ATTEMPT_PREFIX}[0-9a-f]{{32}}"
 _DIGEST = "[0-9a-f]{20}"
 _PART = r"part-\d{6,}\.parquet"
 _SCRATCH = rf"{_ATTEMPT}|scratch/{_DIGEST}/{_PART}"
+_LISTING = "files.json"
+# For a run that was killed before it listed its files. A name that is not here is left behind only then.
 _IN_A_RUN = "|".join(
     [
         _SCRATCH,
@@ -26,16 +30,26 @@ _STAGED = rf"(?P<source>{_DIGEST})(\.json|-{_DIGEST}\.parquet|-table)"
 def remove_runs(root: Location, but: Collection[str]) -> None:
     for run, info in (root / "runs").entries(recursive=False).items():
         if re.fullmatch(_RUN, run) and run not in but and not info.is_file:
-            remove(root / "runs" / run, _IN_A_RUN)
+            _remove_run(root / "runs" / run)
     for folder in root, root / "staged":  # A killed run's half-converted copy may be what fills the disk.
         for name, info in folder.entries(recursive=False).items():
             if re.fullmatch(_ATTEMPT, name) and info.is_file:
                 (folder / name).delete()
 
 
-def remove_scratch(folder: Location) -> None:
-    """What only one run's steps needed, and what killed or outrun tasks left behind."""
+def _remove_run(folder: Location) -> None:
+    listed = set()
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        listed = set(json.loads((folder / _LISTING).read()))
+    remove(folder, _IN_A_RUN, listed)
+    (folder / _LISTING).delete()  # Last, so that a pruning which is cut off can be finished.
+    folder.delete_if_empty()
+
+
+def seal(folder: Location) -> None:
+    """Removes a run's scratch files, and lists the rest as its own: nobody has been told of the folder yet."""
     remove(folder, _SCRATCH)
+    (folder / _LISTING).write(json.dumps([*folder.files()], indent=0).encode())
 
 
 def remove_staged(folder: Location, but: Collection[Location]) -> None:
@@ -50,15 +64,15 @@ def remove_staged(folder: Location, but: Collection[Location]) -> None:
                 remove(folder / name, r"_temporary/.*|\.?(part-.*\.parquet|_SUCCESS)(\.crc)?")
 
 
-def remove(folder: Location, pattern: str) -> None:
-    """The files whose relative names match, and then whichever folders that leaves empty."""
+def remove(folder: Location, pattern: str, listed: Collection[str] = ()) -> None:
+    """The files whose relative names match or are listed, and then whichever folders that leaves empty."""
     folders, inside = [folder], folder.real()
     for name, info in folder.entries().items():
         if (folder / name).real() != inside / name:  # What lies behind a link is not keyfold's.
             continue
         if not info.is_file:
             folders.append(folder / name)
-        elif re.fullmatch(pattern, name):
+        elif name in listed or re.fullmatch(pattern, name):
             (folder / name).delete()
     for emptied in reversed(folders):
         emptied.delete_if_empty()

@@ -74,6 +74,8 @@ class Store:
             finally:
                 with suppress(OSError, KeyfoldError):  # The next run tries again, and the first error matters more.
                     confirm_held()
+                    if not ((pointer := self.pointer()) and run in pointer.kept):
+                        pruning.remove(self.folder(run), ".*")
                     self._prune()
 
     def _prune(self) -> None:
@@ -105,7 +107,7 @@ class Draft:
         created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         own = {"format": FORMAT, "run": self.run, "command": command, "created": created, "seconds": seconds}
         manifest = Manifest(**dict(self.before or {}) | changes | own | {"job": job.model_dump(mode="json")})
-        pruning.remove_scratch(self.folder)
+        pruning.seal(self.folder)
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())
         self.folder.sync_all()
         self.folder.parent.sync()

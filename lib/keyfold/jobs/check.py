@@ -1,9 +1,9 @@
 """`keyfold check`: validates a job against its inputs and lists what it would make. It writes nothing."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from keyfold.config.load import JobFile
-from keyfold.engine.runners.threads import ThreadRunner
+from keyfold.errors import InputError
 from keyfold.io.store import Store
 from keyfold.jobs.prepare import prepare
 from keyfold.jobs.sources import find_sources
@@ -13,7 +13,7 @@ from keyfold.training.selection import select_inputs
 
 def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     job = job_file.job
-    sources = find_sources(job_file, job.data.paths(), ThreadRunner().spark, Store.of(job_file).staged)
+    sources = find_sources(job_file, job.data.paths(), _no_spark, Store.of(job_file).staged)
     prepared = prepare(job_file, sources, progress)
     model_inputs = set(select_inputs(job, prepared.blueprint).names)
     files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.data.paths()}
@@ -24,3 +24,10 @@ def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
             for column in prepared.blueprint.records()["train"]
         ],
     }
+
+
+def _no_spark() -> NoReturn:
+    raise InputError(
+        "check starts no Spark, so it cannot read a catalog table. Give a file of its rows with --set, or run "
+        "`features` on Spark, which makes the same checks first."
+    )

@@ -23,6 +23,8 @@ def find_sources(job_file: JobFile, paths: Mapping[Role, str], session: Session,
     """The files of each table in `paths`. A catalog table's files are those of its copy in `staged`."""
     sources: list[tuple[Role, SourceFile]] = []
     for role, path in paths.items():
+        if catalog.is_table(path) and job_file.faults.lines:
+            continue  # Spark is not started for a faulty job.
         try:
             sources += [(role, file) for file in files_at(job_file, path, session, staged)]
         except InputError as error:
@@ -42,7 +44,6 @@ def find_sources(job_file: JobFile, paths: Mapping[Role, str], session: Session,
 def files_at(job_file: JobFile, path: str, session: Session, staged: Location) -> list[SourceFile]:
     if not catalog.is_table(path):
         return find_files(Location.parse(path, job_file.folder), own=Store.of(job_file).own_folders)
-    job_file.faults.raise_any()  # Before Spark starts.
     return find_files(catalog.stage_table(session(), path, staged), own=())
 
 
