@@ -20,7 +20,7 @@ _IN_A_RUN = "|".join(
         r"manifest\.json",
         rf"(train|test|predictions|out-of-fold|state/{_DIGEST})/{_PART}",
         rf"state/(state\.json|{_DIGEST}\.parquet)",
-        r"model/(model\.json|lightgbm\.txt|importances\.parquet)",
+        r"model/(model\.json|importances\.parquet|\d+\.(lightgbm\.txt|xgboost\.ubj|catboost\.cbm|skops))",
     ]
 )
 # A converted CSV file, its survey, or a folder that Spark wrote a table to. The first digest is of the source.
