@@ -26,6 +26,7 @@ from keyfold.jobs.show import show
 from keyfold.jobs.train import train
 from keyfold.progress import SILENT
 from keyfold.training import metrics
+from tests.pages import Page
 
 __all__ = ["InputError", "envelopes", "mailbox", "metrics"]
 
@@ -96,6 +97,9 @@ class Published:
 
     def values(self, column, table="train"):
         return self.table(table)[column].to_pylist()
+
+    def report(self):
+        return Page(self.path("report").read_text(encoding="utf-8"))
 
     def model_inputs(self):
         """Each input of the saved model, with its categories in order of code, or None for a number."""

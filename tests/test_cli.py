@@ -24,7 +24,7 @@ def test_run_ends_with_the_score_the_top_features_and_the_files(job):
     assert re.search(rf"auc {published.metrics['auc']:.4f} ± 0\.\d+ over 5 folds", ended.out)
     assert "card_target" in ended.out
     assert str(published.path("predictions")) in ended.out
-    assert len(ended.out.splitlines()) < 25
+    assert len(ended.out.splitlines()) < 30
     assert job.command("show").out.startswith(ended.out)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
 from keyfold.config.durations import Duration
+from keyfold.config.screening import Screen
 from keyfold.config.section import Name, OneOrMany, Section
 
 MetricName = Literal["auc", "gini", "logloss", "f1", "accuracy", "rmse", "mae", "deviance"]
@@ -107,6 +108,7 @@ class Model(Recipe):
     tweedie_power: float = Field(1.5, gt=1, lt=2)
     drop: Annotated[list[Name], OneOrMany] = []
     categories: Annotated[list[Name], OneOrMany] = []
+    screen: Screen = Screen()
     max_rounds: int = Field(2000, ge=1)
     memory: ByteSize | None = Field(None, gt=0)
     seed: int = Field(0, ge=0, lt=2**31)

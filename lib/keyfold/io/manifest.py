@@ -104,6 +104,8 @@ class TrainedModel(BaseModel):
     baselines: list[Baseline]
     verdict: str
     warnings: list[str]
+    dropped: list[str]  # By screening.
+    flagged: list[str]
     rounds: int | None  # Of a single booster.
     tuned: dict[str, Any]  # The parameters that a search chose.
     threshold: float | None  # With `metric: f1`.

@@ -34,6 +34,7 @@ def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
     if model:
         paths["model"] = store.folder(model.run) / "model"
         paths["importances"] = paths["model"] / "importances.parquet"
+        paths["report"] = store.folder(model.run) / "report.html"
     # Predictions are shown only beside the rows that they were made for.
     if model and model.features_run == tables.run:
         paths["out_of_fold"] = store.folder(model.run) / "out-of-fold"

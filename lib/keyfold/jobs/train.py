@@ -18,6 +18,7 @@ from keyfold.io.parquet import part_name, write_table
 from keyfold.io.store import Draft, Store
 from keyfold.jobs.published import published_for
 from keyfold.progress import Progress, Stopwatch
+from keyfold.report.page import report
 from keyfold.training import trainer
 from keyfold.training.matrix import columns_of
 from keyfold.training.predictor import LABEL, Predictor
@@ -53,7 +54,9 @@ def build_model(
     if not selection.names:
         raise InputError("no column is left for the model. Add features, or take some out of `model.drop`.")
     table = {role: PublishedTable(folder / role, rows) for role, rows in tables.rows.items()}
-    result = trainer.train(job, blueprint, selection, table["train"], Layer(folder / "state"), progress)
+    result = trainer.train(
+        job, blueprint, selection, table["train"], table.get("test"), Layer(folder / "state"), progress
+    )
 
     with progress.stage("Predicting"):
         result.predictor.save(draft.folder / "model")
@@ -62,6 +65,8 @@ def build_model(
         _write_out_of_fold(job, table["train"], result, draft.folder / "out-of-fold")
         if "test" in table:
             _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
+    with progress.stage("Writing the report"):
+        (draft.folder / "report.html").write(report(draft.run, job, blueprint, table, result).encode())
     return TrainedModel(
         run=draft.run,
         features_run=tables.run,
@@ -71,6 +76,8 @@ def build_model(
         baselines=list(result.baselines),
         verdict=result.verdict,
         warnings=list(result.warnings),
+        dropped=list(result.screening.dropped),
+        flagged=result.screening.flagged,
         rounds=result.rounds,
         tuned=dict(result.tuned),
         threshold=result.predictor.facts.threshold,

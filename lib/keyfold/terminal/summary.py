@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from keyfold.errors import listing
+
 if TYPE_CHECKING:
     from keyfold.jobs.batch import Scored
 
@@ -77,6 +79,9 @@ def _scores(model: Mapping[str, Any]) -> Iterator[str]:
     yield ""
     yield model["verdict"]
     yield from table([_baseline(model["metric"], baseline) for baseline in model["baselines"]])
+    for verb in ("dropped", "flagged"):
+        if model[verb]:
+            yield printable(f"Screening {verb} {listing(model[verb], 5)}. The report says why.")
     if model["warnings"]:
         yield ""
         yield from (f"Warning: {printable(warning)}" for warning in model["warnings"])

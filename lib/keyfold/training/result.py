@@ -11,6 +11,7 @@ from keyfold.engine.kernel import Floats, Ids
 from keyfold.io.manifest import Baseline, Score
 from keyfold.training.folds import Fold
 from keyfold.training.predictor import Predictor
+from keyfold.training.screening.findings import Screening
 from keyfold.training.task import Task
 
 
@@ -34,6 +35,7 @@ class Result:
     tuned: Mapping[str, Any]  # The parameters that a search chose.
     importances: dict[str, float]  # Each input's share, largest first.
     threshold: float | None  # For a binary target, the probability from which saying 1 gave the best F1.
+    screening: Screening  # Of the final model's columns.
     predictor: Predictor
 
     @property

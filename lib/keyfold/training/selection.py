@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job
@@ -67,14 +68,17 @@ def named(patterns: Sequence[str], names: Collection[str]) -> list[str]:
 
 
 def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
-    for setting in ("drop", "categories"):
-        for name in getattr(job.model, setting):
+    for setting in ("drop", "categories", "screen.keep"):
+        for name in attrgetter(setting)(job.model):
             if not any(
                 name == known or matches(name, known) or matches(known, name) for known in blueprint.known_names
             ):
                 faults.add(
                     f"model.{setting}", f'no column named "{name}". {suggest(name, sorted(blueprint.known_names))}'
                 )
+    for check, setting in ("time", "time"), ("adversarial", "test"):
+        if check in job.model.screen.drop and not getattr(job.data, setting):
+            faults.add("model.screen.drop", f"the {check} check needs `data.{setting}`. Set that, or leave it out.")
     if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
         faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
     check_recipe(job.model, "model", blueprint.known_names, faults)

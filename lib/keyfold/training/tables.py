@@ -17,11 +17,16 @@ class PublishedTable:
     rows: int
 
     @cached_property
-    def files(self) -> list[Location]:
+    def row_counts(self) -> dict[Location, int]:
         files = [self.folder / name for name in self.folder.files() if name.startswith("part-")]
-        if sum(_row_count(file) for file in files) != self.rows:
+        counts = {file: _row_count(file) for file in files}
+        if sum(counts.values()) != self.rows:
             raise KeyfoldError(f"{self.folder} no longer holds the rows that were published. Build the features again.")
-        return files
+        return counts
+
+    @cached_property
+    def files(self) -> list[Location]:
+        return list(self.row_counts)
 
     @cached_property
     def schema(self) -> pa.Schema:

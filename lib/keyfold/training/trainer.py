@@ -19,9 +19,11 @@ from keyfold.training import judging, reading
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Learner, Validated
+from keyfold.training.learners.narrowing import Narrowed, OnColumns
 from keyfold.training.matrix import fit_inputs, read_matrix
 from keyfold.training.predictor import ModelFacts, Predictor, label_names
 from keyfold.training.result import Result
+from keyfold.training.screening.reading import screener_for
 from keyfold.training.selection import Selection, named
 from keyfold.training.splits import Encoder, LabelledRows
 from keyfold.training.suspects import suspects
@@ -30,7 +32,13 @@ from keyfold.training.task import task_for
 
 
 def train(
-    job: Job, blueprint: Blueprint, selection: Selection, table: PublishedTable, layer: Layer, progress: Progress
+    job: Job,
+    blueprint: Blueprint,
+    selection: Selection,
+    table: PublishedTable,
+    test: PublishedTable | None,
+    layer: Layer,
+    progress: Progress,
 ) -> Result:
     warnings = list(selection.warnings)
     with progress.stage("Reading the features"):
@@ -38,9 +46,12 @@ def train(
         folds = _folds(job, whole, warnings)
     task = whole.task
 
-    # Screening belongs here: `learner = Narrowed(learner, choose)`, from learners/narrowing.py. `choose` then picks
-    # the columns of each fold from that fold's fitted rows, and those of the final model from `whole`.
+    with progress.stage("Screening the columns"):
+        screener = screener_for(job, whole, rows, table, test)
+        screening = screener.screen(whole.matrix(), whole.fitted)
     learner = learner_for(job.model)
+    if job.model.screen.drop:
+        learner = Narrowed(learner, screener.choose)
 
     with progress.stage(f"Validating on {len(folds)} folds") as advance:
         validated = learner.validate([replace(fold, advance=advance) for fold in folds])
@@ -54,9 +65,12 @@ def train(
     if validated.rounds == job.model.max_rounds:
         warnings.append(f"The score still improved at {validated.rounds} rounds. Raise `model.max_rounds` for more.")
     threshold = judging.threshold_of(folds, validated.predictions) if task.kind == "binary" else None
+    inputs = whole.inputs
+    if isinstance(model, OnColumns):  # The saved model need not be given the columns that it does without.
+        inputs, model = [inputs[place] for place in model.columns], model.model
     facts = ModelFacts(
         definition=job.definition(),
-        inputs=whole.inputs,
+        inputs=inputs,
         labels=label_names(job, task, table),
         threshold=threshold if task.metric == "f1" else None,
         says_label=task.metric == "f1",
@@ -76,6 +90,7 @@ def train(
         tuned=validated.tuned,
         importances={selection.names[place]: importances[place] for place in np.argsort(-importances, kind="stable")},
         threshold=threshold,
+        screening=screening,
         predictor=Predictor(facts, model),
     )
 

@@ -1,7 +1,7 @@
 """The rows that the checks may look at. They look at samples, so that their cost does not grow with the table."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,10 @@ class Candidates:
     times: Array | None = None
     test: Array | None = None  # Some test rows, with the matrix's columns.
     out_of_fold: Collection[str] = ()  # Inputs that are made one way for training rows and another for test rows.
+
+    def using(self, places: Array) -> "Candidates":
+        test = None if self.test is None else self.test[:, places]
+        return replace(self, inputs=[self.inputs[place] for place in places], test=test)
 
 
 @dataclass(frozen=True)

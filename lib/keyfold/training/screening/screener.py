@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from keyfold.config.screening import CheckName, Screen
 from keyfold.engine.arrays import Array
+from keyfold.training.folds import Fold
 from keyfold.training.screening import drift, redundancy, relevance
 from keyfold.training.screening.evidence import Candidates, Evidence
 from keyfold.training.screening.findings import Outcome, Screening
@@ -24,34 +25,36 @@ _CHECKS: dict[CheckName, Callable[[Evidence, Screen], Outcome]] = {
 }
 
 
-def sample_rows(size: tuple[int, int, int], columns: int) -> int:
-    cells, fewest, most = size
+def sample_rows(settings: Screen, columns: int) -> int:
+    cells, fewest, most = TO_DROP if settings.drop else TO_FLAG
     return min(max(cells // columns, fewest), most)
 
 
 @dataclass(frozen=True)
 class Screener:
-    """Its methods read no row of the matrix, and no label, outside the `rows` that they are given."""
+    """It reads no row of the matrix, and no label, but those that a model is to be fitted on."""
 
     settings: Screen
     candidates: Candidates
     seed: int = 0
 
-    def dropped(self, matrix: Array, rows: Array) -> list[str]:
-        """The columns that a model fitted on these rows goes without."""
-        return list(self._run(self.settings.drop, self._evidence(matrix, rows, TO_DROP)).dropped)
+    def choose(self, fold: Fold) -> list[int]:
+        """The places of the columns that the fold's model keeps."""
+        own = replace(self, candidates=self.candidates.using(fold.columns))
+        dropped = set(own._run(self.settings.drop, own._evidence(fold.matrix(), fold.fitted)).dropped)
+        return [place for place, model_input in enumerate(fold.inputs) if model_input.name not in dropped]
 
     def screen(self, matrix: Array, rows: Array) -> Screening:
-        """The same, with every check's reasons."""
-        evidence = self._evidence(matrix, rows, TO_DROP if self.settings.drop else TO_FLAG)
+        """What `choose` makes of these rows, with every check's reasons."""
+        evidence = self._evidence(matrix, rows)
         screening = self._run({*self.settings.flag, *self.settings.drop}, evidence)
         outcomes = dict(screening.outcomes)
         if "adversarial" in outcomes:
             outcomes["adversarial"] = drift.with_joint_model(outcomes["adversarial"], evidence)
         return replace(screening, outcomes=outcomes)
 
-    def _evidence(self, matrix: Array, rows: Array, size: tuple[int, int, int]) -> Evidence:
-        return Evidence(self.candidates, matrix, rows, sample_rows(size, matrix.shape[1]), self.seed)
+    def _evidence(self, matrix: Array, rows: Array) -> Evidence:
+        return Evidence(self.candidates, matrix, rows, sample_rows(self.settings, matrix.shape[1]), self.seed)
 
     def _run(self, checks: Collection[CheckName], evidence: Evidence) -> Screening:
         names = [own.name for own in self.candidates.inputs]

@@ -1,0 +1,221 @@
+"""The charts and the confusion matrix of the out-of-fold predictions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Floats
+from keyfold.report import wording
+from keyfold.report.charts import Axis, Chart, Series
+
+MOST_CURVES = 6  # One for each colour.
+MOST_CONFUSED = 12
+GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Running totals from the highest prediction down, at each distinct one, so that ties count together."""
+
+    thresholds: Floats
+    rows: Floats  # Weights, where there are any.
+    labels: Floats
+    predicted: Floats
+
+    @classmethod
+    def of(cls, labels: Array, predictions: Floats, weights: Floats) -> "Ranking":
+        order = np.argsort(-predictions)
+        ordered, weights = predictions[order], weights[order]
+        ends = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]), len(order) - 1)
+        return cls(ordered[ends], *(np.cumsum(weights * each)[ends] for each in (1, labels[order], ordered)))
+
+    @property
+    def share(self) -> Floats:
+        return self.rows / self.rows[-1]
+
+    @property
+    def recall(self) -> Floats:
+        return self.labels / self.labels[-1]
+
+    @property
+    def precision(self) -> Floats:
+        return self.labels / self.rows
+
+    @property
+    def false_alarms(self) -> Floats:
+        return (self.rows - self.labels) / (self.rows[-1] - self.labels[-1])
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(0 < self.labels[-1] < self.rows[-1])
+
+    def calibration(self) -> tuple[Floats, Floats]:
+        """The mean prediction and the mean label in groups of rows, which are smaller where predictions are large."""
+        reached = self.share
+        if self.thresholds[-1] >= 0 and self.predicted[-1] > 0:
+            reached = (reached + 2 * self.predicted / self.predicted[-1]) / 3
+        ends = np.unique(np.searchsorted(reached, np.arange(1, GROUPS + 1) / GROUPS - 1e-9))
+        rows, labels, predicted = (np.diff(sums[ends], prepend=0) for sums in (self.rows, self.labels, self.predicted))
+        return predicted / rows, labels / rows
+
+    def in_top_tenth(self) -> str:
+        return wording.percent(float(np.interp(0.1, _from_zero(self.share), _from_zero(self.recall))))
+
+
+def _from_zero(values: Floats) -> Floats:
+    return np.append(0, values)
+
+
+def _shares(label: str) -> Axis:
+    return Axis.around(label, [0, 1], is_share=True)
+
+
+_CHANCE = Series("chance", [0, 1], [0, 1], "guide")
+
+
+def class_charts(rankings: dict[str, Ranking], threshold: float | None) -> list[Chart]:
+    """For one class against the other, or for each of several against the rest."""
+    if not (rankings := {name: own for name, own in rankings.items() if own.has_both_classes}):
+        return []
+
+    def lines(x: Callable[[Ranking], Floats], y: Callable[[Ranking], Floats], from_zero: bool = True) -> list[Series]:
+        begun = _from_zero if from_zero else np.asarray
+        series = [
+            Series(name, begun(x(own)), begun(y(own)), colour=colour)
+            for colour, (name, own) in enumerate(rankings.items())
+        ]
+        if threshold is not None and (reached := int(np.count_nonzero(first.thresholds >= threshold))):
+            series.append(Series("threshold", [x(first)[reached - 1]], [y(first)[reached - 1]], "point", colour=1))
+        return series
+
+    first, is_binary = next(iter(rankings.values())), threshold is not None
+    base_rate = [Series("chance", [0, 1], [first.precision[-1]] * 2, "guide")] if is_binary else []
+    found = "Positives found (recall)" if is_binary else "Share of the class found (recall)"
+    return [
+        Chart(
+            "ROC",
+            "The nearer the top left corner, the better.",
+            _shares("Negatives flagged by mistake" if is_binary else "Other rows flagged by mistake"),
+            _shares(found),
+            [*lines(lambda own: own.false_alarms, lambda own: own.recall), _CHANCE],
+        ),
+        Chart(
+            "Precision and recall",
+            "What it costs in false alarms to find more.",
+            _shares(found),
+            _shares("Flagged rows that are right"),
+            [*lines(lambda own: own.recall, lambda own: own.precision, from_zero=False), *base_rate],
+        ),
+        _calibration(rankings, "Predicted probability", "Observed rate", is_share=True),
+        Chart(
+            "Gain",
+            f"The top 10% of rows hold {first.in_top_tenth()} of the positives."
+            if is_binary
+            else "How soon each class turns up among the rows that score highest for it.",
+            _shares("Rows, highest prediction first"),
+            _shares(found),
+            [*lines(lambda own: own.share, lambda own: own.recall), _CHANCE],
+        ),
+    ]
+
+
+def _calibration(rankings: dict[str, Ranking], x: str, y: str, is_share: bool = False) -> Chart:
+    points = {name: own.calibration() for name, own in rankings.items()}
+    ticks = Axis.around("", *points.values()).ticks
+    lines = [Series(name, *own, "dotted line", colour) for colour, (name, own) in enumerate(points.items())]
+    return Chart(
+        "Calibration",
+        "Dots are groups of rows. On the dashed line, predictions can be taken at face value.",
+        Axis(x, ticks, is_share),
+        Axis(y, ticks, is_share),
+        [*lines, Series("perfect", ticks[[0, -1]], ticks[[0, -1]], "guide")],
+    )
+
+
+def amount_charts(labels: Floats, predictions: Floats, weights: Floats) -> list[Chart]:
+    ranking = Ranking.of(labels, predictions, weights)
+    charts = [
+        _calibration({"model": ranking}, "Mean predicted amount", "Mean actual amount"),
+        _residuals(labels - predictions, weights),
+        _spread(labels - predictions, predictions),
+    ]
+    if labels.min() >= 0 and ranking.labels[-1] > 0:
+        gain = Chart(
+            "Gain",
+            f"The top 10% of rows hold {ranking.in_top_tenth()} of the total.",
+            _shares("Rows, highest prediction first"),
+            _shares("Share of the total amount"),
+            [Series("model", _from_zero(ranking.share), _from_zero(ranking.recall)), _CHANCE],
+        )
+        charts.append(gain)
+    return charts
+
+
+def _residuals(residuals: Floats, weights: Floats) -> Chart:
+    x = Axis.around("Actual less predicted", np.quantile(residuals, [0.01, 0.99]))
+    low, high = x.ticks[[0, -1]]
+    heights, edges = np.histogram(residuals, 40, (low, high), weights=weights / weights.sum())
+    beyond = np.average((residuals < low) | (residuals > high), weights=weights)
+    return Chart(
+        "Residuals",
+        "Right of 0 the model predicted too little."
+        + (f" {wording.percent(beyond)} of rows lie beyond the chart." if beyond else ""),
+        x,
+        Axis.around("Share of rows", heights, [0], is_share=True),
+        [Series("rows", np.repeat(edges, 2), [0, *np.repeat(heights, 2), 0], "area")],
+    )
+
+
+def _spread(residuals: Floats, predictions: Floats) -> Chart:
+    groups = np.array_split(np.argsort(predictions), min(GROUPS, len(predictions)))
+    centres = [predictions[group].mean() for group in groups]
+    quantiles = np.array([np.quantile(residuals[group], [0.5, 0.9, 0.1]) for group in groups]).T
+    names = ["median", "90th percentile", "10th percentile"]
+    return Chart(
+        "Residuals by prediction",
+        "In each tenth of the rows, four in five residuals lie between the outer lines.",
+        Axis.around("Mean predicted amount", centres),
+        Axis.around("Actual less predicted", quantiles, [0]),
+        [Series(names[colour], centres, own, "dotted line", colour) for colour, own in enumerate(quantiles)],
+    )
+
+
+def learning_curve(metric: str, scores: Sequence[float], rounds: int) -> Chart:
+    each = np.arange(1, len(scores) + 1)
+    return Chart(
+        "Learning curve",
+        f"The folds' mean, best at {wording.counted(rounds, 'round')}.",
+        Axis.around("Boosting rounds", each, [0], whole=True),
+        Axis.around(f"Validation {metric}", scores),
+        [Series("score", each, scores), Series("chosen", [rounds], [scores[rounds - 1]], "point", colour=1)],
+    )
+
+
+@dataclass(frozen=True)
+class Confusion:
+    classes: Sequence[str]
+    counts: Array  # Rows or their weights, by actual class and by predicted one.
+
+    @classmethod
+    def of(cls, actual: Array, predicted: Array, weights: Floats, names: Sequence[str]) -> "Confusion":
+        """Of many classes, the rarer ones are shown as one."""
+        if len(names) > MOST_CONFUSED:
+            commonest = np.argsort(-np.bincount(actual, minlength=len(names)), kind="stable")
+            places = np.minimum(np.argsort(commonest), MOST_CONFUSED - 1)
+            actual, predicted = places[actual], places[predicted]
+            rest = f"{len(names) - MOST_CONFUSED + 1} others"
+            names = [*(names[own] for own in commonest[: MOST_CONFUSED - 1]), rest]
+        counts = np.bincount(actual * len(names) + predicted, weights, len(names) ** 2)
+        return cls(names, counts.reshape(len(names), -1))
+
+    @property
+    def shares(self) -> Floats:
+        """Of each actual class's rows."""
+        return self.counts / np.maximum(self.counts.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+
+    @property
+    def precision(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return self.counts.diagonal() / self.counts.sum(axis=0)

@@ -1,0 +1,63 @@
+"""For each key, the share of test rows whose value no training row has."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from keyfold.config.job import Job
+from keyfold.engine.exchange import Feature
+from keyfold.engine.grouping import Groups, code
+from keyfold.engine.keyed import KeyedFeature
+from keyfold.engine.past import PastFeature
+from keyfold.engine.rows import Key
+from keyfold.training.samples import Sample, sample_of
+from keyfold.training.tables import PublishedTable
+
+MOST_KEYS = 100
+MOST_CELLS = 20_000_000  # Training rows times the columns of all keys.
+MOST_TEST_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Coverage:
+    name: str
+    columns: Key
+    values: int  # Among the training rows.
+    unseen: float | None  # None without test rows.
+
+
+@dataclass(frozen=True)
+class Keys:
+    coverage: list[Coverage]
+    left_out: int
+    train: Sample
+    test: Sample | None
+
+
+def keys_of(job: Job, features: Iterable[Feature]) -> dict[Key, str]:
+    """The keys that features use, each under the name that the job gives it."""
+    named: dict[str, Key] = {}
+    for name, members in job.keys.items():
+        named[name] = tuple(dict.fromkeys(column for member in members for column in named.get(member, [member])))
+    names = {frozenset(key): name for name, key in named.items()}
+    used = {frozenset(f.key): f.key for f in features if isinstance(f, KeyedFeature | PastFeature)}
+    return {key: names.get(columns, ", ".join(key)) for columns, key in used.items()}
+
+
+def coverage_of(keys: Mapping[Key, str], train: PublishedTable, test: PublishedTable | None) -> Keys | None:
+    published = set(train.schema.names) & set((test or train).schema.names)
+    if not (shown := [key for key in keys if published.issuperset(key)][:MOST_KEYS]):
+        return None
+    names = list(dict.fromkeys(name for key in shown for name in key))
+    seen = sample_of(train, names, MOST_CELLS // sum(map(len, shown)))
+    asked = sample_of(test, names, MOST_TEST_ROWS) if test and test.rows else None
+    coded = {name: code(*(sample.columns[name] for sample in (seen, asked) if sample)) for name in names}
+    coverage = []
+    for key in shown:
+        groups = Groups.of(*(coded[name] for name in key))
+        is_seen = np.zeros(groups.count, bool)
+        is_seen[groups.ids[: seen.rows]] = True
+        unseen = float(np.mean(~is_seen[groups.ids[seen.rows :]])) if asked else None
+        coverage.append(Coverage(keys[key], key, int(is_seen.sum()), unseen))
+    return Keys(coverage, len(keys) - len(shown), seen, asked)

@@ -1,0 +1,84 @@
+"""Gathers all that the page shows."""
+
+from collections.abc import Collection, Mapping
+
+import pyarrow as pa
+
+from keyfold.config.job import Job, Role
+from keyfold.features.blueprint import Blueprint
+from keyfold.features.target import TargetEncoding
+from keyfold.report import verdict
+from keyfold.report.columns import has_distribution
+from keyfold.report.curves import MOST_CURVES, learning_curve
+from keyfold.report.html import render
+from keyfold.report.keys import coverage_of, keys_of
+from keyfold.report.predictions import examine
+from keyfold.report.profile import ColumnUse, profile_of
+from keyfold.report.rows import rows_at
+from keyfold.training.result import Result
+from keyfold.training.tables import PublishedTable
+
+MOST_LISTED = 500  # In a table of importances or of failed columns.
+QUOTED_COLUMNS, QUOTED_IN_ALL = 5, 7  # Of a mistaken row. Features fill the places that columns leave.
+
+
+def report(run: str, job: Job, blueprint: Blueprint, tables: Mapping[Role, PublishedTable], result: Result) -> str:
+    train, test = tables["train"], tables.get("test")
+    classes = [str(label) for label in result.predictor.facts.labels]
+    features = {feature.name for feature in blueprint.features}
+    uses = _uses(job, blueprint, result)
+    gains = {name: gain for name, gain in result.importances.items() if gain}
+
+    examined = examine(result.labels, result.out_of_fold, result.weights, classes, result.threshold)
+    charts = list(examined.charts)
+    if result.rounds and len(result.curve) >= max(result.rounds, 2):
+        charts.append(learning_curve(verdict.METRICS[result.task.guide][0], result.curve, result.rounds))
+    # A published target encoding is not the one that the row was validated with, so it would mislead.
+    unquoted = {feature.name for feature in blueprint.features if isinstance(feature, TargetEncoding)}
+    quoted = _telling_columns(job, train.schema, [name for name in uses if name not in unquoted], features)
+    mistaken = rows_at(train, quoted, result.rows[[mistake.place for mistake in examined.mistakes]])
+
+    return render(
+        run=run,
+        data=job.data,
+        scheme=job.folds.kind,
+        rows={role: table.rows for role, table in tables.items()},
+        result=result,
+        metrics=verdict.METRICS,
+        tone=verdict.tone(result.baselines),
+        contenders=verdict.contenders(result),
+        classes=classes,
+        examined=examined,
+        charts=charts,
+        mistakes=list(zip(examined.mistakes, mistaken, strict=True)),
+        gains=gains,
+        unused=len(result.predictor.facts.inputs) - len(gains),
+        features=features,
+        screening=result.screening,
+        dropped=set(result.screening.dropped),
+        profile=profile_of(uses, train, test, blueprint.reader.labelling.target, classes),
+        keys=coverage_of(keys_of(job, blueprint.features), train, test),
+        most_curves=MOST_CURVES,
+        most_listed=MOST_LISTED,
+    )
+
+
+def _uses(job: Job, blueprint: Blueprint, result: Result) -> dict[str, ColumnUse]:
+    """Every column of the training table: the target, the model's inputs by importance, then the rest."""
+    data, origins = job.data, {field.name: origin for field, origin in blueprint.columns["train"]}
+    categories = {own.name for own in result.whole.inputs if own.categories is not None}
+    parts = {data.id: "id", data.time: "time", data.weight: "weight", data.exposure: "exposure"}
+    parts |= {data.label_known: "time of the label", job.folds.published_as: "fold"}
+    uses = {data.target: ColumnUse("target")}
+    uses |= {name: ColumnUse(origins[name], name in categories, is_input=True) for name in result.importances}
+    uses |= {name: ColumnUse("screened out", name in categories) for name in result.screening.dropped}
+    return uses | {name: ColumnUse(parts.get(name, "not used")) for name in origins if name not in uses}
+
+
+def _telling_columns(job: Job, schema: pa.Schema, names: Collection[str], features: Collection[str]) -> list[str]:
+    """Those that say which row a mistake is, and the first of the rest."""
+    first = list(filter(None, [job.data.id, job.data.time]))
+    passed_over = {*first, job.data.target, job.folds.published_as}
+    names = [name for name in names if name not in passed_over and has_distribution(schema.field(name).type)]
+    columns = [name for name in names if name not in features][:QUOTED_COLUMNS]
+    return [*first, *columns, *[name for name in names if name in features][: QUOTED_IN_ALL - len(columns)]]

@@ -1,0 +1,48 @@
+"""How the model stands beside its baselines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from keyfold.io.manifest import Baseline, Score
+from keyfold.training.judging import CONSTANT, RAW
+from keyfold.training.result import Result
+
+# Each metric's name, and how to read it.
+METRICS = {
+    "auc": ("AUC", "How often a positive row scores above a negative one: 0.5 is chance, and 1 is perfect."),
+    "gini": ("Gini", "How well the predictions rank the rows: 0 is chance, and 1 is perfect."),
+    "logloss": ("log loss", "How far the probabilities are from what happened: lower is better, and 0 is perfect."),
+    "f1": ("F1", "Precision and recall in one number: higher is better, and 1 is perfect."),
+    "accuracy": ("accuracy", "The share of rows that get the right class."),
+    "rmse": ("RMSE", "The root of the mean squared error, in the target's units: lower is better."),
+    "mae": ("MAE", "The mean size of the error, in the target's units: lower is better."),
+    "deviance": ("deviance", "The error as Poisson's or Tweedie's law weighs it: lower is better."),
+}
+_BASELINES = {CONSTANT: "A constant", RAW: "Raw columns only"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    score: Score
+    baseline: Baseline | None
+    marks: Sequence[float]  # The mean and each fold's score, from 0 to 100 on a scale that all contenders share.
+
+
+def contenders(result: Result) -> list[Contender]:
+    rivals = [(_BASELINES.get(own.name, own.name), own.score, own) for own in reversed(result.baselines)]
+    everyone = [("This model", result.scores[result.task.metric], None), *rivals]
+    ends = np.quantile([split for _, score, _ in everyone for split in score.splits], [0, 1])
+    return [
+        Contender(name, score, baseline, np.interp([score.mean, *score.splits], ends, [4, 92]).round(1).tolist())
+        for name, score, baseline in everyone
+    ]
+
+
+def tone(baselines: Sequence[Baseline]) -> Literal["good", "warn", "bad"]:
+    if any(own.name == CONSTANT and own.gain <= 0 for own in baselines):
+        return "bad"
+    return "good" if all(own.interval and own.interval[0] > 0 for own in baselines) else "warn"
