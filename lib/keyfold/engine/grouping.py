@@ -12,7 +12,8 @@ from pyarrow import types as kinds
 
 from keyfold.engine.arrays import Array, floats, gather, integers, present, raw, take, to_arrow
 from keyfold.engine.hashing import combine, hash_values
-from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
+from keyfold.engine.kernel import Hashes, Ids, kernel
+from keyfold.engine.numbering import number_values
 from keyfold.io.types import decoded, plain
 
 
@@ -95,38 +96,14 @@ def code(*chunks: pa.Array) -> Coded:
 def _code_plain(column: pa.Array) -> Coded:
     if kinds.is_null(column.type):
         return Coded(np.zeros(len(column), np.int32), Vocabulary(pa.nulls(1)))
-    if kinds.is_integer(column.type) or kinds.is_floating(column.type):
-        values = floats(column)
-        codes, distinct = _code_small_range(values)
-        if len(codes) == len(column):
-            return Coded(codes, Vocabulary(to_arrow(distinct, distinct == distinct).cast(column.type, safe=False)))
-        if kinds.is_floating(column.type):  # Adding zero turns -0.0 into 0.0.
-            column = to_arrow(values + 0.0, values == values).cast(column.type)
-    encoded = pc.dictionary_encode(column, null_encoding="encode")
-    return Coded(integers(encoded.indices, missing=0), Vocabulary(encoded.dictionary))
-
-
-@kernel
-def _code_small_range(values: Floats) -> tuple[Ids, Floats]:
-    """Codes whole numbers of a small range through a table, with no hashing. Returns no codes for any others."""
-    low, high = np.inf, -np.inf
-    for value in values:
-        if value == value and not (value == np.floor(value) and abs(value) < 2.0**52):
-            return np.empty(0, np.int32), np.empty(0)
-        low, high = value if value < low else low, value if value > high else high
-    if high - low > 4 * len(values):
-        return np.empty(0, np.int32), np.empty(0)
-    missing = int(high - low) + 1 if high >= low else 0
-    table = np.full(missing + 1, -1, np.int32)
-    codes, distinct = np.empty(len(values), np.int32), np.empty(min(len(table), len(values)))
-    count = 0
-    for i, value in enumerate(values):
-        slot = np.uint64(value - low if value == value else missing)
-        if table[slot] < 0:
-            table[slot], distinct[count] = count, value + 0.0
-            count += 1
-        codes[i] = table[slot]
-    return codes, distinct[:count]
+    if kinds.is_floating(column.type):
+        values = floats(column) + 0.0  # This turns -0.0 into 0.0.
+        column = to_arrow(values, values == values).cast(column.type)
+    if (numbered := number_values(column)) is None:
+        encoded = pc.dictionary_encode(column, null_encoding="encode")
+        return Coded(integers(encoded.indices, missing=0), Vocabulary(encoded.dictionary))
+    codes, first_rows = numbered
+    return Coded(codes, Vocabulary(column if len(first_rows) == len(column) else take(column, first_rows)))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from keyfold.io.expressions import Expression
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened, part_name
-from keyfold.io.splits import Split, read_split
+from keyfold.io.split_reader import read_split
+from keyfold.io.splits import Split
 
 
 @dataclass(frozen=True)

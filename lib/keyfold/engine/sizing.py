@@ -25,7 +25,7 @@ def split_rows(rows: int, columns: int, slots: int) -> int:
 
 def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int:
     """About one bucket to a split's worth of rows, in whole waves of tasks."""
-    buckets = math.ceil(rows / rows_per_split)
+    buckets = max(math.ceil(rows / rows_per_split), splits - 2)  # Bytes may have cut splits shorter than rows would.
     if buckets > slots:
         buckets = math.ceil(buckets / slots) * slots
     return max(1, min(buckets, MOST_MESSAGES // splits))

@@ -60,15 +60,18 @@ def part_name(number: int) -> str:
 
 
 @contextmanager
-def opened(location: Location, read_dictionary: list[str] | None = None) -> Iterator[pq.ParquetFile]:
-    """An input file. Whatever cannot be decoded in it is bad input."""
+def opened(
+    location: Location, read_dictionary: list[str] | None = None, by_page: bool = False
+) -> Iterator[pq.ParquetFile]:
+    """An input file. Whatever cannot be decoded in it is bad input. `by_page` spares the memory for whole columns."""
     try:
         with location.open() as file:
             yield pq.ParquetFile(
                 file,
                 read_dictionary=read_dictionary,
                 coerce_int96_timestamp_unit="us",
-                pre_buffer=not location.is_local,
+                pre_buffer=not location.is_local and not by_page,
+                buffer_size=(64 << 10 if location.is_local else 1 << 20) if by_page else 0,
             )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         # A failing store says nothing about the file, and is worth a task's retry.

@@ -8,6 +8,7 @@ from typing import TypeVar
 from keyfold.engine.runners import STEPS, Receipts, Runner, Trip
 from keyfold.engine.runners.heap import keeping_freed_memory
 from keyfold.engine.runners.mailbox import Mailbox
+from keyfold.io import cursors
 from keyfold.progress import Progress
 
 Result = TypeVar("Result")
@@ -52,4 +53,5 @@ class ThreadRunner(Runner):
                     advance()
         finally:
             pool.shutdown(cancel_futures=True)
+            cursors.forget()
         return [future.result() for future in futures]
