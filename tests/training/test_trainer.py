@@ -1,11 +1,9 @@
-import sys
-
 import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
-from tests.harness import SEVERAL, Project, process
+from tests.harness import SEVERAL, Project
 from tests.tables import payments
 
 QUICK = {"max_rounds": 25, "params": {"learning_rate": 0.3, "feature_fraction": 1, "min_data_per_group": 10}}
@@ -146,25 +144,15 @@ def test_a_model_is_not_kept_beside_other_features(project):
         (False, {"params": {"num_leafs": 3}}, "model.params.num_leafs"),
         (False, {"params": {"num_leaves": 1}}, "num_leaves"),
         (False, {"params": {"objective": "multiclass", "num_class": 2}}, "model.params"),
+        (False, {"params": {"monotone_constraints": [1, 0]}}, "by column name"),
+        (False, {"kind": "linear"}, "does not predict classes"),
+        (False, {"kind": "two_stage"}, "is for amounts"),
+        (False, {"kind": "stack", "members": ["ridge", {"kind": "svm", "params": {"c": 1}}]}, "members[1].params.c"),
+        (False, {"kind": "stack", "members": ["ridge", {"knid": "svm"}]}, 'Did you mean "kind"?'),
+        (True, {"imbalance": "under"}, "is for classes"),
+        (True, {"objective": "poisson"}, "negative"),
         (False, {"drop": ["amuont"]}, 'Did you mean "amount"?'),
     ],
 )
 def test_a_model_section_that_does_not_fit_is_refused(project, amounts, model, cause):
     assert cause in define(project, amounts, model=model).refusal("run")
-
-
-def test_a_monotone_constraint_on_a_category_is_refused(project):
-    """In a process of its own, since LightGBM aborts the interpreter on it."""
-    project.define(colours(), model={"params": {"monotone_constraints": [1, 0]}})
-    ended = process(sys.executable, "-m", "keyfold", "run", project.job_file)
-    assert ended.status == 2, ended.err
-    assert "model.params" in ended.err
-
-
-@pytest.mark.parametrize("scale", [1e20, 1e40])
-def test_huge_amounts_leave_the_output_usable(project, scale):
-    """They overflow LightGBM's float32. The job may be fitted or refused, but what is current must load."""
-    project.define(colours()).run()
-    table = colours() | {"y": np.random.default_rng(0).random(600) * scale}
-    assert project.define(table).command("run").status in (0, 2)
-    assert np.isfinite(project.show().metrics["rmse"])

@@ -190,6 +190,8 @@ def labelling_for(scope: Scope) -> Labelling:
         scope.fault("folds.column", "the label may not decide the folds. Name another column.")
     elif scope.exists("folds.column", folds.column) and pa.types.is_nested(scope.types[folds.column]):
         scope.fault("folds.column", f'"{folds.column}" holds several values in a row. Name a plain column.')
+    elif folds.column in scope.types and pa.types.is_binary(scope.types[folds.column]):
+        scope.fault("folds.column", f'"{folds.column}" holds raw bytes. Name a column of numbers or text.')
     if folds.kind == "group":
         keys = scope.keys_named("folds.by", folds.by, of_training_rows=True)
         return replace(labelling, group=tuple(dict.fromkeys(column for _, key in keys for column in key)))

@@ -116,7 +116,7 @@ def _without_dummy_labels(job_file: JobFile, batch: Batch) -> Batch:
 def _schema(batch: Batch) -> pa.Schema:
     """The same from day to day, whatever the day's files add or lack."""
     inputs = [field for field, origin in batch.blueprint.columns["train"] if origin in ("input", "kept")]
-    return pa.schema([*inputs, *batch.made_fields()])
+    return batch.schema(inputs)
 
 
 def _stem(before: Manifest, role: Role, file: SourceFile) -> str:

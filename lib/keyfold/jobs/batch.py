@@ -106,10 +106,16 @@ class Batch:
         made = [field for field, origin in self.blueprint.columns["train"] if origin in ("derived", "feature")]
         return made + (Predictor.load(self.model).fields if self.model else [])
 
+    def schema(self, inputs: Sequence[pa.Field]) -> pa.Schema:
+        """Of what is written. A target named "label" gives way to the label that the model decides."""
+        made = self.made_fields()
+        taken = {folded(field.name) for field in made}
+        return pa.schema([*(field for field in inputs if folded(field.name) not in taken), *made])
+
     def _check_columns(self) -> None:
         reader, data = self.blueprint.reader, self.blueprint.reader.data
         wanted = {*self.blueprint.needs(), *(Predictor.load(self.model).needs if self.model else ()), data.id or ""}
-        made = {folded(field.name) for field in self.made_fields()}
+        made = {folded(field.name) for field in self.made_fields()} - {folded(data.target)}
         for role, types in self.inputs.types.items():
             saved = self.types[role if role in self.blueprint.joined else "train"]
             needed = reader.with_sources([*wanted, *(reader.labelling.needs if role == "train" else ())])

@@ -73,4 +73,4 @@ def _schema(job_file: JobFile, batch: Batch) -> pa.Schema:
     types = batch.inputs.types["test"] | joined
     published = [field.name for field, _ in batch.blueprint.columns["train"] if field.name in types]
     chosen = [name for name in types if any(matches(pattern, name) for pattern in job_file.job.data.columns)]
-    return pa.schema([*((name, types[name]) for name in dict.fromkeys([*published, *chosen])), *batch.made_fields()])
+    return batch.schema([pa.field(name, types[name]) for name in dict.fromkeys([*published, *chosen])])

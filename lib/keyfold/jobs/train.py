@@ -1,5 +1,6 @@
 """`keyfold train`: validates and fits on the published features, and publishes the model and its predictions."""
 
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -12,9 +13,12 @@ from keyfold.engine.runners.threads import usable_cores
 from keyfold.engine.state import Layer
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint, draw_up
+from keyfold.io import catalog
+from keyfold.io.held import Held
 from keyfold.io.location import Location
 from keyfold.io.manifest import FeatureTables, Manifest, TrainedModel
 from keyfold.io.parquet import part_name, write_table
+from keyfold.io.sources import find_files
 from keyfold.io.store import Draft, Store
 from keyfold.jobs.published import published_for
 from keyfold.progress import Progress, Stopwatch
@@ -34,7 +38,20 @@ def train(job_file: JobFile, progress: Progress) -> Manifest:
     published_for(job_file)
     with store.writing() as draft:
         tables = published_for(job_file).features  # Read again, now that no other run can replace it.
+        if _inputs_changed(job_file, tables):
+            progress.note("The inputs changed since the features were built. `keyfold run` would use the new rows.")
         return draft.publish("train", job_file.job, progress.seconds, model=retrain(job_file, tables, draft, progress))
+
+
+def _inputs_changed(job_file: JobFile, tables: FeatureTables) -> bool:
+    """Training needs no input, so one that is out of reach is passed over, as is a catalog table."""
+    own, changed = Store.of(job_file).own_folders, not tables.was_read_as(job_file.job)
+    for role, path in job_file.job.data.paths().items():
+        with suppress(InputError, OSError):
+            if not catalog.is_table(path):
+                files = [(role, file) for file in find_files(Location.parse(path, job_file.folder), own=own)]
+                changed |= bool(Held([record for record in tables.inputs if record.role == role]).compare(files))
+    return changed
 
 
 def retrain(job_file: JobFile, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:

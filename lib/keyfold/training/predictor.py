@@ -32,7 +32,7 @@ Label = bool | int | float | str
 class ModelFacts(BaseModel):
     definition: dict[str, Any]  # Of the features that it was fitted on. It is given no others.
     inputs: list[ModelInput]
-    labels: list[Label]  # Each class as the target spells it. None for an amount.
+    labels: list[Label]  # Each class as the target spells it. Empty for an amount.
     says_label: bool
     threshold: float | None  # The probability from which a binary model that says labels says the second.
     exposure: str | None  # The column that the model's rate is multiplied by.

@@ -15,7 +15,7 @@ from keyfold.features.blueprint import Blueprint
 from keyfold.io.inputs import folded
 from keyfold.training.learners.checks import check_recipe
 from keyfold.training.matrix import can_be_input
-from keyfold.training.predictor import PREDICTION
+from keyfold.training.predictor import LABEL, PREDICTION
 
 # What pandas, R and keyfold's CSV reader call a row number that was saved without a name.
 _ROW_NUMBER = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|column0")
@@ -81,4 +81,6 @@ def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
             faults.add("model.screen.drop", f"the {check} check needs `data.{setting}`. Set that, or leave it out.")
     if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
         faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
+    if job.model.metric == "f1" and LABEL in map(folded, blueprint.known_names - {job.data.target}):
+        faults.add("model.metric", f'with f1 the model writes "{LABEL}", which a column is named too. Rename that.')
     check_recipe(job.model, "model", blueprint.known_names, faults)

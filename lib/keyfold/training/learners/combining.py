@@ -116,7 +116,7 @@ class Stack(Learner):
         (labels, weights), constant, count = fold.truth(rows), fold.constant(), len(self.members)
         mass = shares(np.ones(len(rows)) if weights is None else weights)
         if link == "softmax":
-            labels, mass = labels[:, None] == np.arange(fold.task.class_count), mass[:, None]
+            labels, mass = np.eye(fold.task.class_count)[labels.astype(int)], mass[:, None]
         # Amounts are put in units that make the loss a log likelihood, near enough.
         unit = {"identity": labels.std() or 1.0, "log": float(constant) if link == "log" else 1.0}.get(link, 1.0)
         step = unit if link == "identity" else 1.0

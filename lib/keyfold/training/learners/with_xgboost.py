@@ -65,15 +65,15 @@ class XGBoost(Booster):
         defaults = {
             "objective": _OBJECTIVES[task.objective if task.kind == "amount" else task.kind],
             "num_class": len(task.classes),
-            "tweedie_variance_power": task.tweedie_power,
             "learning_rate": self.usual_rate,
             "max_depth": 6,
             "colsample_bytree": 0.5 if len(fold.columns) > 3 else 1,
             "reg_lambda": 10.0,
             "seed": self.seed,
             "nthread": usable_cores(),
-            "validate_parameters": False,  # Names are checked with the job.
         }
+        if task.objective == "tweedie":
+            defaults["tweedie_variance_power"] = task.tweedie_power
         return defaults | given | monotone(fold, given, tuple)
 
     def refusals(self) -> tuple[type[Exception], ...]:

@@ -1,0 +1,36 @@
+"""The trainer, beside plain LightGBM fitting the same models."""
+
+import numpy as np
+
+from benchmarks.bench import Bench, call, case
+from benchmarks.tables import labelled
+from benchmarks.timing import measure
+
+WIDTH = 50
+
+
+def _race(bench: Bench, rows: int, max_rounds: int) -> None:
+    random = np.random.default_rng(11)
+    columns = {f"v{n}": random.standard_normal(rows, np.float32).round(2) for n in range(WIDTH)}
+    signal = sum(columns[f"v{n}"] / (n + 1) for n in range(20)) + columns["v20"] * columns["v21"]
+    job = bench.write(labelled(columns, rows, signal=signal), test_share=0)
+    del columns
+    bench.define(job | {"model": {"max_rounds": max_rounds}})
+    measure(["keyfold", "features", bench.job_file])
+    bench.time("keyfold", ["keyfold", "train", bench.job_file])
+    shown = bench.show()
+    bench.time("LightGBM", call("with_lightgbm.train", shown["paths"]["train"], shown["model"]["rounds"]))
+    bench.compare("keyfold", "LightGBM")
+    print(f"  the float32 matrix is {rows * WIDTH * 4 / 1e6:,.0f} MB", flush=True)
+
+
+@case
+def train(bench: Bench) -> None:
+    """Five folds and a final model on 300,000 rows of 50 columns, against LightGBM that is told the rounds"""
+    _race(bench, bench.rows(300_000), max_rounds=2000)
+
+
+@case
+def train_memory(bench: Bench) -> None:
+    """The same on 5M rows for three rounds, to measure the peak"""
+    _race(bench, bench.rows(5_000_000), max_rounds=3)

@@ -1,0 +1,152 @@
+"""Each kind of model, on a matrix in memory and through a published run."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import skops.io
+from sklearn.metrics import r2_score, roc_auc_score
+
+from keyfold.config.model import Model
+from keyfold.io.location import Location
+from keyfold.training.folds import in_memory
+from keyfold.training.learners import boosting, learner_for, saving
+from keyfold.training.learners.narrowing import Narrowed
+from keyfold.training.matrix import ModelInput
+from keyfold.training.task import Task
+from tests.batches import read
+from tests.harness import InputError, Project, process
+from tests.tables import payments
+
+BINARY, AMOUNT = Task("binary", "auc"), Task("amount", "rmse")
+TASKS = {
+    "binary": BINARY,
+    "multiclass": Task("multiclass", "logloss", "abc"),
+    "amount": AMOUNT,
+    "poisson": Task("amount", "deviance", objective="poisson"),
+}
+FAST = {"params": {"learning_rate": 0.4}}
+KINDS = {
+    "lightgbm": (FAST, TASKS),
+    "xgboost": (FAST, TASKS),
+    "catboost": (FAST, TASKS),
+    "random_forest": ({"params": {"n_estimators": 8}}, ["multiclass", "amount"]),
+    "linear": ({}, ["amount", "poisson"]),
+    "ridge": ({}, ["binary", "amount"]),
+    "logistic": ({}, ["binary"]),
+    "naive_bayes": ({}, ["binary"]),
+    "qda": ({}, ["multiclass"]),
+    "svm": ({}, ["binary", "amount"]),
+    "neural_network": ({"params": {"max_iter": 15, "learning_rate_init": 0.02}}, ["binary", "amount"]),
+    "per_column": ({}, ["multiclass", "poisson"]),
+    "two_stage": (FAST, ["poisson"]),
+    "average": ({"members": [FAST, "naive_bayes"]}, ["binary"]),
+    "stack": ({"members": [FAST, "ridge"]}, ["binary", "amount"]),
+}
+
+
+def problem(name="binary", rows=900, cut=0.0):
+    """A number with gaps and an infinite value, a category whose codes have no order, and noise."""
+    random = np.random.default_rng(0)
+    x, colour = random.normal(size=rows), random.integers(4, size=rows)
+    signal = x + np.array([1, -1, 1, -1])[colour] + random.normal(0, 0.7, rows)
+    labels = {
+        "binary": signal > cut,
+        "multiclass": np.digitize(signal, [-0.7, 0.7]),
+        "amount": 500 + 100 * signal,
+        "poisson": np.maximum(signal + 1, 0).round(),
+    }
+    x[::50], x[1] = np.nan, np.inf
+    inputs = [ModelInput(name="x"), ModelInput(name="colour", categories=list("rgby")), ModelInput(name="noise")]
+    matrix = np.column_stack([x, colour, random.random(rows)])
+    return in_memory(matrix, labels[name], TASKS[name], np.arange(rows) % 3, inputs, random.uniform(0.5, 2, rows))
+
+
+def learner(**settings):
+    return learner_for(Model.model_validate({"max_rounds": 15} | settings))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, (_, names) in KINDS.items() for name in names])
+def test_each_kind_learns_and_loads_again(tmp_path, kind, name):
+    fold, folder = problem(name).inner()[0], Location.parse(str(tmp_path))
+    model, rows = learner(kind=kind, **KINDS[kind][0]).fit(fold), fold.matrix()[fold.validated]
+    predictions, labels = model.predict(rows, 1), fold.labels[fold.validated]
+    if fold.task.class_count:
+        assert roc_auc_score(labels, predictions, multi_class="ovr") > 0.8
+    else:
+        assert r2_score(labels, predictions) > 0.55
+    assert (model.importances(3).argmin(), model.importances(3).sum()) == (2, pytest.approx(1))
+    saved = json.loads(json.dumps(saving.save(model, folder)))
+    np.testing.assert_array_equal(saving.load(saved, folder).predict(rows, 1), predictions)
+
+
+def test_a_blend_of_every_library_scores_the_same_in_a_new_process(project):
+    train, test = payments(400, 50)
+    model = {"kind": "average", "members": ["lightgbm", "xgboost", "catboost", "logistic"], "max_rounds": 3}
+    published = project.define(train.drop_columns("part"), test, model=model, folds={"count": 2}).run()
+    batch, out = project.write("batch.parquet", test), project.folder / "scored"
+    ended = process(sys.executable, "-m", "keyfold", "score", project.job_file, batch, "--out", out)
+    assert ended.status == 0, ended.err
+    assert read(out)["prediction"].to_pylist() == published.values("prediction", "predictions")
+
+
+def test_a_saved_model_of_a_type_that_is_not_listed_is_not_loaded():
+    model = replace(learner(kind="logistic").fit(problem()), pipeline=skops.io.dumps(Project("folder", None)))
+    with pytest.raises(InputError, match="Project"):
+        model.predict(np.zeros((1, 3), np.float32), 1)
+
+
+def test_a_missing_extra_is_refused_before_any_work(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "catboost", None)
+    assert "keyfold[catboost]" in project.define(payments()[0], model={"kind": "catboost"}).refusal("check")
+
+
+@pytest.mark.parametrize("method", ["weights", "under", "over", "smote"])
+def test_probabilities_are_corrected_after_rebalancing(method):
+    whole = problem(rows=6000, cut=2.5)
+    folds = whole.inner()
+    validated = learner(imbalance=method, max_rounds=40, params={"num_leaves": 4, "learning_rate": 0.3}).validate(folds)
+    final = validated.learner.fit(whole)
+    for predictions in np.concatenate(validated.predictions), final.predict(whole.matrix(), 1):
+        assert predictions.mean() == pytest.approx(whole.labels.mean(), rel=0.25)
+    assert final.model.predict(whole.matrix(), 1).mean() > 2 * whole.labels.mean()
+
+
+@pytest.mark.parametrize("search", ["grid", "random", "bayesian"])
+def test_a_search_finds_the_better_parameters(search):
+    tune = {"search": search, "trials": 6, "space": {"min_data_in_leaf": [500, 10]}}
+    folds = problem().inner()
+    validated = learner(tune=tune, max_rounds=4, params={"min_data_in_leaf": 400}).validate(folds)
+    assert validated.tuned == {"min_data_in_leaf": 10}
+    assert validated.merit(folds) > 0.8
+
+
+def test_a_search_out_of_time_keeps_the_untuned_model():
+    validated = learner(tune={"time": "0s", "trials": 10_000}, max_rounds=2).validate(problem().inner())
+    assert validated.tuned == {}
+
+
+def test_folds_too_large_to_boost_in_step_take_the_rounds_of_the_last(monkeypatch):
+    folds, boosted = problem().inner(), learner(max_rounds=60, **FAST)
+    rounds = boosted.validate(folds[-1:]).rounds
+    monkeypatch.setattr(boosting, "IN_STEP_BYTES", 1)
+    validated = boosted.validate(folds)
+    assert validated.rounds == rounds < 60
+    for fold, predictions in zip(folds, validated.predictions, strict=True):
+        assert validated.learner.fit(fold).predict(fold.matrix()[fold.validated], 1) == pytest.approx(predictions)
+
+
+def test_each_fold_may_have_columns_of_its_own():
+    folds = problem().inner()
+    validated = Narrowed(learner(), lambda fold: [2] if fold.validated[0] else [0, 1]).validate(folds)
+    merits = [fold.judge()(own) for fold, own in zip(folds, validated.predictions, strict=True)]
+    assert merits[0] > 0.85 > 0.6 > max(merits[1:])
+
+
+def test_a_monotone_constraint_goes_by_name():
+    model = learner(params={"monotone_constraints": {"x": -1}}).fit(problem())
+    assert (np.diff(model.predict(np.array([[x, 0, 0.5] for x in (-2, 0, 2)], np.float32), 1)) <= 0).all()
+    with pytest.raises(InputError, match='"colour" is a category'):
+        learner(params={"monotone_constraints": {"colour": 1}}).fit(problem())
