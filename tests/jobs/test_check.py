@@ -29,3 +29,11 @@ def test_it_says_what_to_do_about_a_catalog_table(project):
 def test_a_faulty_job_on_a_catalog_table_gets_each_fault_once(project):
     message = refused(project.define(data={"train": "table:a", "id": "id"}, kep=1).command("refresh"))
     assert len(message.splitlines()) == message.count("kep") == 1
+
+
+def test_a_derived_type_that_spark_could_not_read_is_refused(project):
+    project.define(six_rows(), derive={"t": "make_time(id, 0, 0)"})
+    assert "derive.t: the result is a time of day" in refused(project.command("check"))
+    assert "has nanoseconds" in project.define(six_rows(), derive={"t": "make_timestamp_ns(id)"}).refusal()
+    assert project.define(six_rows(), derive={"t": "make_timestamp_ns(id)::timestamp"}).features().values("t")
+    assert project.define(six_rows(), derive={"t": "epoch(make_time(id, 0, 0))"}).features().values("t")[0] == 3600

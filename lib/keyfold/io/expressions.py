@@ -67,7 +67,12 @@ class Expression:
             result = result.cast(self.type)
             finite = pc.is_finite(result)
             return pc.if_else(finite, result, pa.nulls(rows, self.type)) if finite.false_count else result
-        return result.cast(self.type)
+        try:
+            return result.cast(self.type)
+        except pa.ArrowInvalid:  # No other cast here can lose anything.
+            raise InputError(
+                f"{self.place}: the result has nanoseconds, which Spark cannot read. Add ::timestamp to round it."
+            ) from None
 
 
 def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -> Expression:
@@ -81,6 +86,8 @@ def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -
     is_fraction = kinds.is_decimal(empty.type) and empty.type.scale > 0
     if kinds.is_interval(empty.type):
         raise InputError("the result is an interval, which parquet cannot hold. Wrap it in epoch(...) for seconds.")
+    if kinds.is_time(empty.type):
+        raise InputError("the result is a time of day, which Spark cannot read. Wrap it in epoch(...) for seconds.")
     return Expression(place, sql, columns, pa.float64() if is_fraction else plain(empty.type))
 
 
