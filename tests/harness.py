@@ -25,10 +25,11 @@ from keyfold.jobs.run import run
 from keyfold.jobs.show import show
 from keyfold.jobs.train import train
 from keyfold.progress import SILENT
+from keyfold.search import budget, residuals, sample
 from keyfold.training import metrics
 from tests.pages import Page
 
-__all__ = ["InputError", "envelopes", "mailbox", "metrics"]
+__all__ = ["InputError", "budget", "envelopes", "mailbox", "metrics", "residuals", "sample"]
 
 ROOT = Path(__file__).parents[1]
 LIB = Path(keyfold.__file__).parents[1]

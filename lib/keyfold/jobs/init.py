@@ -1,6 +1,7 @@
 """`keyfold init`: writes a job file from the data."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -67,8 +68,13 @@ def init(
 
     # Whether a column is named "fold" is not known yet.
     job_file = _loaded(given, path, [f"folds.name={_SPARE_FOLD_NAME}"])
-    prepared, sample = _read(job_file, progress)
-    proposal = search(job_file, sample, given, budget, progress)
+    try:
+        prepared, sample = _read(job_file, progress)
+        proposal = search(job_file, sample, given, budget, progress)
+    except InputError as error:
+        if setting := re.search(r"(?<!, )\bdata\.(?!target)[a-z_.]*[a-z]", str(error)):
+            raise InputError(f"{error}\nTo give init a setting, add --set {setting[0]}=VALUE.") from None
+        raise
     if "fold" in map(folded, prepared.blueprint.known_names) and not job_file.job.folds.column:
         proposal.settings["folds", "name"] = _SPARE_FOLD_NAME, 'a column is named "fold"'
     text = job_text(given, proposal, prepared.blueprint.known_names)

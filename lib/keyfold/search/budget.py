@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TypeVar
 
 USUAL_SECONDS = 120
@@ -20,9 +21,10 @@ class Budget:
         """How many pieces of work to do, where the usual budget pays for `usual_work` and for `most` pieces at most."""
         return max(1, round(min(usual_work / max(each, 1), most) * self.seconds / USUAL_SECONDS))
 
+    def is_spent(self) -> bool:
+        """Only to be asked where there is more to do, since a yes is reported."""
+        self.ran_out = time.monotonic() - self._start > self.seconds
+        return self.ran_out
+
     def while_it_lasts(self, items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
-            if time.monotonic() - self._start > self.seconds:
-                self.ran_out = True
-                return
-            yield item
+        return takewhile(lambda _: not self.is_spent(), items)

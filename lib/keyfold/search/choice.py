@@ -1,44 +1,143 @@
-"""Chooses the model, and scores the result on the held-out rows."""
+"""Chooses the model and whether to keep the features, and then scores the result on the held-out rows."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from keyfold.engine.kernel import Floats
+import numpy as np
+
+from keyfold.config.model import Model
+from keyfold.engine.arrays import Array
 from keyfold.progress import Progress
 from keyfold.search.proposal import Verdict
 from keyfold.search.study import Study
-from keyfold.search.trials import Recipe, Trials
+from keyfold.search.trials import Inputs, Trials
+from keyfold.training.folds import Fold
+from keyfold.training.learners import learner_for
+from keyfold.training.learners.base import Constant, Learner, Validated, held_out
+from keyfold.training.learners.combining import Average
+from keyfold.training.learners.with_lightgbm import LightGBM
+from keyfold.training.suspects import suspects
+from keyfold.training.task import merit
 
-MODELS: list[dict[str, Any]] = [
-    {},
-    {"extra_trees": True, "min_data_in_leaf": 10, "feature_fraction": 0.3},
-    {"num_leaves": 4},
-]
+WORK = 2e6  # The cells of the matrices on which each model is tried.
+MOST_ROUNDS = 500
+LINEAR_ROWS = 30_000  # With more, trees need no help.
+SLICES = 8  # Of the validated rows. How two models' scores differ over them says how far to trust a lead.
+_ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
+USUAL, RANDOM, SHALLOW = "the usual trees", "trees with random splits", "shallow trees"
+_TREES: dict[str, dict[str, Any]] = {
+    USUAL: {},
+    RANDOM: {
+        "extra_trees": True,
+        "num_leaves": 31,
+        "min_data_in_leaf": 10,
+        "feature_fraction": 0.3,
+        "learning_rate": 0.1,
+        "max_bin": 63,
+    },
+    SHALLOW: {"num_leaves": 4, "learning_rate": 0.1},
+}
 
 
-def first_predictions(trials: Trials, recipe: Recipe) -> Floats:
-    """Out of fold, from a few coarse trees."""
-    quick = replace(recipe, params={"learning_rate": 0.25, "num_leaves": 15})
-    return trials.run(quick, trials.holdout.crossed, 30).predictions
+@dataclass(frozen=True)
+class Tried:
+    name: str
+    settings: dict[str, Any]
+    validated: Validated
+    merit: float
 
 
-def choose_model(study: Study, trials: Trials, raw: Recipe, featured: Recipe, progress: Progress) -> Recipe:
-    holdout = trials.holdout
-    cuts = holdout.inner[: study.budget.affords(1e6, len(holdout.chosen_by) * 60, most=4)]
-    recipes = [raw, *(replace(featured, params=params) for params in MODELS)]
-    with progress.stage("Choosing the model", len(recipes)) as advance:
-        tried = []
-        for recipe in recipes:
-            tried.append(trials.run(recipe, cuts))
-            advance()
-    best = max(range(len(tried)), key=lambda place: trials.sign * tried[place].score)
+def first_predictions(trials: Trials, inputs: Inputs) -> Array:
+    """Out of fold, from a few rough trees."""
+    task = trials.task
+    by_loss = replace(task, metric="logloss" if task.class_count else "rmse", objective="squared")
+    folds = [replace(fold, task=by_loss) for fold in trials.folds(inputs, trials.holdout.crossed)]
+    validated = learner_for(Model(params=_ROUGH, max_rounds=30)).validate(folds)
+    predictions = np.full((len(folds[0].labels), *validated.predictions[0].shape[1:]), np.nan)
+    for fold, own in zip(folds, validated.predictions, strict=True):
+        predictions[fold.validated] = own
+    return predictions
+
+
+def giveaways(trials: Trials, inputs: Inputs) -> list[str]:
+    """A sentence on each column that the label all but follows from."""
+    (fold,) = trials.folds(inputs, trials.holdout.inner[:1])
+    model = LightGBM(_ROUGH, max_rounds=8, seed=0, rounds=8, size=len(fold.fitted)).fit(fold)
+    return list(suspects(fold, model.importances(len(fold.columns))))
+
+
+def choose(trials: Trials, raw: Inputs, featured: Inputs, is_free: bool, progress: Progress) -> Inputs:
+    """Returns what the model is to be given. `is_free` says that the user left the model open."""
+    study, holdout, metric = trials.study, trials.holdout, trials.task.guide
+    cells = len(holdout.chosen_by) * (len(featured.columns) + len(featured.entries)) * study.bench.outputs
+    splits = holdout.inner[: study.budget.affords(WORK, cells, most=len(holdout.inner))]
+
+    def best_on(inputs: Inputs) -> Tried:
+        with progress.stage("Choosing the model") as advance:
+            folds = [replace(fold, advance=advance) for fold in trials.folds(inputs, splits)]
+            return _best_model(study, inputs, folds) if is_free else _try(study, "", {}, folds)
+
+    def score(inputs: Inputs, learner: Learner | None) -> float:
+        (fold,) = trials.folds(inputs, [holdout.outer])
+        predictions = held_out(learner.fit(fold) if learner else Constant.of(fold), fold)
+        return fold.task.score(metric, fold.labels[fold.validated], predictions)
+
+    best = best_on(featured)
     with progress.stage("Scoring on the held-out rows"):
-        scores = {place: trials.run(recipes[place], [holdout.outer], tried[place].rounds).score for place in {0, best}}
-    best = best if trials.sign * scores[best] >= trials.sign * scores[0] else 0
-    held = holdout.outer
-    study.proposal.verdict = Verdict(
-        trials.metric, len(held.validated), holdout.how, trials.constant_score(held), scores[0], scores[best]
-    )
-    if recipes[best].params:
-        study.suggest("model", "params", dict(recipes[best].params), "the best of the models that were tried")
-    return recipes[best]
+        plain = _try(study, USUAL, {}, trials.folds(raw, splits))
+        of_raw, of_best = score(raw, plain.validated.learner), score(featured, best.validated.learner)
+    # The keys were chosen by the inner splits' rows, so the held-out rows have a vote too.
+    if featured.entries and best.merit - plain.merit + merit(metric, of_best - of_raw) <= 0:
+        featured, best = raw, best_on(raw)
+        of_best = score(raw, best.validated.learner)
+    constant = score(Inputs([]), None)
+    study.proposal.verdict = Verdict(metric, len(holdout.outer.validated), holdout.how, constant, of_raw, of_best)
+    for place, (setting, value) in enumerate(best.settings.items()):
+        study.suggest("model", setting, value, "" if place else f"{best.name}: no other model did clearly better")
+    return featured
+
+
+def _best_model(study: Study, inputs: Inputs, folds: Sequence[Fold]) -> Tried:
+    # Encodings are noisy, and random splits do not chase their noise.
+    is_encoded = any(entry.is_out_of_fold for entry in inputs.entries)
+    first, *others = [RANDOM, USUAL, SHALLOW] if is_encoded else [USUAL, SHALLOW, RANDOM]
+    best = _try(study, first, _with_params(first), folds)
+    for name in study.budget.while_it_lasts(others):
+        best = _clearly_better(best, _try(study, name, _with_params(name), folds), folds)
+    if len(folds[0].fitted) > LINEAR_ROWS or study.budget.is_spent():
+        return best
+
+    kind = "logistic" if folds[0].task.class_count else "ridge"
+    linear = _try(study, "a linear model", {"kind": kind}, folds)
+    members = best.validated, linear.validated
+    means = [np.mean(pair, axis=0) for pair in zip(*(own.predictions for own in members), strict=True)]
+    validated = Validated(means, Average([own.learner for own in members]))
+    settings = {"kind": "average", "members": [best.settings or "lightgbm", kind]}
+    both = Tried(f"the mean of {best.name} and a linear model", settings, validated, validated.merit(folds))
+    # A mean is seldom much worse than its better member, so any lead will do.
+    return _clearly_better(both, linear, folds) if both.merit > best.merit else _clearly_better(best, linear, folds)
+
+
+def _with_params(name: str) -> dict[str, Any]:
+    return {"params": _TREES[name]} if _TREES[name] else {}
+
+
+def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold]) -> Tried:
+    given = study.job.model.model_dump(exclude_unset=True)
+    rounds = {"max_rounds": min(MOST_ROUNDS, study.job.model.max_rounds)}
+    validated = learner_for(Model.model_validate(given | rounds | settings)).validate(folds)
+    return Tried(name, settings, validated, validated.merit(folds))
+
+
+def _clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold]) -> Tried:
+    """The rival if it leads by over a standard error, and else the holder."""
+    task, labels = folds[0].task, np.concatenate([fold.labels[fold.validated] for fold in folds])
+    mine, theirs = (np.concatenate(own.validated.predictions) for own in (holder, rival))
+    order = np.argsort(labels, kind="stable")  # So that each slice has its share of a rare class.
+    leads = [
+        task.score(task.guide, labels[rows], theirs[rows]) - task.score(task.guide, labels[rows], mine[rows])
+        for rows in (order[start::SLICES] for start in range(SLICES))
+    ]
+    error = np.nan_to_num(leads).std(ddof=1) / np.sqrt(SLICES)
+    return rival if rival.merit - holder.merit > error else holder

@@ -15,15 +15,10 @@ from keyfold.errors import listing
 from keyfold.search import calendar
 from keyfold.search.roles import Role
 from keyfold.search.study import Study
+from keyfold.training.splits import ValidationSplit, ids
 
 PARTS = 5  # With the held-out one, which is the last.
 FEW_OF_A_CLASS = 100
-
-
-@dataclass(frozen=True, eq=False)
-class Cut:
-    fitted: Ids
-    validated: Ids
 
 
 @dataclass(frozen=True)
@@ -39,29 +34,28 @@ class Holdout:
         return self.outer.fitted
 
     @cached_property
-    def outer(self) -> Cut:
-        return self._cut(self.parts < self.parts.max(), int(self.parts.max()))
+    def outer(self) -> ValidationSplit:
+        return self._split(self.parts < self.parts.max(), int(self.parts.max()))
 
     @cached_property
-    def crossed(self) -> list[Cut]:
+    def crossed(self) -> list[ValidationSplit]:
         """Each part to choose by against all the others, earlier or later."""
         held = self.parts.max()
-        return [self._cut((self.parts < held) & (self.parts != part), part) for part in range(held)]
+        return [self._split((self.parts < held) & (self.parts != part), part) for part in range(held)]
 
     @cached_property
-    def inner(self) -> list[Cut]:
-        """The cuts to choose a model by, the most telling first."""
+    def inner(self) -> list[ValidationSplit]:
+        """The splits to choose a model by, the most telling first."""
         held = self.parts.max()
         later = range(held - 1, held // 2 - 1, -1)
-        return [self._cut(self.parts < part, part) for part in later] if self.is_forward else self.crossed
+        return [self._split(self.parts < part, part) for part in later] if self.is_forward else self.crossed
 
     def folds(self, count: int) -> Ids:
         """For target encodings."""
         return hashing.deal(hashing.seeded(0, self.words), count) if self.fixed_folds is None else self.fixed_folds
 
-    def _cut(self, fitted: Flags, part: int) -> Cut:
-        sides = fitted & (self.parts >= 0), self.parts == part
-        return Cut(*(np.flatnonzero(side).astype(np.int32) for side in sides))
+    def _split(self, fitted: Flags, part: int) -> ValidationSplit:
+        return ValidationSplit(ids(fitted & (self.parts >= 0)), ids(self.parts == part), allowed=np.ones(0, bool))
 
 
 def hold_out(study: Study, is_free: bool) -> Holdout:

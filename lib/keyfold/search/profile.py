@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.config.patterns import is_pattern
-from keyfold.engine import hashing
 from keyfold.engine.arrays import floats
-from keyfold.engine.grouping import code, sort_by
+from keyfold.engine.grouping import code
 from keyfold.errors import listing
 from keyfold.io.inputs import folded
 from keyfold.io.types import conform, is_number
@@ -22,7 +21,6 @@ from keyfold.training.selection import named
 
 _YES = {"yes", "y", "true", "t", "1", "positive"}
 MOST_GUESSED_CLASSES = 20
-GIVEN_AWAY = 0.95  # The share of the labels' variation that one column accounts for.
 
 
 def settle_target(job: Job, sample: Sample, proposal: Proposal) -> Job:
@@ -87,24 +85,9 @@ def give_roles(study: Study) -> None:
             study.suggest("data", "id", name, "no two training rows share it")
 
 
-def name_giveaways(study: Study) -> None:
-    """In the order of such a column, neighbouring rows have all but the same label."""
-    labels = study.bench.labels
-    known = np.flatnonzero(~np.isnan(labels)).astype(np.int32)
-    known = known[np.argsort(hashing.seeded(3, known.astype(np.uint64)))[:20_000]]  # So ties fall in no order.
-
-    def unlikeness(ordered: np.ndarray) -> float:
-        steps = np.diff(ordered)
-        return float(np.mean(steps != 0 if study.bench.has_classes else steps**2))
-
-    by_chance, telling = unlikeness(labels[known]), []
-    for name in study.named(Role.NUMBER, Role.CATEGORY, Role.DATE):
-        coded = study.bench.rows.coded(name)[known]
-        if unlikeness(labels[known][sort_by(coded.ranks(), len(coded.vocabulary))[0]]) < (1 - GIVEN_AWAY) * by_chance:
-            telling.append(name)
-    if telling:
-        study.proposal.giveaways = telling
+def ask_for_time(study: Study) -> None:
+    if not study.job.data.time and (dates := study.named(Role.DATE)):
         study.proposal.notes.append(
-            f"The label all but follows from {listing(telling)}. If that is not known before the label is, "
-            "the score means nothing: leave it out with `--set model.drop=NAME --force`."
+            f"If {listing(dates[:1])} is when each row happened and you will predict later rows, name it in --time. "
+            "Without that, the score is too good."
         )

@@ -17,6 +17,10 @@ class Entry:
     statistic: str | None = None
     window: str | None = None
 
+    @property
+    def is_out_of_fold(self) -> bool:
+        return self.family == "target" and not self.window
+
     def settings(self, keys: list[str], columns: list[str]) -> dict[str, Any]:
         """The entry in a job file that asks for this by each of some named keys, and of each of some columns."""
         settings: dict[str, Any] = {self.family: columns, "by": keys} if self.column else {self.family: keys}
@@ -67,6 +71,6 @@ class Proposal:
     keys: list[FoundKey] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # The columns to keep from the model, and why.
-    giveaways: list[str] = field(default_factory=list)
+    giveaways: list[str] = field(default_factory=list)  # Sentences.
     verdict: Verdict | None = None
     notes: list[str] = field(default_factory=list)

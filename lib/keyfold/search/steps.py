@@ -1,6 +1,7 @@
 """The steps of a search, in order."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,8 @@ import numpy as np
 from keyfold.config.load import JobFile
 from keyfold.engine.rows import Key
 from keyfold.progress import Progress
-from keyfold.search import calendar, profile, roles
+from keyfold.search import calendar, choice, profile, roles
 from keyfold.search.budget import Budget
-from keyfold.search.choice import choose_model, first_predictions
 from keyfold.search.entities import find_entities
 from keyfold.search.holdout import Holdout, hold_out
 from keyfold.search.keys import grow_keys
@@ -20,12 +20,14 @@ from keyfold.search.roles import FEWEST_CODES, Role
 from keyfold.search.sample import Sample
 from keyfold.search.statistics import Menu, choose_statistics
 from keyfold.search.study import Study
-from keyfold.search.trials import Recipe, Trials
+from keyfold.search.trials import Inputs, Trials
 from keyfold.search.workbench import Workbench
+from keyfold.training.task import task_for
 
 FEWEST_ROWS = 50  # With fewer labels, any choice would be chance.
 MANY_VALUES = 100  # Trees overfit text with more. They get its count and its target encoding, if those tell anything.
 MOST_KEYS, MOST_STATISTICS, MOST_PAIRS = 16, 10, 2
+SMALL_TABLE, MORE_FOLDS = 40_000, 10
 _WHY_DROPPED = {
     Role.ID: "an id",
     Role.TEXT: "free text",
@@ -43,6 +45,7 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         bench = Workbench(job, profile.mark_missing(job, sample, proposal), job_file.faults)
         study = Study(job, sample, bench, budget, proposal)
         profile.give_roles(study)
+        profile.ask_for_time(study)
         holdout = hold_out(study, is_free="kind" not in given.get("folds", {}))
         if holdout.is_forward:
             calendar.set_aside_restatements(study)
@@ -50,22 +53,25 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         texts = [(name, bench.rows.coded(name)) for name in study.named(Role.TEXT)]
         pairs = [Entry("pair", pair) for pair in roles.alike_texts(texts)[:MOST_PAIRS]]
 
-    raw = Recipe(study.named(Role.NUMBER, Role.CATEGORY, Role.DATE))
-    if (labelled := int((~np.isnan(bench.labels)).sum())) < FEWEST_ROWS:
-        proposal.notes.append(f"With {labelled} labelled rows there is too little to search by, or to score on.")
-        chosen = Recipe(raw.inputs, pairs)
-    else:
-        profile.name_giveaways(study)
-        trials = Trials(study, holdout)
-        plain = [
-            name for name in raw.inputs if not (study.values(name).is_text and len(study.values(name)) > MANY_VALUES)
-        ]
-        with progress.stage("Fitting the raw columns"):
-            predictions, rows = first_predictions(trials, Recipe(plain, pairs)), holdout.chosen_by
-            residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
-        entries = _find_features(study, holdout, residuals, progress)
-        chosen = choose_model(study, trials, raw, Recipe(plain, [*pairs, *entries]), progress)
-    _settle(study, chosen)
+    raw = Inputs(study.named(Role.NUMBER, Role.CATEGORY, Role.DATE))
+    task = task_for(job, known := bench.labels[~np.isnan(bench.labels)], bench.labelling.target.classes)
+    if len(known) < FEWEST_ROWS:
+        proposal.notes.append(f"With {len(known)} labelled rows there is too little to search by, or to score on.")
+        _settle(study, replace(raw, entries=pairs))
+        return proposal
+
+    trials, rows = Trials(study, holdout, task), holdout.chosen_by
+    plain = [name for name in raw.columns if not study.values(name).is_text or len(study.values(name)) <= MANY_VALUES]
+    with progress.stage("Fitting the raw columns"):
+        proposal.giveaways = choice.giveaways(trials, raw)
+        predictions = choice.first_predictions(trials, Inputs(plain, pairs))
+        residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
+    featured = Inputs(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
+    is_small = sample.all_train_rows * bench.outputs < SMALL_TABLE
+    if is_small and not holdout.is_forward and "folds" not in given and any(e.is_out_of_fold for e in featured.entries):
+        featured = replace(featured, fold_count=MORE_FOLDS)
+    model_is_free = {"kind", "params", "members", "tune", "imbalance"}.isdisjoint(given.get("model", {}))
+    _settle(study, choice.choose(trials, raw, featured, model_is_free, progress))
     return proposal
 
 
@@ -93,13 +99,15 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
         return entries + choose_statistics(study, holdout.chosen_by, owners, menu, entries, residuals, MOST_STATISTICS)
 
 
-def _settle(study: Study, chosen: Recipe) -> None:
+def _settle(study: Study, chosen: Inputs) -> None:
     """Leaves in the proposal only what the chosen recipe uses."""
     proposal = study.proposal
     proposal.entries = list(chosen.entries)
     proposal.keys = [key for key in proposal.keys if any(entry.key == key.columns for entry in chosen.entries)]
-    used = {*chosen.inputs, *(name for entry in chosen.entries for name in (*entry.key, entry.column))}
-    if any(entry.family == "target" and not entry.window for entry in chosen.entries):
+    used = {*chosen.columns, *(name for entry in chosen.entries for name in (*entry.key, entry.column))}
+    if any(entry.is_out_of_fold for entry in chosen.entries):
+        if chosen.fold_count != study.job.folds.count:
+            study.suggest("folds", "count", chosen.fold_count, "so that a row's encoding rests on most of the labels")
         used.add(proposal.settings.get(("folds", "column"), (None,))[0])
     elif proposal.settings.pop(("folds", "column"), None):
         del proposal.settings["folds", "kind"]
@@ -108,9 +116,9 @@ def _settle(study: Study, chosen: Recipe) -> None:
             del proposal.derived[name], proposal.roles[name]
     ids = {study.job.data.id, proposal.settings.get(("data", "id"), (None,))[0]}
     for name, role in proposal.roles.items():
-        if name not in chosen.inputs and name not in ids and role in (*_WHY_DROPPED, Role.CATEGORY):
+        if name not in chosen.columns and name not in ids and role in (*_WHY_DROPPED, Role.CATEGORY):
             proposal.dropped[name] = _WHY_DROPPED.get(role, "too many values for trees")
-    if not chosen.inputs and not chosen.entries:
+    if not chosen.columns and not chosen.entries:
         proposal.dropped.clear()
         proposal.notes.append("No column is of any use to a model, which can do no better than a constant.")
     if study.budget.ran_out:

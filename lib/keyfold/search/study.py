@@ -12,6 +12,7 @@ from keyfold.search.proposal import Derived, Proposal
 from keyfold.search.roles import Role, Values
 from keyfold.search.sample import Sample
 from keyfold.search.workbench import Workbench
+from keyfold.training.selection import named
 
 
 @dataclass
@@ -30,6 +31,9 @@ class Study:
 
     def finest_first(self, *roles: Role) -> list[str]:
         return sorted(self.named(*roles), key=lambda name: -len(self.values(name)))
+
+    def declared_categories(self) -> list[str]:
+        return named(self.job.model.categories, self.bench.rows.columns)
 
     def column(self, name: str) -> pa.Array:
         return self.bench.rows.columns[name]

@@ -1,126 +1,86 @@
-"""Model fits on the sample. They are what a search costs, so there are few."""
+"""The trainer's learners, fitted on the sample. Fits are what a search costs, so there are few."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import lightgbm
 import numpy as np
-import pyarrow as pa
 
-from keyfold.engine.arrays import Array, floats
-from keyfold.engine.kernel import Floats
-from keyfold.engine.runners.threads import usable_cores
-from keyfold.search.holdout import Cut, Holdout
+from keyfold.engine.arrays import Array
+from keyfold.engine.kernel import Ids
+from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry
 from keyfold.search.study import Study
-from keyfold.training import metrics
+from keyfold.training.folds import Fold, take_columns
+from keyfold.training.matrix import ModelInput, category_input, empty_matrix, fill
+from keyfold.training.splits import ValidationSplit
+from keyfold.training.task import Task
 
 
 @dataclass(frozen=True)
-class Recipe:
-    inputs: Sequence[str]
+class Inputs:
+    """What a model is given."""
+
+    columns: Sequence[str]
     entries: Sequence[Entry] = ()
-    params: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Trial:
-    rounds: int
-    predictions: Floats
-    score: float
-
-
-def _keep(predictions: Floats, cut: Cut, own: Floats, _: Any) -> tuple[str, float, bool]:
-    predictions[cut.validated] = own
-    return "kept", 0, True
+    fold_count: int = 5  # Of the target encodings.
 
 
 class Trials:
-    def __init__(self, study: Study, holdout: Holdout) -> None:
-        self._bench = bench = study.bench
-        self._holdout, self.holdout, self.folds = holdout, holdout, study.job.folds.count
-        self.sign = 1 if bench.has_classes else -1
-        self.is_binary = bench.totals.labels_are_binary
-        self.metric = "auc" if self.is_binary else "rmse"
-        self._known: dict[Any, list[Array]] = {}
+    def __init__(self, study: Study, holdout: Holdout, task: Task) -> None:
+        self.study, self.holdout, self.task = study, holdout, task
+        self._computed: dict[Entry, list[Array]] = {}
 
-    def _matrix(self, recipe: Recipe, cut: Cut) -> tuple[Array, list[int]]:
-        rows, categories = self._bench.rows, []
-        columns: list[Array] = []
-        for name in recipe.inputs:
-            if pa.types.is_string(rows.columns[name].type):
-                categories.append(len(columns))
-                columns.append(rows.coded(name).codes)
-            else:
-                columns.append(floats(rows.columns[name]))
+    def folds(self, inputs: Inputs, splits: Sequence[ValidationSplit]) -> list[Fold]:
+        source = _Rows(self, inputs, splits)
+        labels, columns = self.study.bench.labels[: self.study.sample.train_rows], np.arange(len(source.inputs))
+        return [Fold(source, self.task, split, labels, None, columns.astype(np.int32)) for split in splits]
 
-        def place(e: Entry) -> tuple[Entry, Any]:
-            return e, (cut, self.folds) if e.family == "target" and not e.window else None
+    def computed(self, entries: Sequence[Entry]) -> list[Array]:
+        """The columns of entries that are the same in every split."""
+        self._computed |= self.study.bench.compute([entry for entry in entries if entry not in self._computed])
+        return [column for entry in entries for column in self._computed[entry]]
 
-        new = [e for e in recipe.entries if place(e) not in self._known]
-        seen = np.zeros(rows.count, bool)
-        seen[cut.fitted] = True
-        for own, view in (
-            ([e for e in new if place(e)[1]], self._bench.seeing(seen, self._holdout.folds(self.folds))),
-            ([e for e in new if not place(e)[1]], rows),
-        ):
-            if own:
-                self._known |= {place(e): c for e, c in self._bench.compute(own, view).items()}
-        columns += [c for e in recipe.entries for c in self._known[place(e)]]
-        return np.array(columns, np.float32).T, categories
+    def encoded(self, entries: Sequence[Entry], split: ValidationSplit, fold_count: int) -> list[Array]:
+        bench = self.study.bench
+        rows = bench.seeing(split.fitted, self.holdout.folds(fold_count))
+        return [column for own in bench.compute(entries, rows).values() for column in own] if entries else []
 
-    def run(self, recipe: Recipe, cuts: Sequence[Cut], rounds: int | None = None) -> Trial:
-        labels = self._bench.labels
-        params = {
-            "objective": "binary" if self.is_binary else "l2",
-            "verbose": -1,
-            "num_threads": usable_cores(),
-            "learning_rate": 0.1,
-            "num_leaves": 31,
-            "min_data_in_leaf": 30,
-            "feature_fraction": 0.5,
-            "lambda_l2": 10,
-            "max_bin": 63,
-            "deterministic": True,
-            "force_col_wise": True,
-        } | dict(recipe.params)
-        boosters = []
-        for cut in cuts:
-            matrix, categories = self._matrix(recipe, cut)
-            data = lightgbm.Dataset(
-                matrix[cut.fitted], labels[cut.fitted], categorical_feature=categories, params=params
-            )
-            booster = lightgbm.Booster(params, data)
-            booster.add_valid(
-                lightgbm.Dataset(matrix[cut.validated], labels[cut.validated], reference=data, params=params), "v"
-            )
-            boosters.append(booster)
-        best, predictions = (np.inf, 0), np.full(len(labels), np.nan)
-        for n in range(1, (rounds or 400) + 1):
-            for b in boosters:
-                b.update()
-            if rounds == n or (not rounds and n % 5 == 0):
-                loss = float(np.mean([b.eval_valid()[0][2] for b in boosters]))
-                if loss < best[0]:
-                    best = loss, n
-                    for b, cut in zip(boosters, cuts, strict=True):
-                        b.eval_valid(partial(_keep, predictions, cut))
-                elif n - best[1] >= 15:
-                    break
-        return Trial(best[1], predictions, self.score(predictions, cuts))
 
-    def constant_score(self, cut: Cut) -> float:
-        labels = self._bench.labels
-        return self.score(np.full(len(labels), labels[cut.fitted].mean()), [cut])
+class _Rows:
+    """A `Source` for the trainer. Target encodings come last, and are made anew for each split."""
 
-    def score(self, predictions: Floats, cuts: Sequence[Cut]) -> float:
-        return float(
-            np.nanmean(
-                [
-                    getattr(metrics, self.metric)(self._bench.labels[c.validated], predictions[c.validated], None)
-                    for c in cuts
-                ]
-            )
-        )
+    def __init__(self, trials: Trials, given: Inputs, splits: Sequence[ValidationSplit]) -> None:
+        study, count = trials.study, trials.study.sample.train_rows
+        self._trials, self._given, self._splits = trials, given, splits
+        self._encodings = [entry for entry in given.entries if entry.is_out_of_fold]
+        self._encoded: dict[int, list[Array]] = {}
+        steady = trials.computed([entry for entry in given.entries if not entry.is_out_of_fold])
+        columns = {name: study.column(name)[:count] for name in given.columns}
+        categories = {*study.declared_categories(), *(name for name in columns if study.values(name).is_text)}
+        raw = [
+            category_input(name, own) if name in categories else ModelInput(name=name) for name, own in columns.items()
+        ]
+        self._first_encoded = len(raw) + len(steady)
+        features = len(steady) + len(self._encodings) * study.bench.outputs
+        self.inputs = [*raw, *(ModelInput(name=f" feature {place}") for place in range(features))]
+        self._values = empty_matrix(count, self.inputs)
+        fill(self._values, raw, columns)
+        self._write(len(raw), steady)
+
+    def _write(self, first: int, columns: Sequence[Array]) -> None:
+        for place, column in enumerate(columns, first):
+            self._values[:, place] = column[: len(self._values)]
+
+    def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
+        if self.varies(columns):
+            number = next(number for number, own in enumerate(self._splits) if own is split)
+            if number not in self._encoded:
+                self._encoded[number] = self._trials.encoded(self._encodings, split, self._given.fold_count)
+            self._write(self._first_encoded, self._encoded[number])
+        return take_columns(self._values, columns)
+
+    def varies(self, columns: Ids) -> bool:
+        return bool((columns >= self._first_encoded).any())
+
+    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
+        return []  # No model that a search tries makes a choice of its own.

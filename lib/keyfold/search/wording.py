@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 from keyfold.engine.rows import Key
-from keyfold.errors import listing
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry, FoundKey, Proposal
 
@@ -59,8 +58,8 @@ def _heading(proposal: Proposal) -> Iterator[str]:
             + (f" with these features, {verdict.raw:.4g} without," if proposal.entries else ",")
             + f" and {verdict.constant:.4g} for a constant.",
         )
-    if proposal.giveaways:
-        yield from _comment("", f"Check that {listing(proposal.giveaways)} is known in time: it gives the label away.")
+    for sentence in proposal.giveaways:
+        yield from _comment("", sentence)
 
 
 def _name_keys(proposal: Proposal, taken: Collection[str]) -> dict[Key, str]:

@@ -12,7 +12,7 @@ from keyfold.config.features import FAMILIES
 from keyfold.config.job import Folds, Job
 from keyfold.engine.arrays import Array, as_float32, floats, to_arrow
 from keyfold.engine.exchange import Feature, RowFeature, exchanges_for
-from keyfold.engine.kernel import Counts, Flags, Ids
+from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Survey
 from keyfold.engine.totals import Totals
@@ -68,8 +68,10 @@ class Workbench:
         self.rows.columns[name] = column = self.evaluate(sql)
         self._scope.types[name] = column.type
 
-    def seeing(self, seen: Flags, folds: Ids) -> Rows:
-        """The rows with only the `seen` ones' labels. These are encoded out of fold, and the rest see all of them."""
+    def seeing(self, places: Ids, folds: Ids) -> Rows:
+        """The rows with labels only at some places. Those are encoded out of fold, and the rest see all of them."""
+        seen = np.zeros(self.rows.count, bool)
+        seen[places] = True
         target = self.rows.columns[name := self.labelling.target.column]
         hidden = pc.if_else(to_arrow(seen), target, pa.nulls(len(target), target.type))
         columns = self.rows.columns | {name: hidden, _FOLD: to_arrow(np.where(seen, folds, np.int32(-1)))}

@@ -34,7 +34,7 @@ def _lines(result: "Initialised") -> Iterator[str]:
         yield f"{verdict.metric} on {verdict.rows:,} rows ({printable(verdict.how_held)}) that the search did not see"
         scores = [("a constant", verdict.constant), ("the raw columns", verdict.raw), ("this job", verdict.proposed)]
         yield from table([(name, number(score)) for name, score in scores])
-    for note in proposal.notes:
+    for note in [*proposal.giveaways, *proposal.notes]:
         yield ""
         yield textwrap.fill(printable(f"Note: {note}"), WIDTH, break_on_hyphens=False)
     yield ""

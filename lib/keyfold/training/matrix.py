@@ -37,18 +37,17 @@ def can_be_input(type_: pa.DataType) -> bool:
 
 def fit_inputs(table: PublishedTable, names: Sequence[str], categories: Collection[str]) -> list[ModelInput]:
     """Text columns, and those declared so, become categories. No label has a say in their codes."""
-    inputs = []
-    for name in names:
-        if name in categories or pa.types.is_string(table.schema.field(name).type):
-            coded = code(*table.chunks(name))
-            rows = np.bincount(coded.codes, minlength=len(coded.vocabulary))
-            # Ties go by value, so that codes do not depend on how the table was cut into files.
-            seen = pa.table({"rows": rows, "value": _as_text(coded.vocabulary.values)}).filter(rows > 1)
-            commonest = seen.sort_by([("rows", "descending"), ("value", "ascending")])["value"][:MOST_CATEGORIES]
-            inputs.append(ModelInput(name=name, categories=commonest.to_pylist()))
-        else:
-            inputs.append(ModelInput(name=name))
-    return inputs
+    is_category = {name: name in categories or pa.types.is_string(table.schema.field(name).type) for name in names}
+    return [category_input(name, *table.chunks(name)) if is_category[name] else ModelInput(name=name) for name in names]
+
+
+def category_input(name: str, *chunks: pa.Array) -> ModelInput:
+    coded = code(*chunks)
+    rows = np.bincount(coded.codes, minlength=len(coded.vocabulary))
+    # Ties go by value, so that codes do not depend on how the table was cut into files.
+    seen = pa.table({"rows": rows, "value": _as_text(coded.vocabulary.values)}).filter(rows > 1)
+    commonest = seen.sort_by([("rows", "descending"), ("value", "ascending")])["value"][:MOST_CATEGORIES]
+    return ModelInput(name=name, categories=commonest.to_pylist())
 
 
 def _as_text(values: pa.Array) -> pa.Array:
