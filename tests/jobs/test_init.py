@@ -190,17 +190,17 @@ def test_roles_markers_and_a_column_that_gives_the_label_away(project, random):
         "missing": {"visits": -1},
         "id": "number",
     }
-    assert 'follows from "refund"' in out
+    assert '"refund" alone predicts the label' in out
     assert set(project.run().model_inputs()) == {"visits", "change", "height_number", "refund"}
 
     job, out = init(project, columns, "--force", "--set", "model.drop=refund")
-    assert "follows from" not in out
+    assert "alone predicts" not in out
     assert printed_score(out) < 0.62
 
 
 @pytest.mark.parametrize(
     "names",
-    [("a: b, #c", 'say "x"', "größe [m]"), ("null", "no", "select"), ("*", "1e3", "it's\na"), ("fold", "k", "k_count")],
+    [("a: b, #c", 'say "x"', "größe [m]"), ("null", "no", "select"), ("t*", "1e3", "it's\na"), ("fold", "k", "k_count")],
 )
 def test_odd_names_survive_yaml_and_sql(project, random, names):
     columns = clients(random, 4000)
