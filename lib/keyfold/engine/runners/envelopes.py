@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import to_arrow
+from keyfold.io.arrays import to_arrow
+from keyfold.engine.runners.heap import keep_freed_memory
 from keyfold.engine.runners import Receipts, Trip
 from keyfold.errors import InputError, KeyfoldError
 
@@ -28,6 +29,11 @@ class Letter(NamedTuple):
     kind: int
     sender: int
     content: pa.Buffer | bytes
+
+
+def run_step(step: Callable[[Trip, Batches], Batches], trip: Trip, batches: Batches) -> Batches:
+    keep_freed_memory()
+    return step(trip, batches)
 
 
 def summarise(trip: Trip, batches: Batches) -> Batches:
@@ -82,14 +88,27 @@ def _messages(letters: Sequence[Letter], senders: int, kind: int = MESSAGE) -> l
 
 
 def _post(letters: Iterable[Letter], addresses: int) -> Batches:
+    """Cuts large letters into pieces, and puts small ones together in a batch."""
+    labels: list[tuple[int, ...]] = []
+    parts: list[memoryview] = []
+    size = 0
     for address, kind, sender, content in letters:
-        buffer = pa.py_buffer(content) if isinstance(content, bytes) else content
-        for piece, start in enumerate(range(0, max(len(buffer), 1), PIECE_BYTES)):
-            part = buffer[start : start + PIECE_BYTES]
-            numbers = np.array([[slots(addresses)[address]], [address], [kind], [sender], [piece]], np.int32)
-            offsets = pa.py_buffer(np.array([0, len(part)], np.int32))
-            columns = [*map(to_arrow, numbers), pa.Array.from_buffers(pa.binary(), 1, [None, offsets, part])]
-            yield pa.RecordBatch.from_arrays(columns, ["slot", "address", "kind", "sender", "piece", "content"])
+        for piece, start in enumerate(range(0, max(len(content), 1), PIECE_BYTES)):
+            labels.append((slots(addresses)[address], address, kind, sender, piece))
+            parts.append(memoryview(content)[start : start + PIECE_BYTES])
+            if (size := size + len(parts[-1])) >= PIECE_BYTES:
+                yield _batch(labels, parts)
+                labels, parts, size = [], [], 0
+    if parts:
+        yield _batch(labels, parts)
+
+
+def _batch(labels: Sequence[tuple[int, ...]], parts: Sequence[memoryview]) -> pa.RecordBatch:
+    offsets = pa.py_buffer(np.cumsum([0, *map(len, parts)], dtype=np.int32))
+    content = pa.py_buffer(parts[0] if len(parts) == 1 else b"".join(parts))
+    contents = pa.Array.from_buffers(pa.binary(), len(parts), [None, offsets, content])
+    columns = [*map(to_arrow, np.array(labels, np.int32).T), contents]
+    return pa.RecordBatch.from_arrays(columns, ["slot", "address", "kind", "sender", "piece", "content"])
 
 
 def _open(batches: Batches) -> dict[int, list[Letter]]:
@@ -105,17 +124,14 @@ def _open(batches: Batches) -> dict[int, list[Letter]]:
 
 
 def _assemble(pieces: Iterable[tuple[Any, ...]]) -> dict[int, list[Letter]]:
-    """Letters by address, in order of kind and sender. Each is copied whole, which also aligns it in memory."""
+    """Letters by address, in order of kind and sender."""
     letters: dict[int, list[Letter]] = defaultdict(list)
     pending = sorted(pieces, key=lambda piece: piece[:4], reverse=True)
     # Popped, so that a piece is freed once it is copied.
     in_order = (pending.pop() for _ in range(len(pending)))
     for (address, kind, sender), group in itertools.groupby(in_order, key=lambda piece: piece[:3]):
         parts = [piece[4] for piece in group]
-        content = pa.allocate_buffer(sum(map(len, parts)))
-        writer = pa.FixedSizeBufferWriter(content)
-        for part in parts:
-            writer.write(part)
+        content = pa.py_buffer(parts[0] if len(parts) == 1 else b"".join(parts))
         letters[address].append(Letter(address, kind, sender, content))
     return letters
 

@@ -24,15 +24,16 @@ class Mailbox(AbstractContextManager["Mailbox"]):
         self._spill.close()
 
     def send(self, sender: int, messages: Sequence[pa.Buffer]) -> None:
-        """Takes a message for each address."""
+        """Takes a message for each address. They share their memory, so all are kept or all are spilled."""
+        size = sum(map(len, messages))
+        with self._lock:
+            if self._held + size <= MEMORY_BUDGET:
+                self._held += size
+                self._messages |= {(address, sender): message for address, message in enumerate(messages)}
+                return
+            start, self._spilled = self._spilled, self._spilled + size
         for address, message in enumerate(messages):
-            with self._lock:
-                if self._held + len(message) <= MEMORY_BUDGET:
-                    self._held += len(message)
-                    self._messages[address, sender] = message
-                    continue
-                self._messages[address, sender] = place = range(self._spilled, self._spilled + len(message))
-                self._spilled = place.stop
+            self._messages[address, sender] = place = range(start, start := start + len(message))
             done = 0
             while done < len(message):
                 done += os.pwrite(self._spill.fileno(), message[done:], place.start + done)

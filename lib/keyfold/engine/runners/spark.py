@@ -44,7 +44,7 @@ class SparkRunner(Runner):
         splits, buckets = trip.split_count, trip.bucket_count
 
         def step(rows: DataFrame, task: Callable) -> DataFrame:
-            return rows.mapInArrow(partial(task, trip), envelopes.SPARK_SCHEMA)
+            return rows.mapInArrow(partial(envelopes.run_step, task, trip), envelopes.SPARK_SCHEMA)
 
         # With the number of partitions given, adaptive execution does not fold them into fewer tasks.
         rows = step(spark.range(splits, numPartitions=splits), envelopes.summarise)
