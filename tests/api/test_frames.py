@@ -68,6 +68,12 @@ def test_an_index_level_may_be_the_id_or_a_key():
     assert keyfold.score(result, test)["prediction"].equals(result.predictions["prediction"])
 
 
+def test_an_index_level_is_read_only_if_the_job_names_it():
+    frame = pd.DataFrame({"k": list("aAb"), "fold": 9, "y": [0, 1, 1]}).set_index(["k", "fold"])
+    got = counts(frame, "upper", target="y", derive={"upper": "upper(k)"})
+    assert (list(got), got["upper_count"].tolist()) == (["y", "upper", "upper_count", "fold"], [2, 2, 1])
+
+
 def test_every_pandas_type_is_a_key_and_comes_back_as_it_was():
     pattern = [0, 1, 0, 0, 2]
 
@@ -108,6 +114,8 @@ def test_polars_types_come_back_as_they_were():
     got = counts(frame, frame.columns)
     assert got[:, :3].schema == frame.schema
     assert got[:, 3:].rows() == [(2, 2, 2), (1, 2, 1), (2, 1, 2)]
+    with pytest.raises(keyfold.InputError, match='no type for "enum"'):
+        counts(frame.with_columns(enum=pl.lit(1, pl.Int128)), "time")
 
 
 def test_a_mixed_column_stays_text_and_never_merges_two_keys():

@@ -102,6 +102,11 @@ def test_an_array_has_columns_by_place(key):
     assert list(encoder.get_feature_names_out()) == [f"{key}_count"]
 
 
+def test_new_rows_that_differ_only_in_a_list_are_not_taken_for_the_fitted_ones():
+    encoder = KeyFeatures([{"count": "tag"}], derive={"tag": "tags[1]"}).fit(pd.DataFrame({"tags": [["a"], ["a"]]}))
+    assert encoder.transform(pd.DataFrame({"tags": [["a"], ["b"]]})).tolist() == [[3], [1]]
+
+
 def test_set_output_gives_frames():
     X, y = noise(60)
     got = KeyFeatures().set_output(transform="pandas").fit_transform(X, y)

@@ -17,6 +17,7 @@ from keyfold.engine.runners import Runner
 from keyfold.engine.runners.threads import ThreadRunner
 from keyfold.errors import InputError, InputValueError, KeyfoldError, suggest
 from keyfold.io import catalog, pruning
+from keyfold.io.expressions import names_in
 from keyfold.io.location import Location
 from keyfold.io.store import Store
 from keyfold.progress import Progress
@@ -208,14 +209,18 @@ def speaking_of_frames(called: dict[Location | str, str]) -> Iterator[dict[Locat
     try:
         yield called
     except InputError as error:
-        message = str(error)
+        message = str(error).replace(f', "{NO_TARGET}"', "")
         for folder, name in called.items():
             message = re.sub(rf"(the (table|batch) )?{re.escape(str(folder))}(/[\w*-]+\.parquet)?", name, message)
         raise InputValueError(message) from None
 
 
 def wishes_of(job: Job, role: Role, text: Collection[str] = ()) -> Wishes:
-    return Wishes(set(job.names()), text, [NO_TARGET] if role == "train" and job.data.target == NO_TARGET else [])
+    named = set(job.names())
+    for sql in filter(None, [*job.derive.values(), job.data.where]):
+        with suppress(InputError):  # Reported later, with its place.
+            named |= names_in(sql)
+    return Wishes(named, text, [NO_TARGET] if role == "train" and job.data.target == NO_TARGET else [])
 
 
 def is_path(table: Any) -> bool:
@@ -233,8 +238,13 @@ def _merged(sections: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
         raise InputError('job, data: this should be a mapping of "name: value" lines.')
     data = dict(data)
     for name, value in {**settings.get("data", {}), **settings}.items():
-        if name in ("train", "test", "output") and is_path(value) and not catalog.is_table(str(value)):
-            value = str(Location.parse(os.fspath(value)))
+        if name in ("train", "test", "output"):
+            value = _absolute(value)
+        if name == "join" and isinstance(value, dict | list):
+            joins = [value] if isinstance(value, dict) else value
+            value = [
+                join | {"table": _absolute(join.get("table"))} if isinstance(join, dict) else join for join in joins
+            ]
         if name in Data.model_fields:
             if name not in ("train", "test") and hasattr(value, "shape"):
                 raise InputError(f"{name}= takes a name, not values. Put the values in a column of the frame.")
@@ -246,6 +256,10 @@ def _merged(sections: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[st
     if isinstance(merged.get("output"), os.PathLike):
         merged["output"] = os.fspath(merged["output"])
     return merged | {"data": data}
+
+
+def _absolute(table: Any) -> Any:
+    return str(Location.parse(os.fspath(table))) if is_path(table) and not catalog.is_table(str(table)) else table
 
 
 def _take_frames(sections: dict[str, Any]) -> dict[Role, Frame]:

@@ -20,6 +20,7 @@ def propose(call: Call, out: str | os.PathLike[str] | None, seconds: float | Non
         raise InputError("init takes a side table only as a file. Save it, or merge it into the frames.")
     sections = {name: value for name, value in call.text.settings.items() if name != "data"}
     sections |= {f"data.{name}": value for name, value in call.text.settings["data"].items() if name not in _ARGUMENTS}
+    sections = {name: value for name, value in sections.items() if value is not None}
     overrides = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in sections.items()]
     with Scratch() as folder, call.on_trial() as job_file:
         job_file.faults.raise_any()

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
-from keyfold.api.call import Notes, speaking_of_frames
+from keyfold.api.call import Notes, speaking_of_frames, wishes_of
 from keyfold.api.frames import OWN_FOLD, Wishes, from_pandas
 from keyfold.api.frames.in_memory import in_memory, read_parts, write_parts
 from keyfold.api.overlap import Overlap, row_hashes
@@ -91,9 +91,9 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         if _fingerprint(hashes := _hashes(rows)) == self._fingerprint:
             return _matrix(_fit(self._fitted_as, rows, self._labels)[0])
         by_id = bool(self._fitted_as["data"].get("id"))
-        if self._rows is not None:  # Every column helps to tell a new row from an old one.
-            hashes = hashing.combine(hashes, _hashes(table.drop_columns(self._needed)))
-        if self._rows is not None and Overlap.of(hashes, self._rows).holds_some(by_id):
+        if self._rows is not None and Overlap.of(_with_the_rest(hashes, table, self._needed), self._rows).holds_some(
+            by_id
+        ):
             warnings.warn(
                 "X holds rows that this was fitted on, so their target encodings include their own labels. "
                 "Take those rows from fit_transform.",
@@ -134,14 +134,14 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         labels = _labels(y) if y is not None and encodes else None
         settings = self._settings(labels)
         job = _job(settings, Location.parse("")).job
-        table = self._table(X, Wishes(named=set(job.names())), reset=True)
+        table = self._table(X, wishes_of(job, "train"), reset=True)
         needed = _needed(job, table.column_names)
         made, self._state = _fit(settings, table.select(needed), labels)
         self._fitted_as, self._needed, self._labels, self._made = settings, needed, labels, made.schema
         self._text = [field.name for field in table.schema if plain(field.type) == pa.string()]
         self._fingerprint = _fingerprint(hashes := _hashes(table.select(needed)))
         has_labels = any(family_of(entry) == "target" and not getattr(entry, "window", None) for entry in job.features)
-        self._rows = hashing.combine(hashes, _hashes(table.drop_columns(needed))) if has_labels else None
+        self._rows = _with_the_rest(hashes, table, needed) if has_labels else None
         return made
 
     def _settings(self, labels: pa.Array | None) -> dict[str, Any]:
@@ -219,15 +219,23 @@ def _labels(y: Any) -> pa.Array:
     return labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels
 
 
-def _plain_columns(table: pa.Table) -> Iterable[pa.Array]:
+def _plain_columns(table: pa.Table, nested_too: bool) -> Iterable[pa.Array]:
     for column in table.columns:
-        if not pa.types.is_nested(type_ := plain(column.type)):
+        if pa.types.is_nested(type_ := plain(column.type)):
+            if nested_too:
+                yield pa.array(map(repr, column.to_pylist()), pa.string())
+        else:
             is_coded = pa.types.is_dictionary(column.type) and type_ == pa.string()
             yield column.cast(pa.dictionary(pa.int32(), type_) if is_coded else type_, safe=False).combine_chunks()
 
 
-def _hashes(table: pa.Table) -> Hashes:
-    return row_hashes(_plain_columns(table), len(table))
+def _hashes(table: pa.Table, nested_too: bool = True) -> Hashes:
+    return row_hashes(_plain_columns(table, nested_too), len(table))
+
+
+def _with_the_rest(hashes: Hashes, table: pa.Table, hashed: list[str]) -> Hashes:
+    """Columns that no feature needs still help to tell a new row from an old one."""
+    return hashing.combine(hashes, _hashes(table.drop_columns(hashed), nested_too=False))
 
 
 def _fingerprint(hashes: Hashes) -> str:

@@ -16,7 +16,7 @@ from keyfold.config.job import Data
 from keyfold.config.patterns import folded
 from keyfold.engine.kernel import Hashes
 from keyfold.engine.runners.threads import usable_cores
-from keyfold.errors import InputError
+from keyfold.errors import InputError, listing
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
@@ -32,16 +32,20 @@ class InMemory(Frame):
 
     def __init__(self, native: Any, called: str) -> None:
         self._native, self._called = native, called
+        self._wishes = Wishes()  # As it was last staged.
 
     @property
     def names(self) -> list[str]:
         return nw.from_native(self._native).columns
 
     def to_arrow(self, wishes: Wishes) -> pa.Table:
-        return nw.from_native(self._native, eager_only=True).to_arrow().replace_schema_metadata()
+        frame = nw.from_native(self._native, eager_only=True)
+        if odd := [name for name, type_ in frame.schema.items() if type_ in (nw.Object, nw.Int128, nw.UInt128)]:
+            raise InputError(f"{self._called}: Arrow has no type for {listing(odd)}. Cast to text, or drop.")
+        return frame.to_arrow().replace_schema_metadata()
 
     def write(self, folder: Location, wishes: Wishes) -> list[Location]:
-        table = self.to_arrow(wishes)
+        table, self._wishes = self.to_arrow(wishes), wishes
         for name in wishes.empty:
             table = table.append_column(name, pa.nulls(len(table), pa.float64()))
         return write_parts(table, folder, self._called)
@@ -80,7 +84,7 @@ class InMemory(Frame):
 
     def _rows_left(self, published: Sequence[Location], data: Data) -> np.ndarray:
         """Which rows `data.where` took. It sees only a row's values, so equal rows fare alike."""
-        table = self.to_arrow(Wishes())
+        table = self.to_arrow(self._wishes)
         types = _shared(table.column_names, _types(published))
         if not types:
             return np.zeros(len(table), bool)
@@ -113,7 +117,8 @@ class Pandas(InMemory):
         return from_pandas.to_arrow(self._native, wishes, self._called)
 
     def _index_names(self) -> list[str]:
-        return [folded(from_pandas.name_of(name)) for name in self._native.index.names if name is not None]
+        levels = {folded(from_pandas.name_of(name)) for name in self._native.index.names if name is not None}
+        return list(levels.intersection(map(folded, self._wishes.named)))
 
     def _beside(self, own: Sequence[int], made: pa.Table, rows: np.ndarray | None) -> Any:
         frame = self._native if len(own) == self._native.shape[1] else self._native.iloc[:, list(own)]
