@@ -41,6 +41,10 @@ def test_every_example_job_fits(schema, path):
         ("features: [{aggregate: x, by: k, stats: average}]", False),
         ("features: [{target: k, smoothing: -1}]", False),
         ("folds: {count: 1}", False),
+        ("model: {kind: stack, members: [ridge, {kind: lightgbm, tune: random}], memory: 2GB}", True),
+        ("model: {imbalance: under, tune: {space: {a: [1, 2], b: {low: 1, high: 9}}, time: 5m}}", True),
+        ("model: {kind: per_column, members: logistic}", True),
+        ("model: {imbalance: sideways}", False),
         ("modle: {}", False),
         ("data: {train: a}", False),
     ],
@@ -55,6 +59,10 @@ def test_the_schema_and_keyfold_agree(schema, project, text, is_sound):
     assert has_faults != is_sound
 
 
+def _settings(model):
+    return model.get("anyOf", [model])[-1]["properties"].values()
+
+
 def test_each_description_reaches_its_setting(schema):
-    settings = [setting for model in [schema, *schema["$defs"].values()] for setting in model["properties"].values()]
+    settings = [setting for model in [schema, *schema["$defs"].values()] for setting in _settings(model)]
     assert set(DESCRIPTIONS.values()) <= {setting.get("description") for setting in settings}

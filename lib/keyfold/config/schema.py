@@ -1,10 +1,12 @@
 """The job file's JSON Schema, for editors. It follows the typed models, and allows the short forms that they do."""
 
+import json
+import re
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from keyfold.config import by_key, by_row, durations, job, section
+from keyfold.config import by_key, by_row, durations, job, model, section
 from keyfold.config.descriptions import DESCRIPTIONS
 
 # A job file's scalars are all read as text, so `2024` and `no` are names, whatever an editor takes them for.
@@ -13,6 +15,7 @@ _DURATION = [
     {"type": "string", "pattern": r"^\s*\d+(\.\d+)? ?[sSmhHdDwW][a-zA-Z]*\s*$", "examples": ["90s", "1h", "7d"]},
     {"enum": [0, "0"]},
 ]
+_WORD_FOR = "wordFor"  # Marks a section that one word may stand for, until the section has its final address.
 _STATISTICS = [*by_key.MOMENTS, *by_key.EXTREMES, *by_key.RELATIVE, *by_key.OF_ANY_TYPE, "median"]
 # What the settings that have a validator of their own accept.
 _FORMS: dict[Any, list[Any]] = {
@@ -34,6 +37,11 @@ class _AsWritten(GenerateJsonSchema):
             return {"anyOf": [full["items"], full]}
         if validator is job._for_every_column:
             return {"anyOf": [full["additionalProperties"], full]}
+        if validator == model.Range._a_list_gives_the_values:
+            return {"anyOf": [{"type": "array", "minItems": 1}, full]}
+        if validator.__qualname__.startswith(model._word_for.__name__):
+            [setting] = validator("word")
+            return {"anyOf": [full], _WORD_FOR: setting}
         return full
 
     def function_after_schema(self, schema: Any) -> JsonSchemaValue:
@@ -45,9 +53,9 @@ class _AsWritten(GenerateJsonSchema):
         return {"anyOf": forms} if forms else {}
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
-        described, model = super().model_schema(schema), schema["cls"]
+        described, owners = super().model_schema(schema), [*(kind.__name__ for kind in schema["cls"].mro()), "*"]
         for name, setting in described.get("properties", {}).items():
-            if text := DESCRIPTIONS.get(f"{model.__name__}.{name}") or DESCRIPTIONS.get(f"*.{name}"):
+            if text := next(filter(None, (DESCRIPTIONS.get(f"{owner}.{name}") for owner in owners)), None):
                 setting["description"] = text
         return described
 
@@ -55,8 +63,15 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
 
+def _with_word(part: dict[str, Any]) -> dict[str, Any]:
+    if setting := part.pop(_WORD_FOR, None):
+        [address] = re.findall(r'"(#/[^"]+)"', json.dumps(part["anyOf"]))
+        part["anyOf"].append({"$ref": f"{address}/properties/{setting}"})
+    return part
+
+
 def job_schema() -> dict[str, Any]:
-    schema = job.Job.model_json_schema(schema_generator=_AsWritten)
+    schema = json.loads(json.dumps(job.Job.model_json_schema(schema_generator=_AsWritten)), object_hook=_with_word)
     for name, setting in schema["properties"].items():
         if name not in schema["required"]:  # A section that is there but empty is one that is left out.
             about = {"description": setting.pop("description")} if "description" in setting else {}
