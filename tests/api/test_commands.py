@@ -137,6 +137,15 @@ def test_an_output_outlives_the_call_and_keeps_only_current_frames(frames, tmp_p
     assert keyfold.score(None, test, output=tmp_path).equals(keyfold.score(second, test))
 
 
+def test_a_result_never_scores_with_a_later_model(frames):
+    first = keyfold.run(train=frames[0], test=frames[1], **JOB)
+    keyfold.train(first, model={"max_rounds": 1})
+    with pytest.raises(keyfold.InputError, match="a later run has replaced"):
+        keyfold.score(first, frames[1])
+    keyfold.rollback(first, first.run)
+    assert keyfold.score(first, frames[1])["prediction"].equals(first.predictions["prediction"])
+
+
 def test_a_side_table_may_be_a_frame(frames):
     train, test = frames
     shops = pd.DataFrame({"shop": ["a", "b"], "city": ["Oslo", "Lima"]})

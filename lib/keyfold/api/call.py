@@ -2,26 +2,26 @@
 
 import os
 import re
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from keyfold.api.frames import OWN_FOLD, Frame, Wishes, as_frame
+from keyfold.api.arguments import frame_name, merged, take_frames
+from keyfold.api.frames import OWN_FOLD, Frame, Wishes
 from keyfold.api.scratch import Scratch
 from keyfold.config.features import family_of
 from keyfold.config.job import NO_TARGET, Data, Job, Role
 from keyfold.config.load import JobFile, JobText
 from keyfold.engine.runners import Runner
 from keyfold.engine.runners.threads import ThreadRunner
-from keyfold.errors import InputError, InputValueError, KeyfoldError, suggest
-from keyfold.io import catalog, pruning
+from keyfold.errors import InputError, InputValueError, KeyfoldError
+from keyfold.io import pruning
 from keyfold.io.expressions import names_in
 from keyfold.io.location import Location
 from keyfold.io.store import Store
 from keyfold.progress import Progress
-from keyfold.terminal.progress import for_standard_error
+from keyfold.terminal.progress import Bars, for_standard_error
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -33,8 +33,10 @@ _BUILT_FROM = "part-*.parquet"
 
 
 class Notes(Progress):
+    """Says nothing of stages."""
+
     def note(self, text: str) -> None:
-        print(f"Note: {text}", file=sys.stderr)
+        Bars().note(text)
 
 
 @dataclass
@@ -62,8 +64,8 @@ class Call:
         before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else job))
         if before.temporary and not before.temporary.folder.exists():
             raise InputError("this result's temporary folder was removed by close(). Run the job again.")
-        sections = _merged(before.text.settings, settings)
-        frames = _take_frames(sections)
+        sections = merged(before.text.settings, settings)
+        frames = take_frames(sections)
         earlier = {
             role: frame
             for role, frame in (before.earlier | before.frames).items()
@@ -119,7 +121,7 @@ class Call:
             self.text.settings.setdefault("output", str(folder / "out"))
             job = self._load(dict.fromkeys(self.frames, "frame")).job
             folders = {role: folder / str(number) for number, role in enumerate(self.frames)}
-            with speaking_of_frames({place: _called(role) for role, place in folders.items()}):
+            with speaking_of_frames({place: frame_name(role) for role, place in folders.items()}):
                 for role, frame in self.frames.items():
                     frame.write(folders[role], wishes_of(job, role))
                 yield self._load({role: str(place) for role, place in folders.items()})
@@ -137,11 +139,11 @@ class Call:
             with store.writing():  # So that no other call tidies up meanwhile.
                 for role, frame in self.frames.items():
                     with Scratch(store.root / _FRAMES) as attempt:
-                        called[attempt] = _called(role)
+                        called[attempt] = frame_name(role)
                         parts = frame.write(attempt, wishes_of(job_file.job, role))
                         folder = store.root / _FRAMES / frame.fingerprint(attempt)
                         _move(parts, folder, "part", sync=not self.temporary)
-                    paths[role], called[folder] = str(folder / _BUILT_FROM), _called(role)
+                    paths[role], called[folder] = str(folder / _BUILT_FROM), frame_name(role)
             yield self._load(paths)
 
     @contextmanager
@@ -157,7 +159,7 @@ class Call:
         with self._tidied(store) as called:
             with store.writing():
                 _move(parts, folder, f"{APPENDED}-{stamp}", sync=not self.temporary)
-            called[folder] = _called(role)
+            called[folder] = frame_name(role)
             yield self._load({role: str(folder / "*.parquet")})
 
     def _load(self, paths: Mapping[Role, str], needs_target: bool = False) -> JobFile:
@@ -221,61 +223,6 @@ def wishes_of(job: Job, role: Role, text: Collection[str] = ()) -> Wishes:
         with suppress(InputError):  # Reported later, with its place.
             named |= names_in(sql)
     return Wishes(named, text, [NO_TARGET] if role == "train" and job.data.target == NO_TARGET else [])
-
-
-def is_path(table: Any) -> bool:
-    return isinstance(table, str | os.PathLike)
-
-
-def _called(role: Role) -> str:
-    return f"the {role} frame"
-
-
-def _merged(sections: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Paths in `settings` are relative to the working folder, wherever the job file is."""
-    merged, data = dict(sections), sections.get("data") or {}
-    if not isinstance(data, dict) or not isinstance(settings.get("data", {}), Mapping):
-        raise InputError('job, data: this should be a mapping of "name: value" lines.')
-    data = dict(data)
-    for name, value in {**settings.get("data", {}), **settings}.items():
-        if name in ("train", "test", "output"):
-            value = _absolute(value)
-        if name == "join" and isinstance(value, dict | list):
-            joins = [value] if isinstance(value, dict) else value
-            value = [
-                join | {"table": _absolute(join.get("table"))} if isinstance(join, dict) else join for join in joins
-            ]
-        if name in Data.model_fields:
-            if name not in ("train", "test") and hasattr(value, "shape"):
-                raise InputError(f"{name}= takes a name, not values. Put the values in a column of the frame.")
-            data[name] = value
-        elif name in Job.model_fields:
-            merged[name] = value
-        else:
-            raise InputError(f'no setting named "{name}". {suggest(name, [*Job.model_fields, *Data.model_fields])}')
-    if isinstance(merged.get("output"), os.PathLike):
-        merged["output"] = os.fspath(merged["output"])
-    return merged | {"data": data}
-
-
-def _absolute(table: Any) -> Any:
-    return str(Location.parse(os.fspath(table))) if is_path(table) and not catalog.is_table(str(table)) else table
-
-
-def _take_frames(sections: dict[str, Any]) -> dict[Role, Frame]:
-    """Leaves only paths in the job."""
-    data, frames = sections["data"], {}
-    holders: dict[Role, tuple[dict[str, Any], str]] = {"train": (data, "train"), "test": (data, "test")}
-    joins = [data["join"]] if isinstance(data.get("join"), dict) else data.get("join")
-    if isinstance(joins, list) and all(isinstance(join, dict) for join in joins):
-        data["join"] = [dict(join) for join in joins]
-        holders |= {f"join[{number}]": (join, "table") for number, join in enumerate(data["join"])}
-    for role, (holder, setting) in holders.items():
-        if is_path(table := holder.get(setting)):
-            holder[setting] = os.fspath(holder[setting])
-        elif table is not None:
-            frames[role] = as_frame(holder.pop(setting), _called(role))
-    return frames
 
 
 def _move(parts: list[Location], folder: Location, stem: str, sync: bool) -> None:

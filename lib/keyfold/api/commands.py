@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from keyfold.api.arguments import is_path
 from keyfold.api.batches import are_test_rows, staged_batch, was_appended
-from keyfold.api.call import Call, is_path
+from keyfold.api.call import Call
 from keyfold.api.frames import as_frame, for_files, shown
 from keyfold.api.result import Result
 from keyfold.config.load import JobFile
@@ -120,7 +121,7 @@ def score(
     from keyfold.jobs.score import score
 
     call = _call(job, settings, spark, verbose)
-    job_file = call.published()
+    job_file = _as_in(job, call.published())
     if is_path(batch):
         with _destination(call, out) as folder:
             score(job_file, os.fspath(batch), str(folder), call.runner, call.progress)
@@ -152,7 +153,7 @@ def append(
     given = {role: table for role, table in (("train", train), ("test", test)) if table is not None}
     frames = {role: as_frame(table, "the batch") for role, table in given.items() if not is_path(table)}
     call = _call(job, settings | {role: given[role] for role in given.keys() - frames.keys()}, spark, verbose)
-    job_file = call.published()
+    job_file = _as_in(job, call.published())
     if not frames:
         with _destination(call, out) as folder:
             scored = append(job_file, str(folder), call.runner, call.progress)
@@ -223,17 +224,22 @@ def _call(
     return Call.of(job._call if isinstance(job, Result) else job, settings, spark, verbose)
 
 
+def _as_in(job: JobLike, job_file: JobFile) -> JobFile:
+    """Scores come from what is published now, so a result may stand for that only until it is replaced."""
+    if isinstance(job, Result) and not job._is_in(Store.of(job_file).published()):
+        raise InputError(
+            f"a later run has replaced this result, {job.run}. Use the later result or keyfold.show(result), "
+            "or go back with keyfold.rollback(result, result.run)."
+        )
+    return job_file
+
+
 def _result(
     job: JobLike, call: Call, job_file: JobFile, manifest: Manifest, overview: dict[str, Any] | None = None
 ) -> Result:
-    """A frame that an earlier result holds still stands for a table that was built from the same files."""
-    files = {role: [file.path for file in manifest.features.inputs if file.role == role] for role in ("train", "test")}
-    frames = dict(call.frames)
-    if isinstance(job, Result):
-        frames = {
-            role: frame for role, frame in job._frames.items() if job._files.get(role) == files.get(role)
-        } | frames
-    return Result(call, job_file.job.data, overview or showing.overview(Store.of(job_file), manifest), frames, files)
+    earlier = job._frames_in(manifest) if isinstance(job, Result) else {}
+    frames = earlier | call.frames
+    return Result(call, job_file.job.data, manifest, overview or showing.overview(Store.of(job_file), manifest), frames)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from keyfold.api.frames import Frame, for_files
 from keyfold.config.job import Data, Role
 from keyfold.errors import InputError
 from keyfold.io.location import Location
+from keyfold.io.manifest import Manifest
 from keyfold.terminal.summary import printable, shorten, summary
 
 _ATTRIBUTES = ("train", "test", "predictions", "out_of_fold", "report")
@@ -24,14 +25,9 @@ class Result:
     """
 
     def __init__(
-        self,
-        call: Call,
-        data: Data,
-        overview: dict[str, Any],
-        frames: dict[Role, Frame],
-        files: dict[Role, list[str]],
+        self, call: Call, data: Data, manifest: Manifest, overview: dict[str, Any], frames: dict[Role, Frame]
     ) -> None:
-        self._call, self._data, self._overview, self._frames, self._files = call, data, overview, frames, files
+        self._call, self._data, self._manifest, self._overview, self._frames = call, data, manifest, overview, frames
 
     @property
     def run(self) -> str:
@@ -101,6 +97,23 @@ class Result:
         told = summary(self._overview | {"paths": {}}).replace("\n\nFiles", "")
         where = "a temporary folder" if self._call.temporary else printable(shorten(str(self._call.store.root)))
         return f"{told}\n\nPublished in {where}. See {', '.join(f'.{name}' for name in names)}."
+
+    def _is_in(self, later: Manifest) -> bool:
+        """Whether a later run has these features, and this model if there is one."""
+        own = self._manifest
+        return own.features.run == later.features.run and (
+            not own.model or bool(later.model and own.model.run == later.model.run)
+        )
+
+    def _frames_in(self, later: Manifest) -> dict[Role, Frame]:
+        """The frames that still stand for a later run's tables, which were built from the same files."""
+
+        def files(manifest: Manifest, role: Role) -> list[str]:
+            return [file.path for file in manifest.features.inputs if file.role == role]
+
+        return {
+            role: frame for role, frame in self._frames.items() if files(self._manifest, role) == files(later, role)
+        }
 
     def _keep_files(self) -> None:
         if self._call.temporary:

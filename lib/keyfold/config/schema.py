@@ -37,8 +37,6 @@ class _AsWritten(GenerateJsonSchema):
             return {"anyOf": [full["items"], full]}
         if validator is job._for_every_column:
             return {"anyOf": [full["additionalProperties"], full]}
-        if validator == model.Range._a_list_gives_the_values:
-            return {"anyOf": [{"type": "array", "minItems": 1}, full]}
         if validator.__qualname__.startswith(model._word_for.__name__):
             [setting] = validator("word")
             return {"anyOf": [full], _WORD_FOR: setting}
@@ -57,7 +55,8 @@ class _AsWritten(GenerateJsonSchema):
         for name, setting in described.get("properties", {}).items():
             if text := next(filter(None, (DESCRIPTIONS.get(f"{owner}.{name}") for owner in owners)), None):
                 setting["description"] = text
-        return described
+        # A list may stand for a range's values.
+        return {"anyOf": [{"type": "array", "minItems": 1}, described]} if schema["cls"] is model.Range else described
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
