@@ -18,7 +18,7 @@ from keyfold.training.task import mean_of, merit
 # Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the first few decide.
 IN_STEP_BYTES = 1 << 28
 _BYTES_A_ROW = 50  # Scores, gradients and row numbers, beside a byte for each column.
-SMALL_TABLE = 50_000  # Rows, below which small steps cost little and noise calls for them.
+SMALL_TABLE = 20_000  # Rows, below which small steps cost little and noise calls for them.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Booster(Learner):
     def refusals(self) -> tuple[type[Exception], ...]:
         """What the library raises for a bad parameter."""
 
-    @property
-    def usual_rate(self) -> float:
-        return 0.05 if self.size < SMALL_TABLE else 0.1
+    def usual_rate(self, fold: Fold) -> float:
+        """Raw columns can take five times the rounds that features do. Longer steps get nearly as far in a third."""
+        return 0.05 if self.size < SMALL_TABLE else 0.25 if fold.is_baseline else 0.1
 
     def patience(self, fold: Fold) -> int:
         """The rounds without a better score after which validation stops. Smaller steps need more."""

@@ -12,7 +12,7 @@ from keyfold.engine.kernel import Floats, Ids
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import Booster, category_places, monotone
+from keyfold.training.learners.boosting import SMALL_TABLE, Booster, category_places, monotone
 
 if TYPE_CHECKING:
     import lightgbm
@@ -56,8 +56,8 @@ class LightGBM(Booster):
             "objective": _OBJECTIVES.get(task.objective, task.objective) if task.kind == "amount" else task.kind,
             "num_class": len(task.classes) or 1,
             "tweedie_variance_power": task.tweedie_power,
-            "learning_rate": self.usual_rate,
-            "num_leaves": 63,
+            "learning_rate": self.usual_rate(fold),
+            "num_leaves": 15 if self.size < SMALL_TABLE else 31 if self.size < 3 * SMALL_TABLE else 63,
             "min_data_in_leaf": int(np.clip(self.size // 20, 2, 30)),
             "feature_fraction": 0.5,
             "lambda_l2": 10.0,

@@ -12,7 +12,7 @@ from keyfold.engine.kernel import Floats
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import Booster, monotone
+from keyfold.training.learners.boosting import SMALL_TABLE, Booster, monotone
 from keyfold.training.learners.extras import extra
 
 if TYPE_CHECKING:
@@ -65,8 +65,8 @@ class XGBoost(Booster):
         defaults = {
             "objective": _OBJECTIVES[task.objective if task.kind == "amount" else task.kind],
             "num_class": len(task.classes),
-            "learning_rate": self.usual_rate,
-            "max_depth": 6,
+            "learning_rate": self.usual_rate(fold),
+            "max_depth": 4 if self.size < SMALL_TABLE else 6,
             "colsample_bytree": 0.5 if len(fold.columns) > 3 else 1,
             "reg_lambda": 10.0,
             "seed": self.seed,
