@@ -40,6 +40,7 @@ def test_files_and_frames_give_what_the_command_line_does(project, frames):
     assert from_frames.out_of_fold["id"].equals(frames[0]["id"])
     assert "card_target" in repr(from_frames)
     assert ".predictions" in repr(from_frames)
+    assert "card_target" in Path(from_frames.report).read_text()
 
 
 def test_a_dict_may_hold_frames_and_is_left_as_it_was(frames):
