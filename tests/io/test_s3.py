@@ -86,6 +86,7 @@ def test_a_job_lives_on_s3_with_the_values_that_it_has_on_a_disk(project, s3, bu
     [first] = (bucket / "out/runs").entries(recursive=False)
     for name in ("train", "test", "predictions"):
         assert_same(project.show().path(name), bucket / f"out/runs/{first}/{name}")
+    assert b"<h1>Predicting y</h1>" in (bucket / f"out/runs/{first}/report.html").read()
     on_both("refresh")
     assert [*(bucket / "out/runs").entries(recursive=False)] == [first]
 
