@@ -200,7 +200,12 @@ def test_roles_markers_and_a_column_that_gives_the_label_away(project, random):
 
 @pytest.mark.parametrize(
     "names",
-    [("a: b, #c", 'say "x"', "größe [m]"), ("null", "no", "select"), ("t*", "1e3", "it's\na"), ("fold", "k", "k_count")],
+    [
+        ("a: b, #c", 'say "x"', "größe [m]"),
+        ("null", "no", "select"),
+        ("t*", "1e3", "it's\na"),
+        ("fold", "k", "k_count"),
+    ],
 )
 def test_odd_names_survive_yaml_and_sql(project, random, names):
     columns = clients(random, 4000)

@@ -178,7 +178,9 @@ def _baselines(
     yield judging.compare(judging.CONSTANT, folds, scores, constants)
     if 0 < len(selection.raw) < len(selection.names):
         with progress.stage("Validating on the raw columns") as advance:
-            raw = learner.validate([replace(fold.using(selection.raw), is_baseline=True, advance=advance) for fold in folds])
+            raw = learner.validate(
+                [replace(fold.using(selection.raw), is_baseline=True, advance=advance) for fold in folds]
+            )
         yield judging.compare(judging.RAW, folds, scores, raw.predictions)
 
 

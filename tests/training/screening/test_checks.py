@@ -76,6 +76,13 @@ def test_the_later_of_two_alike_fails_unless_the_first_is_dropped():
     assert dropped == ["log", "sparse"]
 
 
+def test_columns_that_share_only_their_zeros_are_not_alike():
+    x, z, y = noise(3)
+    is_set = np.arange(ROWS) % 50 == 0
+    columns = {"x": is_set * np.exp(x), "z": is_set * np.exp(z), "flag": y > 2, "same flag": y > 2}
+    assert list(screened(columns, y > 0).outcomes["correlated"].failed) == ["same flag"]
+
+
 def test_a_drifting_column_is_caught_and_sound_ones_are_kept():
     def table(seed, is_test):
         a, b, c, d, e = noise(5, seed=seed)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from keyfold.io.arrays import to_arrow
-from keyfold.engine.runners.heap import keep_freed_memory
 from keyfold.engine.runners import Receipts, Trip
+from keyfold.engine.runners.heap import keep_freed_memory
 from keyfold.errors import InputError, KeyfoldError
+from keyfold.io.arrays import to_arrow
 
 SPARK_SCHEMA = "slot int, address int, kind int, sender int, piece int, content binary"
 # Each task holds a few copies of a batch in the JVM. Small ones let a default heap serve many cores.

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from keyfold.config.screening import Screen
+from keyfold.engine.arrays import Array
 from keyfold.training.screening.evidence import Evidence
 from keyfold.training.screening.findings import Outcome, worst_first
 from keyfold.training.screening.statistics import rank_correlations
@@ -45,16 +46,27 @@ def correlated(evidence: Evidence, settings: Screen, dropped: Collection[str] = 
         for place, own in enumerate(evidence.inputs)
         if own.categories is None and enough[place] and own.name not in dropped
     ]
-    failures = []
+    failures, limit = [], settings.max_correlation - 1e-5  # The sums are float32.
     for start in range(0, len(numbers), BLOCK):
         places = numbers[start : start + BLOCK]
         names = [evidence.inputs[place].name for place in places]
         stays = np.zeros(len(places), bool)
         for place, correlations in enumerate(rank_correlations(evidence.sample[:, places])):
             twin = int(np.argmax(strengths := np.abs(correlations) * stays))
-            stays[place] = strengths[twin] < settings.max_correlation - 1e-5  # The sums are float32.
+            pair = [places[twin], places[place]]
+            stays[place] = strengths[twin] < limit or _likeness_where_unusual(evidence.sample[:, pair]) < limit
             if not stays[place]:
                 reason = f'rank correlation {correlations[twin]:.3f} with "{names[twin]}"'
                 failures.append((round(strengths[twin], 3), names[place], reason))
     summary = f"A number fails if its rank correlation with an earlier one reaches ±{settings.max_correlation:g}."
     return Outcome(summary, worst_first(failures), len(evidence.sample))
+
+
+def _likeness_where_unusual(pair: Array) -> float:
+    """Two columns that are nearly always 0 together correlate whatever else they hold, so most such rows go."""
+    is_usual = np.ones(len(pair), bool)
+    for column in pair.T:
+        values, counts = np.unique(column, return_counts=True)
+        is_usual &= column == values[np.argmax(counts)]
+    unusual, usual = pair[~is_usual], pair[is_usual]
+    return abs(rank_correlations(np.concatenate([unusual, usual[: 1 + len(unusual) // 20]]))[0, 1])
