@@ -19,7 +19,7 @@ from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Survey
 from keyfold.errors import InputError
-from keyfold.features.by_row.columns import blocks
+from keyfold.features.by_row.columns import blocks, numbers
 from keyfold.features.by_row.moments import FIELDS, ColumnMoments, Spread
 
 NOISE = 1e-13  # Of the largest variance: what rounding alone can make of a smaller one.
@@ -54,7 +54,7 @@ class PrincipalAxes(Survey):
         own, width = Spread.of(moments), len(self.columns)
         firsts: dict[bytes, int] = {}
         alike = [
-            firsts.setdefault(np.packbits(np.isfinite(rows.floats(name))).tobytes(), place)
+            firsts.setdefault(np.packbits(np.isfinite(numbers(rows, name))).tobytes(), place)
             for place, name in enumerate(self.columns)
         ]
         lines, pattern = np.unique(alike, return_inverse=True)

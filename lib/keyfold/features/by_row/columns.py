@@ -6,19 +6,26 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import Array, as_float32, to_arrow
+from keyfold.engine.arrays import Array, as_float32, floats, to_arrow
 from keyfold.engine.kernel import Floats
 from keyfold.engine.rows import Rows
 
-BLOCK_CELLS = 1_000_000  # Small enough to be allocated without page faults.
+BLOCK_CELLS = 2_000_000  # Small enough to be allocated without page faults.
+
+
+def numbers(rows: Rows, name: str) -> Floats:
+    """As `rows.floats`, but not kept: copies of hundreds of columns would double a task's memory."""
+    return floats(rows.columns[name])
 
 
 def blocks(rows: Rows, columns: Sequence[str]) -> Iterator[tuple[slice, Floats]]:
     """Runs of rows, each as a new matrix with a line for each column."""
-    values, step = [rows.floats(name) for name in columns], max(BLOCK_CELLS // len(columns), 1)
+    step = max(BLOCK_CELLS // len(columns), 1)
     for start in range(0, rows.count, step):
-        run = slice(start, start + step)
-        yield run, np.array([column[run] for column in values])
+        block = np.empty((len(columns), min(step, rows.count - start)))
+        for line, name in enumerate(columns):
+            block[line] = floats(rows.columns[name].slice(start, step))
+        yield slice(start, start + step), block
 
 
 def finite_column(values: Array) -> pa.Array:

@@ -12,6 +12,7 @@ from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Later, Survey
+from keyfold.features.by_row.columns import numbers
 
 FIELDS = ("n", "anchor", "offset", "m2")  # As in `engine.measures.Moments`.
 
@@ -33,7 +34,8 @@ class ColumnMoments(Survey):
         return self.columns
 
     def share(self, rows: Rows) -> pa.Table:
-        return _table([*map(np.array, zip(*(_moments(rows.floats(name)) for name in self.columns), strict=True))])
+        by_column = [_moments(numbers(rows, name)) for name in self.columns]
+        return _table([np.array(field) for field in zip(*by_column, strict=True)])
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
         parts, count = _arrays(shares if saved is None else pa.concat_tables([shares, saved])), len(self.columns)

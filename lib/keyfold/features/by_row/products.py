@@ -10,7 +10,7 @@ import pyarrow as pa
 from keyfold.config.by_row import ProductsSpec, SquaresSpec
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.rows import Rows
-from keyfold.features.by_row.columns import finite_column
+from keyfold.features.by_row.columns import finite_column, numbers
 from keyfold.features.scope import Scope
 
 
@@ -23,7 +23,7 @@ class Product(RowFeature):
         return self.factors
 
     def compute(self, rows: Rows) -> pa.Array:
-        first, second = map(rows.floats, self.factors)
+        first, second = (numbers(rows, name) for name in self.factors)
         with np.errstate(all="ignore"):
             return finite_column(np.multiply(first, second, out=np.empty(rows.count, np.float32)))
 

@@ -11,7 +11,7 @@ from keyfold.engine.arrays import Array
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
-from keyfold.features.by_row.columns import finite_column
+from keyfold.features.by_row.columns import finite_column, numbers
 from keyfold.features.by_row.moments import ColumnMoments, Spread
 from keyfold.features.scope import Scope
 
@@ -31,7 +31,7 @@ class Rescaled(RowFeature):
         return (self.column,)
 
     def compute(self, rows: Rows) -> pa.Array:
-        return finite_column(_rescale(rows.floats(self.column), self.anchor, self.shift, self.unit, self.filling))
+        return finite_column(_rescale(numbers(rows, self.column), self.anchor, self.shift, self.unit, self.filling))
 
 
 @kernel
