@@ -134,7 +134,8 @@ class Trial:
         self.check(self.days)
         if command == "append":
             assert pd.read_parquet(self.output / "appended")["id"].equals(self.days[-1]["id"])
-        assert not list((self.output / "out").rglob("_attempt-*")), "the dead run's files were not removed"
+        unlisted = [run for run in (self.output / "out/runs").iterdir() if not (run / "files.json").exists()]
+        assert not [*unlisted, *(self.output / "out").rglob("_attempt-*")], "the dead run's files were not removed"
         return f"stopped with the {'new' if is_published else 'old'} run current" if was_stopped else "finished"
 
 

@@ -57,7 +57,7 @@ def test_every_command_has_a_script_and_no_option_of_sparks():
 
     for name, command in typer.main.get_command(cli.app).commands.items():
         options = {option for parameter in command.params for option in parameter.opts}
-        assert (ROOT / "jobs" / f"{name}.py").exists()
+        assert (ROOT / "jobs" / f"{name}.py").exists() or name == "schema"  # That one reads no data.
         assert ("--master" in options) == (name in submit.ON_SPARK)
         assert all(submit.Words.sort([option]).own == [option] for option in options - {"--master"})
 

@@ -17,7 +17,7 @@ _LISTING = "files.json"
 _IN_A_RUN = "|".join(
     [
         _SCRATCH,
-        r"manifest\.json",
+        r"manifest\.json|report\.html",
         rf"(train|test|predictions|out-of-fold|state/{_DIGEST})/{_PART}",
         rf"state/(state\.json|{_DIGEST}\.parquet)",
         r"model/(model\.json|importances\.parquet|\d+\.(lightgbm\.txt|xgboost\.ubj|catboost\.cbm|skops))",
