@@ -85,7 +85,7 @@ def test_columns_are_counted_exactly(published):
     for name in ("card", "shop", "amount", "items"):
         counts = [len(set(train[name].to_pylist()) - {None}), train[name].null_count, test[name].null_count]
         assert [int(cell.split()[0]) for cell in shown[name][2:]] == counts
-    assert shown["y"][-1] == "absent"
+    assert shown["y"][-1] == "–"
 
 
 def test_each_key_has_its_share_of_unseen_test_rows(published):
@@ -173,6 +173,13 @@ def test_six_rows_of_awkward_columns_get_a_report(project, labels):
     ]
     assert rows_of(page.card("distributions", "day"))[0][0] == "2020-01-01"
     assert not re.search(r"\bnan\b", page.html, re.IGNORECASE)
+
+
+@pytest.mark.parametrize("dummy", ["?", 0.5])
+def test_a_dummy_target_in_the_test_table_is_passed_over(project, dummy):
+    train, test = payments()
+    page = project.define(train, test.append_column("y", [[dummy] * len(test)])).run().report()
+    assert page.rows("columns")[0][::5] == ["y", "–"]
 
 
 def test_many_classes_are_cut_to_the_commonest(project):

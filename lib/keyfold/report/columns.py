@@ -75,7 +75,7 @@ def distribution(
     train: pa.Array, test: pa.Array | None, is_category: bool, labels: Floats, classes: Array, class_count: int
 ) -> list[Bin]:
     """`classes` numbers the training rows below `class_count`, or gives that to a row of no class that is shown."""
-    both = without_nan(train if test is None else pa.concat_arrays([train, test.cast(train.type)]))
+    both = without_nan(train if test is None else pa.concat_arrays([train, test]))
     binned = _by_range(both) if _is_ordered(both.type) and not is_category else _by_value(both)
     names = [*binned.labels, *filter(None, [binned.rest]), "missing"]
     bins, known = binned.bins[: len(train)], ~np.isnan(labels)

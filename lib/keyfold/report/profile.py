@@ -67,7 +67,9 @@ def profile_of(
     names = list(uses)[:MOST_COLUMNS]
     rows = min(MOST_CELLS // len(names), MOST_ROWS)
     seen = sample_of(train, names, rows)
-    shared = [name for name in names if name in test.schema.names] if test and test.rows else []
+    test_types = {field.name: field.type for field in test.schema} if test and test.rows else {}
+    # A test table's labels may be dummies, of any type.
+    shared = [name for name in names if test_types.get(name) == train.schema.field(name).type]
     later = sample_of(test, shared, rows // 3) if test and shared else None
     labels = target.labels(Rows(seen.rows, seen.columns))
     shown, groups = _commonest_classes(labels, len(classes))
