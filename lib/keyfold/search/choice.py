@@ -1,5 +1,6 @@
 """Chooses the model and whether to keep the features, and then scores the result on the held-out rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from keyfold.engine.arrays import Array
 from keyfold.progress import Progress
 from keyfold.search.proposal import Verdict
 from keyfold.search.study import Study
-from keyfold.search.trials import Inputs, Trials
+from keyfold.search.trials import Lineup, Trials
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Learner, Validated, held_out
@@ -22,21 +23,16 @@ from keyfold.training.task import merit
 
 WORK = 2e6  # The cells of the matrices on which each model is tried.
 MOST_ROUNDS = 500
-LINEAR_ROWS = 30_000  # With more, trees need no help.
+SPARE_ROUNDS = 3  # A job may take this many times the rounds that did best here.
 SLICES = 8  # Of the validated rows. How two models' scores differ over them says how far to trust a lead.
 _ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
-USUAL, RANDOM, SHALLOW = "the usual trees", "trees with random splits", "shallow trees"
+_LIGHT = {"num_leaves": 31, "feature_fraction": 0.3, "max_bin": 63}
+USUAL, LIGHT, RANDOM, SHALLOW = "the usual trees", "light trees", "trees with random splits", "shallow trees"
 _TREES: dict[str, dict[str, Any]] = {
     USUAL: {},
-    RANDOM: {
-        "extra_trees": True,
-        "num_leaves": 31,
-        "min_data_in_leaf": 10,
-        "feature_fraction": 0.3,
-        "learning_rate": 0.1,
-        "max_bin": 63,
-    },
-    SHALLOW: {"num_leaves": 4, "learning_rate": 0.1},
+    LIGHT: {"params": _LIGHT},
+    RANDOM: {"params": {"extra_trees": True, "learning_rate": 0.1, "min_data_in_leaf": 10} | _LIGHT},
+    SHALLOW: {"params": {"num_leaves": 4, "learning_rate": 0.1}},
 }
 
 
@@ -48,7 +44,7 @@ class Tried:
     merit: float
 
 
-def first_predictions(trials: Trials, inputs: Inputs) -> Array:
+def first_predictions(trials: Trials, inputs: Lineup) -> Array:
     """Out of fold, from a few rough trees."""
     task = trials.task
     by_loss = replace(task, metric="logloss" if task.class_count else "rmse", objective="squared")
@@ -60,25 +56,25 @@ def first_predictions(trials: Trials, inputs: Inputs) -> Array:
     return predictions
 
 
-def giveaways(trials: Trials, inputs: Inputs) -> list[str]:
+def giveaways(trials: Trials, inputs: Lineup) -> list[str]:
     """A sentence on each column that the label all but follows from."""
     (fold,) = trials.folds(inputs, trials.holdout.inner[:1])
     model = LightGBM(_ROUGH, max_rounds=8, seed=0, rounds=8, size=len(fold.fitted)).fit(fold)
     return list(suspects(fold, model.importances(len(fold.columns))))
 
 
-def choose(trials: Trials, raw: Inputs, featured: Inputs, is_free: bool, progress: Progress) -> Inputs:
+def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progress: Progress) -> Lineup:
     """Returns what the model is to be given. `is_free` says that the user left the model open."""
     study, holdout, metric = trials.study, trials.holdout, trials.task.guide
     cells = len(holdout.chosen_by) * (len(featured.columns) + len(featured.entries)) * study.bench.outputs
     splits = holdout.inner[: study.budget.affords(WORK, cells, most=len(holdout.inner))]
 
-    def best_on(inputs: Inputs) -> Tried:
+    def best_on(inputs: Lineup) -> Tried:
         with progress.stage("Choosing the model") as advance:
             folds = [replace(fold, advance=advance) for fold in trials.folds(inputs, splits)]
             return _best_model(study, inputs, folds) if is_free else _try(study, "", {}, folds)
 
-    def score(inputs: Inputs, learner: Learner | None) -> float:
+    def score(inputs: Lineup, learner: Learner | None) -> float:
         (fold,) = trials.folds(inputs, [holdout.outer])
         predictions = held_out(learner.fit(fold) if learner else Constant.of(fold), fold)
         return fold.task.score(metric, fold.labels[fold.validated], predictions)
@@ -91,36 +87,48 @@ def choose(trials: Trials, raw: Inputs, featured: Inputs, is_free: bool, progres
     if featured.entries and best.merit - plain.merit + merit(metric, of_best - of_raw) <= 0:
         featured, best = raw, best_on(raw)
         of_best = score(raw, best.validated.learner)
-    constant = score(Inputs([]), None)
+    constant = score(Lineup([]), None)
     study.proposal.verdict = Verdict(metric, len(holdout.outer.validated), holdout.how, constant, of_raw, of_best)
     for place, (setting, value) in enumerate(best.settings.items()):
         study.suggest("model", setting, value, "" if place else f"{best.name}: no other model did clearly better")
+    rounds = best.validated.rounds
+    if is_free and featured.entries and study.is_small and rounds and rounds < MOST_ROUNDS:
+        study.suggest("model", "max_rounds", 100 * math.ceil(SPARE_ROUNDS * rounds / 100), f"about {rounds} did best")
     return featured
 
 
-def _best_model(study: Study, inputs: Inputs, folds: Sequence[Fold]) -> Tried:
-    # Encodings are noisy, and random splits do not chase their noise.
-    is_encoded = any(entry.is_out_of_fold for entry in inputs.entries)
-    first, *others = [RANDOM, USUAL, SHALLOW] if is_encoded else [USUAL, SHALLOW, RANDOM]
-    best = _try(study, first, _with_params(first), folds)
-    for name in study.budget.while_it_lasts(others):
-        best = _clearly_better(best, _try(study, name, _with_params(name), folds), folds)
-    if len(folds[0].fitted) > LINEAR_ROWS or study.budget.is_spent():
+def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
+    def trees(name: str) -> Tried:
+        return _try(study, name, _TREES[name], folds)
+
+    # Out-of-fold encodings are noisy. Random splits do not chase the noise, and a mean of two models evens it out.
+    if not any(entry.is_out_of_fold for entry in inputs.entries):
+        best, rivals = trees(USUAL), [SHALLOW, RANDOM]
+    elif study.is_small:
+        best, rivals = _mean(trees(LIGHT), trees(RANDOM), folds), [USUAL, SHALLOW]
+    else:
+        best, rivals = trees(RANDOM), [USUAL, SHALLOW]
+    for name in study.budget.while_it_lasts(rivals):
+        best = _clearly_better(best, trees(name), folds)
+    if not study.is_small or study.budget.is_spent():
         return best
 
-    kind = "logistic" if folds[0].task.class_count else "ridge"
-    linear = _try(study, "a linear model", {"kind": kind}, folds)
-    members = best.validated, linear.validated
+    linear = _try(study, "a linear model", {"kind": "logistic" if folds[0].task.class_count else "ridge"}, folds)
+    both = _mean(best, linear, folds)
+    # A mean is seldom much worse than its better member, so any lead will do for a first one.
+    if both.merit > best.merit and "members" not in best.settings:
+        best = both
+    return _clearly_better(_clearly_better(best, both, folds), linear, folds)
+
+
+def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
+    """From their predictions, with no further fit."""
+    members = first.validated, second.validated
     means = [np.mean(pair, axis=0) for pair in zip(*(own.predictions for own in members), strict=True)]
-    validated = Validated(means, Average([own.learner for own in members]))
-    settings = {"kind": "average", "members": [best.settings or "lightgbm", kind]}
-    both = Tried(f"the mean of {best.name} and a linear model", settings, validated, validated.merit(folds))
-    # A mean is seldom much worse than its better member, so any lead will do.
-    return _clearly_better(both, linear, folds) if both.merit > best.merit else _clearly_better(best, linear, folds)
-
-
-def _with_params(name: str) -> dict[str, Any]:
-    return {"params": _TREES[name]} if _TREES[name] else {}
+    rounds = max(own.rounds or 0 for own in members)
+    validated = Validated(means, Average([own.learner for own in members]), rounds)
+    settings = {"kind": "average", "members": [own.settings or {"kind": "lightgbm"} for own in (first, second)]}
+    return Tried(f"the mean of {first.name} and {second.name}", settings, validated, validated.merit(folds))
 
 
 def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold]) -> Tried:

@@ -20,14 +20,14 @@ from keyfold.search.roles import FEWEST_CODES, Role
 from keyfold.search.sample import Sample
 from keyfold.search.statistics import Menu, choose_statistics
 from keyfold.search.study import Study
-from keyfold.search.trials import Inputs, Trials
+from keyfold.search.trials import Lineup, Trials
 from keyfold.search.workbench import Workbench
 from keyfold.training.task import task_for
 
 FEWEST_ROWS = 50  # With fewer labels, any choice would be chance.
 MANY_VALUES = 100  # Trees overfit text with more. They get its count and its target encoding, if those tell anything.
 MOST_KEYS, MOST_STATISTICS, MOST_PAIRS = 16, 10, 2
-SMALL_TABLE, MORE_FOLDS = 40_000, 10
+MORE_FOLDS = 10
 _WHY_DROPPED = {
     Role.ID: "an id",
     Role.TEXT: "free text",
@@ -53,7 +53,7 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         texts = [(name, bench.rows.coded(name)) for name in study.named(Role.TEXT)]
         pairs = [Entry("pair", pair) for pair in roles.alike_texts(texts)[:MOST_PAIRS]]
 
-    raw = Inputs(study.named(Role.NUMBER, Role.CATEGORY, Role.DATE))
+    raw = Lineup(study.named(Role.NUMBER, Role.CATEGORY, Role.DATE))
     task = task_for(job, known := bench.labels[~np.isnan(bench.labels)], bench.labelling.target.classes)
     if len(known) < FEWEST_ROWS:
         proposal.notes.append(f"With {len(known)} labelled rows there is too little to search by, or to score on.")
@@ -64,11 +64,15 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     plain = [name for name in raw.columns if not study.values(name).is_text or len(study.values(name)) <= MANY_VALUES]
     with progress.stage("Fitting the raw columns"):
         proposal.giveaways = choice.giveaways(trials, raw)
-        predictions = choice.first_predictions(trials, Inputs(plain, pairs))
+        predictions = choice.first_predictions(trials, Lineup(plain, pairs))
         residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
-    featured = Inputs(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
-    is_small = sample.all_train_rows * bench.outputs < SMALL_TABLE
-    if is_small and not holdout.is_forward and "folds" not in given and any(e.is_out_of_fold for e in featured.entries):
+    featured = Lineup(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
+    if (
+        study.is_small
+        and not holdout.is_forward
+        and "folds" not in given
+        and any(e.is_out_of_fold for e in featured.entries)
+    ):
         featured = replace(featured, fold_count=MORE_FOLDS)
     model_is_free = {"kind", "params", "members", "tune", "imbalance"}.isdisjoint(given.get("model", {}))
     _settle(study, choice.choose(trials, raw, featured, model_is_free, progress))
@@ -99,7 +103,7 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
         return entries + choose_statistics(study, holdout.chosen_by, owners, menu, entries, residuals, MOST_STATISTICS)
 
 
-def _settle(study: Study, chosen: Inputs) -> None:
+def _settle(study: Study, chosen: Lineup) -> None:
     """Leaves in the proposal only what the chosen recipe uses."""
     proposal = study.proposal
     proposal.entries = list(chosen.entries)

@@ -14,6 +14,8 @@ from keyfold.search.sample import Sample
 from keyfold.search.workbench import Workbench
 from keyfold.training.selection import named
 
+SMALL_TABLE = 40_000
+
 
 @dataclass
 class Study:
@@ -22,6 +24,11 @@ class Study:
     bench: Workbench
     budget: Budget
     proposal: Proposal
+
+    @property
+    def is_small(self) -> bool:
+        """Then noise limits the score, and more folds or a second model cost little."""
+        return self.sample.all_train_rows * self.bench.outputs < SMALL_TABLE
 
     def named(self, *roles: Role) -> list[str]:
         return [name for name, role in self.proposal.roles.items() if role in roles]

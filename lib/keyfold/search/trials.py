@@ -17,7 +17,7 @@ from keyfold.training.task import Task
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Lineup:
     """What a model is given."""
 
     columns: Sequence[str]
@@ -30,7 +30,7 @@ class Trials:
         self.study, self.holdout, self.task = study, holdout, task
         self._computed: dict[Entry, list[Array]] = {}
 
-    def folds(self, inputs: Inputs, splits: Sequence[ValidationSplit]) -> list[Fold]:
+    def folds(self, inputs: Lineup, splits: Sequence[ValidationSplit]) -> list[Fold]:
         source = _Rows(self, inputs, splits)
         labels, columns = self.study.bench.labels[: self.study.sample.train_rows], np.arange(len(source.inputs))
         return [Fold(source, self.task, split, labels, None, columns.astype(np.int32)) for split in splits]
@@ -49,7 +49,7 @@ class Trials:
 class _Rows:
     """A `Source` for the trainer. Target encodings come last, and are made anew for each split."""
 
-    def __init__(self, trials: Trials, given: Inputs, splits: Sequence[ValidationSplit]) -> None:
+    def __init__(self, trials: Trials, given: Lineup, splits: Sequence[ValidationSplit]) -> None:
         study, count = trials.study, trials.study.sample.train_rows
         self._trials, self._given, self._splits = trials, given, splits
         self._encodings = [entry for entry in given.entries if entry.is_out_of_fold]

@@ -12,7 +12,7 @@ from keyfold.engine.rows import Key
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry, FoundKey, Proposal
 
-WIDTH, COMMENT_COLUMN, LONGEST_NAME = 120, 40, 26
+WIDTH, COMMENT_COLUMN, LONGEST_NAME = 120, 56, 28
 _SECTIONS = ("data", "derive", "keys", "folds", "features", "model")
 _BARE = re.compile(r"(?!(null|true|false|yes|no|on|off|y|n)$)([^\W\d]|\.\.?/|/)[\w./-]*|\d+[smhdw]", re.IGNORECASE)
 _GAP = "\0"  # A space at which a line may not be broken.
@@ -71,10 +71,11 @@ def _name_keys(proposal: Proposal, taken: Collection[str]) -> dict[Key, str]:
         return any(other.startswith(starts) or folded(f"_by_{name}") in other for other in taken)
 
     used = dict.fromkeys(entry.key for entry in proposal.entries if entry.family != "pair")
-    for number, key in enumerate(used, 1):
-        name = key[0] if len(key) == 1 else re.sub(r"\W+", "_", "_".join(key)).strip("_")
-        if len(key) > 1 and not 0 < len(name) <= LONGEST_NAME:
-            name = f"key_{number}"
+    joined = {key: re.sub(r"\W+", "_", "_".join(key)).strip("_") for key in used if len(key) > 1}
+    if not all(0 < len(name) <= LONGEST_NAME for name in joined.values()):
+        joined = {key: f"key_{number}" for number, key in enumerate(joined, 1)}
+    for key in used:
+        name = joined.get(key, key[0])
         while (key != (name,) and folded(name) in taken) or would_clash(name):
             name = f"key_{name}"
         names[key] = name
@@ -118,14 +119,19 @@ def _merged(entries: Iterable[Entry], names: Mapping[Key, str]) -> Iterator[dict
 
 
 def _setting(indent: str, name: str, value: Any, why: str) -> Iterator[str]:
-    return _wrapped(indent, f"{_flow(name)}: {_flow(value, alone=True)}", why)
+    if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        yield from _wrapped(indent, f"{_flow(name)}:", why)
+        for item in value:
+            yield from _wrapped(f"{indent}  - ", _flow(item), "")
+    else:
+        yield from _wrapped(indent, f"{_flow(name)}: {_flow(value, alone=True)}", why)
 
 
 def _wrapped(indent: str, text: str, why: str) -> Iterator[str]:
     """A long list runs on over several lines, and its comment then stands above it."""
     head, _, rest = text.partition(" ")
     lines = textwrap.wrap(
-        f"{head}{_GAP}{rest}",
+        f"{head}{_GAP}{rest}" if rest else head,
         WIDTH,
         initial_indent=indent,
         subsequent_indent=" " * (len(indent) + 4),
