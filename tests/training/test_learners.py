@@ -150,3 +150,14 @@ def test_a_monotone_constraint_goes_by_name():
     assert (np.diff(model.predict(np.array([[x, 0, 0.5] for x in (-2, 0, 2)], np.float32), 1)) <= 0).all()
     with pytest.raises(InputError, match='"colour" is a category'):
         learner(params={"monotone_constraints": {"colour": 1}}).fit(problem())
+
+
+def test_a_model_for_each_column_beats_one_booster_where_columns_are_independent():
+    """A column tells of the label only in rows where its count is above 1, as in Santander's table."""
+    random, rows, width = np.random.default_rng(0), 3000, 20
+    labels, repeats = random.random(rows) < 0.3, random.random((rows, width)) < 0.5
+    values = random.normal(size=(rows, width)) + 0.5 * repeats * labels[:, None]
+    inputs = [ModelInput(name=f"v{n}{end}", about=f"v{n}") for end in ("", "_count") for n in range(width)]
+    fold = in_memory(np.hstack([values, 1 + repeats]), labels, BINARY, np.arange(rows) % 3, inputs).inner()[:1]
+    each, one = (learner(kind=kind, max_rounds=300).validate(fold).merit(fold) for kind in ("per_column", "lightgbm"))
+    assert each > one + 0.01

@@ -145,6 +145,7 @@ def test_a_model_is_not_kept_beside_other_features(project):
         (False, {"params": {"num_leaves": 1}}, "num_leaves"),
         (False, {"params": {"objective": "multiclass", "num_class": 2}}, "model.params"),
         (False, {"params": {"monotone_constraints": [1, 0]}}, "by column name"),
+        (False, {"params": {"learning_rate": "fast"}}, "model.params"),
         (False, {"kind": "linear"}, "does not predict classes"),
         (False, {"kind": "two_stage"}, "is for amounts"),
         (False, {"kind": "stack", "members": ["ridge", {"kind": "svm", "params": {"c": 1}}]}, "members[1].params.c"),

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from keyfold.engine.arrays import Array, as_float32, floats, gather
 from keyfold.engine.grouping import code
 from keyfold.engine.kernel import Ids
+from keyfold.engine.runners import heap
 from keyfold.io.types import is_number
 from keyfold.training.tables import PublishedTable
 
@@ -62,6 +63,12 @@ def fill(matrix: Array, inputs: Sequence[ModelInput], columns: Mapping[str, pa.A
 
 def empty_matrix(rows: int, inputs: Sequence[ModelInput]) -> Array:
     return np.empty((rows, len(inputs)), np.float32, order="F")
+
+
+def give_back_memory() -> None:
+    """Arrow's allocator and C's both keep what is freed, and the next large array would come on top of it."""
+    pa.default_memory_pool().release_unused()
+    heap.trim()
 
 
 def columns_of(table: pa.Table) -> dict[str, pa.Array]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.engine.arrays import Array
@@ -20,7 +19,7 @@ from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Learner, Validated
 from keyfold.training.learners.narrowing import Narrowed, OnColumns
-from keyfold.training.matrix import fit_inputs, read_matrix
+from keyfold.training.matrix import fit_inputs, give_back_memory, read_matrix
 from keyfold.training.predictor import ModelFacts, Predictor, label_names
 from keyfold.training.result import Result
 from keyfold.training.screening.reading import screener_for
@@ -55,11 +54,13 @@ def train(
 
     with progress.stage(f"Validating on {len(folds)} folds") as advance:
         validated = learner.validate([replace(fold, advance=advance) for fold in folds])
+    give_back_memory()
     by_fold = {name: judging.fold_scores(name, folds, validated.predictions) for name in task.metrics}
     baselines = list(_baselines(validated.learner, folds, by_fold[task.metric], selection, progress))
     with progress.stage("Fitting the final model", validated.rounds) as advance:
         model = validated.learner.fit(replace(whole, advance=advance))
 
+    give_back_memory()
     importances = model.importances(len(whole.columns))
     warnings += suspects(folds[-1], importances)
     if validated.rounds == job.model.max_rounds:
@@ -138,7 +139,7 @@ def _read(
     inputs = fit_inputs(table, names, named(job.model.categories, names))
     inputs = [own.model_copy(update={"about": selection.about.get(own.name)}) for own in inputs]
     matrix = read_matrix(table, inputs, kept)
-    pa.default_memory_pool().release_unused()
+    give_back_memory()
     source = reading.PublishedRows(inputs, matrix, rows, encoder, {names.index(own.name): b"" for own in encodings})
     whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(names), dtype=np.int32))
     return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept

@@ -29,6 +29,12 @@ def keeping_freed_memory() -> Iterator[None]:
             library.malloc_trim(0)
 
 
+def trim() -> None:
+    """Gives back what is free now."""
+    if library := _set():
+        library.malloc_trim(0)
+
+
 def _set(*settings: tuple[int, int]) -> ctypes.CDLL | None:
     if platform.libc_ver()[0] != "glibc":
         return None

@@ -20,6 +20,8 @@ IN_STEP_BYTES = 1 << 28
 _BYTES_A_ROW = 50  # Scores, gradients and row numbers, beside a byte for each column.
 SMALL_TABLE = 20_000  # Rows, below which small steps cost little and noise calls for them.
 
+Shared = dict[Any, Any] | None  # What one fold may leave for the next, if there is room.
+
 
 @dataclass(frozen=True)
 class Booster(Learner):
@@ -36,8 +38,8 @@ class Booster(Learner):
         """The library's, with `learning_rate` among them."""
 
     @abstractmethod
-    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
-        """The validated rows' predictions after each round. `shared` lasts until all folds in step have started."""
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: Shared) -> Iterator[Array]:
+        """The validated rows' predictions after each round."""
 
     @abstractmethod
     def grow(self, fold: Fold, targets: Targets, rounds: int) -> Fitted: ...
@@ -66,19 +68,18 @@ class Booster(Learner):
     def validate(self, folds: Sequence[Fold]) -> Validated:
         sized = replace(self, size=max(len(fold.fitted) for fold in folds))
         together = max(1, IN_STEP_BYTES // (len(folds[-1].labels) * (len(folds[-1].columns) + _BYTES_A_ROW)))
+        shared: Shared = {} if len(folds[-1].labels) * len(folds[-1].columns) < IN_STEP_BYTES / 2 else None
         # The last go first: in time, they are the most like the final fit.
         with self._explained():
-            rounds, curve, leading = sized._best_round(folds[-together:])
-            others = [sized._after(rounds, fold) for fold in folds[:-together]]
+            rounds, curve, leading = sized._best_round(folds[-together:], shared)
+            others = [sized._after(rounds, fold, shared) for fold in folds[:-together]]
         return Validated([*others, *leading], replace(sized, rounds=rounds), rounds, curve)
 
-    def _best_round(self, folds: Sequence[Fold]) -> tuple[int, list[float], list[Array]]:
-        shared: dict[Any, Any] = {}
+    def _best_round(self, folds: Sequence[Fold], shared: Shared) -> tuple[int, list[float], list[Array]]:
         runs = [self._run(fold, self.max_rounds, shared) for fold in folds]
         judges, patience, merits = [fold.judge() for fold in folds], self.patience(folds[0]), list[float]()
         best, best_predictions = 0, []
         for rounds, predictions in enumerate(islice(zip(*runs, strict=False), self.max_rounds), 1):
-            shared.clear()
             merits.append(mean_of([judge(own) for judge, own in zip(judges, predictions, strict=True)]))
             if not best or merits[-1] > merits[best - 1]:
                 best, best_predictions = rounds, list(predictions)
@@ -87,14 +88,12 @@ class Booster(Learner):
                 break
         return best, [merit(folds[0].task.guide, own) for own in merits], best_predictions
 
-    def _after(self, rounds: int, fold: Fold) -> Array:
-        shared: dict[Any, Any] = {}
+    def _after(self, rounds: int, fold: Fold, shared: Shared) -> Array:
         for predictions in islice(self._run(fold, rounds, shared), rounds):  # noqa: B007
-            shared.clear()
             fold.advance()
         return predictions
 
-    def _run(self, fold: Fold, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+    def _run(self, fold: Fold, rounds: int, shared: Shared) -> Iterator[Array]:
         if has_nothing_to_learn(fold):
             return repeat(Constant.of(fold).repeated(len(fold.validated)))
         targets = Targets.of(fold)
@@ -103,9 +102,11 @@ class Booster(Learner):
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        # A parameter of the wrong type fails before the library has looked at it.
+        refusals = self.refusals() + ((TypeError, ValueError) if self.params else ())
         try:
             yield
-        except self.refusals() as error:
+        except refusals as error:
             said = str(error).strip().splitlines()[0][:300].rstrip(" .")
             raise InputError(f"{self.LIBRARY} refused the job: {said}. Check `model.params`.") from None
 

@@ -16,7 +16,7 @@ from keyfold.engine.kernel import Floats
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import Booster, category_places, monotone
+from keyfold.training.learners.boosting import Booster, Shared, category_places, monotone
 from keyfold.training.learners.extras import extra
 from keyfold.training.task import Task
 
@@ -87,7 +87,7 @@ class CatBoost(Booster):
     def refusals(self) -> tuple[type[Exception], ...]:
         return (extra("catboost").CatBoostError,)
 
-    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: Shared) -> Iterator[Array]:
         """CatBoost cannot pause. So it runs well past this fold's own best round, and is then replayed."""
         labels, weights = fold.truth(fold.validated)
         labels = (labels - targets.shift) / targets.scale

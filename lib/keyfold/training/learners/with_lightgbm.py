@@ -12,12 +12,14 @@ from keyfold.engine.kernel import Floats, Ids
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import SMALL_TABLE, Booster, category_places, monotone
+from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, category_places, monotone
+from keyfold.training.matrix import give_back_memory
 
 if TYPE_CHECKING:
     import lightgbm
 
 _OBJECTIVES = {"squared": "l2", "absolute": "l1"}
+_LARGE = 10_000_000  # Values. Below that, to fault the pages in again costs more than they are worth.
 
 
 @cache
@@ -77,10 +79,11 @@ class LightGBM(Booster):
 
         return (lightgbm.basic.LightGBMError,)
 
-    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: Shared) -> Iterator[Array]:
         key = id(fold.source), fold.columns.tobytes()
-        bins = shared[key] if key in shared else self._binned(fold)
-        if not fold.source.varies(fold.columns):
+        bins = shared[key] if shared and key in shared else self._binned(fold)
+        if shared is not None and not fold.source.varies(fold.columns):
+            shared.clear()
             shared[key] = bins
         fitted, validated = _subset(bins, fold.fitted), _subset(bins, fold.validated)
         del bins
@@ -107,13 +110,20 @@ class LightGBM(Booster):
         """All rows, with no labels and no hold on the matrix. Columns go by number: LightGBM mangles many names."""
         import lightgbm
 
-        parameters = self.parameters(fold)
-        return lightgbm.Dataset(fold.matrix(), categorical_feature=category_places(fold), params=parameters).construct()
+        matrix, parameters = fold.matrix(), self.parameters(fold)
+        _make_room(fold)
+        return lightgbm.Dataset(matrix, categorical_feature=category_places(fold), params=parameters).construct()
 
     def _start(self, fold: Fold, rows: "lightgbm.Dataset", targets: Targets) -> "lightgbm.Booster":
         import lightgbm
 
+        _make_room(fold)
         return lightgbm.Booster(self.parameters(fold), rows.set_label(targets.labels).set_weight(targets.weights))
+
+
+def _make_room(fold: Fold) -> None:
+    if len(fold.labels) * len(fold.columns) > _LARGE:
+        give_back_memory()
 
 
 def _subset(bins: "lightgbm.Dataset", rows: Ids) -> "lightgbm.Dataset":

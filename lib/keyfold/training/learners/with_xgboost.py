@@ -12,7 +12,7 @@ from keyfold.engine.kernel import Floats
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import SMALL_TABLE, Booster, monotone
+from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, monotone
 from keyfold.training.learners.extras import extra
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class XGBoost(Booster):
     def refusals(self) -> tuple[type[Exception], ...]:
         return (extra("xgboost").core.XGBoostError,)
 
-    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: dict[Any, Any]) -> Iterator[Array]:
+    def steps(self, fold: Fold, targets: Targets, rounds: int, shared: Shared) -> Iterator[Array]:
         fitted = self._rows(fold, fold.fitted, label=targets.labels, weight=targets.weights)
         validated = self._rows(fold, fold.validated, ref=fitted)
         booster = extra("xgboost").Booster(self.parameters(fold), [fitted, validated])
