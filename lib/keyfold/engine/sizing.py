@@ -3,24 +3,34 @@
 import math
 from collections.abc import Sequence
 
+import pyarrow as pa
+
 from keyfold.engine.exchange import Exchange
 from keyfold.engine.reader import RowReader
 from keyfold.engine.routing import hot_keys
 from keyfold.io.splits import Split
 
-CELLS_PER_SPLIT = 35_000_000  # Rows times output columns.
-MOST_ROWS = 1_000_000  # Past this a split's groups fall out of the cache.
-FEWEST_CELLS = 1_000_000  # Below this a second task costs more than it saves.
+OUTPUT_BYTES = 200 << 20  # Of a split's table, in memory.
+MOST_ROWS = 500_000  # Past this a split's groups fall out of the cache.
+FEWEST_BYTES = 4 << 20  # Below this a second task costs more than it saves.
 MOST_MESSAGES = 1_000_000
 SAMPLED_SPLITS, SAMPLED_ROWS = 6, 4096
 
 
-def most_rows(columns: int) -> int:
-    return min(CELLS_PER_SPLIT // columns, MOST_ROWS)
+def most_rows(output: pa.Schema) -> int:
+    return min(OUTPUT_BYTES // _row_bytes(output), MOST_ROWS)
 
 
-def split_rows(rows: int, columns: int, slots: int) -> int:
-    return max(1, min(most_rows(columns), max(math.ceil(rows / slots), FEWEST_CELLS // columns)))
+def split_rows(rows: int, output: pa.Schema, slots: int) -> int:
+    return max(1, min(most_rows(output), max(math.ceil(rows / slots), FEWEST_BYTES // _row_bytes(output))))
+
+
+def _row_bytes(schema: pa.Schema) -> int:
+    """Long text is for `io.splits.SPLIT_BYTES` to notice."""
+    return sum(
+        max(type_.bit_width // 8, 4) if pa.types.is_primitive(type_) and type_ != pa.null() else 8
+        for type_ in schema.types
+    )
 
 
 def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int:

@@ -8,7 +8,6 @@ with an entry (number, dtype, bytes) for each piece, and the pieces. A column ha
 """
 
 import functools
-import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,11 +24,12 @@ from keyfold.engine.arrays import Array, gather_ranges, integers, narrowed, pres
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts
 from keyfold.engine.parcels import Column, Parcel, Part
-from keyfold.io.arrays import text_bytes
+from keyfold.io.arrays import text_bytes, text_column
 from keyfold.io.types import decoded
 
 _DTYPES = [np.dtype(name) for name in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8", "?")]
-_RUN_LENGTHS = ""  # The column that gives each table's.
+_WIDTHS = np.array([dtype.itemsize for dtype in _DTYPES])
+_NO_COLUMN = "\0"  # Stands in for the columns of a table that has only its length.
 
 
 class _Slot(IntEnum):
@@ -39,10 +39,9 @@ class _Slot(IntEnum):
     CODES = 3  # Each row's place among the values, which are then a vocabulary.
 
 
-class _Path(NamedTuple):
-    exchange: str
-    table: str
-    column: str
+class _Field(NamedTuple):
+    first_piece: int
+    type: pa.DataType
     is_arrow: bool
 
 
@@ -60,24 +59,29 @@ def pack(parcels: Iterable[tuple[str, Parcel]], addressees: int, header: bytes =
     pieces: dict[int, _Piece] = {}
     for exchange, parcel in parcels:
         for table, part in parcel.items():
-            for name, column in {_RUN_LENGTHS: part.lengths, **part.columns}.items():
-                bounds = np.arange(addressees + 1) if name == _RUN_LENGTHS else part.bounds.astype(np.int64)
-                for slot, piece in _pieces(column, bounds[:-1], bounds[1:]).items():
-                    pieces[len(fields) * len(_Slot) + slot] = piece._replace(values=narrowed(piece.values))
-                path = _Path(exchange, table, name, not isinstance(column, np.ndarray))
-                fields.append(pa.field(json.dumps(path), _value_type(column)))
+            for name, column in (part.columns or {_NO_COLUMN: np.zeros(len(part), np.uint8)}).items():
+                for slot, (values, starts, stops) in _pieces(column, part.bounds[:-1], part.bounds[1:]).items():
+                    pieces[len(fields) * len(_Slot) + slot] = _Piece(narrowed(values), starts, stops)
+                # Only an Arrow column is marked nullable. Only a column's own name may hold a line break.
+                is_arrow = not isinstance(column, np.ndarray)
+                fields.append(pa.field(f"{exchange}\n{table}\n{name}", _value_type(column), nullable=is_arrow))
 
-    directory = np.empty((addressees, len(pieces), 3), np.int64)
-    for place, (number, (values, starts, stops)) in enumerate(pieces.items()):
-        directory[:, place, :2] = number, _DTYPES.index(values.dtype)
-        directory[:, place, 2] = (stops - starts) * values.itemsize
-    layout, each = zlib.compress(pa.schema(fields).serialize(), 1), np.arange(addressees)
+    arrays = [np.ascontiguousarray(piece.values) for piece in pieces.values()]
+    dtypes = np.array([_DTYPES.index(values.dtype) for values in arrays], np.int64)
+    # In bytes, by addressee and piece.
+    starts = np.array([piece.starts for piece in pieces.values()], np.int64).reshape(-1, addressees).T * _WIDTHS[dtypes]
+    stops = np.array([piece.stops for piece in pieces.values()], np.int64).reshape(-1, addressees).T * _WIDTHS[dtypes]
+    directory = np.stack(np.broadcast_arrays(np.array([*pieces], np.int64), dtypes, stops - starts), axis=2)
+    layout = zlib.compress(pa.schema(fields).serialize(), 1)
     head = np.frombuffer(np.array([len(header), len(layout), len(pieces)], np.int64).tobytes() + header + layout, "u1")
-    front = [
-        _Piece(head, each * 0, each * 0 + len(head)),
-        _Piece(directory.ravel(), each * 3 * len(pieces), (each + 1) * 3 * len(pieces)),
-    ]
-    return _interleave([*front, *pieces.values()])
+
+    content = [head, *(values.view(np.uint8) for values in (directory.ravel(), *arrays))]
+    each = np.ones((addressees, 1), np.int64)
+    starts = np.hstack([0 * each, np.arange(addressees)[:, None] * directory[0].nbytes, starts])
+    sizes = np.hstack([len(head) * each, directory[0].nbytes * each, directory[:, :, 2]])
+    starts += np.cumsum([0, *map(len, content[:-1])])
+    messages = pa.py_buffer(gather_ranges(np.concatenate(content), starts.ravel(), sizes.ravel()))
+    return [messages[start:stop] for start, stop in pairwise(np.cumsum([0, *sizes.sum(axis=1)]).tolist())]
 
 
 def _value_type(column: Column) -> pa.DataType:
@@ -121,78 +125,66 @@ def _pieces(column: Column, starts: Counts, stops: Counts) -> dict[_Slot, _Piece
     }
 
 
-def _interleave(pieces: Sequence[_Piece]) -> list[pa.Buffer]:
-    """From bytes in order of piece to bytes in order of addressee."""
-    content = [np.ascontiguousarray(piece.values).view(np.uint8) for piece in pieces]
-    widths = np.array([piece.values.itemsize for piece in pieces])
-    starts = np.array([piece.starts for piece in pieces]).T * widths + np.cumsum([0, *map(len, content[:-1])])
-    sizes = np.array([piece.stops - piece.starts for piece in pieces]).T * widths
-    messages = pa.py_buffer(gather_ranges(np.concatenate(content), starts.ravel(), sizes.ravel()))
-    return [messages[start:stop] for start, stop in pairwise(np.cumsum([0, *sizes.sum(axis=1)]).tolist())]
-
-
 class Inbox:
     """The messages to one addressee. A column is unpacked when it is asked for, and not kept."""
 
     def __init__(self, messages: Sequence[pa.Buffer]) -> None:
         self._content = np.concatenate([np.frombuffer(message, np.uint8) for message in messages])
         self.headers: list[bytes] = []
-        self._types: dict[_Path, pa.DataType] = {}
-        numbers: dict[_Path, int] = {}
+        fields: dict[str, _Field] = {}
 
         @functools.cache
-        def first_slots(layout: bytes) -> Counts:
+        def first_pieces(layout: bytes) -> Counts:
             """Senders may number their columns differently."""
-            schema = pa.ipc.read_schema(pa.py_buffer(zlib.decompress(layout)))
-            paths = [_Path(*json.loads(name)) for name in schema.names]
-            for path, type_ in zip(paths, schema.types, strict=True):
-                if kinds.is_null(self._types.get(path, pa.null())):
-                    self._types[path] = type_
-            return np.array([numbers.setdefault(path, len(numbers)) for path in paths], np.int64) * len(_Slot)
+            numbers = []
+            for own in pa.ipc.read_schema(pa.py_buffer(zlib.decompress(layout))):
+                field = fields.setdefault(own.name, _Field(len(fields) * len(_Slot), own.type, own.nullable))
+                if kinds.is_null(field.type):
+                    fields[own.name] = field._replace(type=own.type)
+                numbers.append(field.first_piece)
+            return np.array(numbers, np.int64)
 
         found, start = [], 0
         for message in messages:
-            lengths = np.frombuffer(message, np.int64, 3).tolist()
-            layout_at, directory_at = 24 + lengths[0], 24 + lengths[0] + lengths[1]
+            header_size, layout_size, count = np.frombuffer(message, np.int64, 3).tolist()
+            layout_at, directory_at = 24 + header_size, 24 + header_size + layout_size
             self.headers.append(message[24:layout_at].to_pybytes())
-            number, dtype, size = np.frombuffer(message, np.int64, 3 * lengths[2], directory_at).reshape(-1, 3).T
+            number, dtype, size = np.frombuffer(message, np.int64, 3 * count, directory_at).reshape(-1, 3).T
             column, slot = np.divmod(number, len(_Slot))
-            places = start + directory_at + 24 * lengths[2] + np.cumsum(size) - size
-            found.append(
-                (first_slots(message[layout_at:directory_at].to_pybytes())[column] + slot, dtype, places, size)
-            )
+            pieces = first_pieces(message[layout_at:directory_at].to_pybytes())[column] + slot
+            found.append((pieces, dtype, start + directory_at + 24 * count + np.cumsum(size) - size, size))
             start += len(message)
-        self._numbers = numbers
+
         # By piece and sender. Where a sender has no such piece, the dtype is -1.
-        self._dtypes = np.full((len(numbers) * len(_Slot), len(messages)), -1)
-        self._places, self._sizes = np.zeros_like(self._dtypes), np.zeros_like(self._dtypes)
+        self._dtypes = np.full((len(fields) * len(_Slot), len(messages)), -1, np.int8)
+        self._places, self._sizes = np.zeros((2, *self._dtypes.shape), np.int64)
         for sender, (pieces, *entries) in enumerate(found):
             self._dtypes[pieces, sender], self._places[pieces, sender], self._sizes[pieces, sender] = entries
-        self._paths: dict[str, dict[str, dict[str, _Path]]] = defaultdict(lambda: defaultdict(dict))
-        for path in numbers:
-            self._paths[path.exchange][path.table][path.column] = path
+        last = self._dtypes.max(axis=1, keepdims=True)
+        self._is_alike = ((self._dtypes == last) | (self._sizes == 0)).all(axis=1).tolist()
+        self._dtype = last.ravel().tolist()
+        self._fields: dict[str, dict[str, dict[str, _Field]]] = defaultdict(lambda: defaultdict(dict))
+        for path, field in fields.items():
+            exchange, table, name = path.split("\n", 2)
+            self._fields[exchange][table][name] = field
 
     def parcel(self, exchange: str) -> Parcel:
         """A sender that lacks one of its tables has an empty run there."""
         parcel = {}
-        for table, paths in self._paths[exchange].items():
-            piece = self._numbers[paths[_RUN_LENGTHS]] * len(_Slot)
-            lengths = np.zeros(len(self.headers), np.int64)
-            lengths[self._dtypes[piece] >= 0] = self._joined(piece, np.int64)
-            columns = _Columns(self, {name: path for name, path in paths.items() if name != _RUN_LENGTHS})
-            parcel[table] = Part(columns, np.append(0, np.cumsum(lengths)))
+        for table, fields in self._fields[exchange].items():
+            bounds = np.zeros(len(self.headers) + 1, np.int64)
+            self._rows(next(iter(fields.values())).first_piece).cumsum(out=bounds[1:])
+            parcel[table] = Part({} if _NO_COLUMN in fields else _Columns(self, fields), bounds)
         return parcel
 
-    def column(self, path: _Path) -> Column:
-        first, type_ = self._numbers[path] * len(_Slot), self._types[path]
-        if not path.is_arrow:
-            return self._joined(first, raw(pa.nulls(0, type_)).dtype)
-        counts, values = self._counts(first), self._values(first, type_)
-        has_codes = self._dtypes[first + _Slot.CODES] >= 0
+    def column(self, field: _Field) -> Column:
+        first = field.first_piece
+        if not field.is_arrow:
+            return self._joined(first, _numpy_dtype(field.type))
+        values, has_codes = self._values(first, field.type), self._dtypes[first + _Slot.CODES] >= 0
         if not has_codes.any():
             return values
-        rows = np.where(has_codes, self._counts(first + _Slot.CODES), counts)
-        codes = self._joined(first + _Slot.CODES, np.int32)
+        counts, rows, codes = self._counts(first), self._rows(first), self._joined(first + _Slot.CODES, np.int32)
         if not has_codes.all():
             given, codes = codes, (np.arange(rows.sum()) - np.repeat(np.cumsum(rows) - rows, rows)).astype(np.int32)
             codes[np.repeat(has_codes, rows)] = given
@@ -212,41 +204,51 @@ class Inbox:
                 given, known = known, np.ones(counts.sum(), bool)
                 known[np.repeat(has_gaps, counts)] = given
         if _is_fixed(type_):
-            return to_arrow(self._joined(first, raw(pa.nulls(0, type_)).dtype), known, type_)
+            return to_arrow(self._joined(first, _numpy_dtype(type_)), known, type_)
         bounds = np.zeros(counts.sum() + 1, np.int32)
         np.cumsum(self._joined(first, np.int32), out=bounds[1:])
-        validity = None if known is None else pa.py_buffer(np.packbits(known, bitorder="little"))
-        buffers = [validity, pa.py_buffer(bounds), pa.py_buffer(self._joined(first + _Slot.BYTES, np.uint8))]
-        return pa.Array.from_buffers(type_, len(bounds) - 1, buffers)
+        return text_column(self._joined(first + _Slot.BYTES, np.uint8), bounds, known, type_)
 
     def _counts(self, piece: int) -> Counts:
-        return self._sizes[piece] // np.array([dtype.itemsize for dtype in _DTYPES])[self._dtypes[piece]]
+        return self._sizes[piece] // _WIDTHS[self._dtypes[piece]]
+
+    def _rows(self, first: int) -> Counts:
+        codes = first + _Slot.CODES
+        if self._dtype[codes] < 0:
+            return self._counts(first)
+        return np.where(self._dtypes[codes] >= 0, self._counts(codes), self._counts(first))
 
     def _joined(self, piece: int, dtype: DTypeLike) -> Array:
         """A piece from all its senders, each of which narrowed it in its own way."""
-        senders = np.flatnonzero(self._sizes[piece])
-        dtypes, places, sizes = (entries[piece, senders] for entries in (self._dtypes, self._places, self._sizes))
-        changes = [0, *(np.flatnonzero(dtypes[1:] != dtypes[:-1]) + 1), len(senders)] if len(senders) else []
+        places, sizes, dtypes = self._places[piece], self._sizes[piece], self._dtypes[piece]
+        if self._is_alike[piece]:
+            content = gather_ranges(self._content, places, sizes)
+            return content.view(_DTYPES[self._dtype[piece]]).astype(dtype, copy=False)
+        changes = [0, *(np.flatnonzero(dtypes[1:] != dtypes[:-1]) + 1).tolist(), len(dtypes)]
         runs = [
-            gather_ranges(self._content, places[a:b], sizes[a:b]).view(_DTYPES[dtypes[a]]) for a, b in pairwise(changes)
+            gather_ranges(self._content, places[start:stop], sizes[start:stop]).view(_DTYPES[dtypes[start]])
+            for start, stop in pairwise(changes)
         ]
-        if len(runs) == 1:
-            return runs[0].astype(dtype, copy=False)
-        return np.concatenate(runs or [np.empty(0)], dtype=dtype, casting="unsafe")
+        return np.concatenate(runs, dtype=dtype, casting="unsafe")
+
+
+@functools.cache
+def _numpy_dtype(type_: pa.DataType) -> np.dtype:
+    return np.dtype(bool) if kinds.is_boolean(type_) else raw(pa.nulls(0, type_)).dtype
 
 
 class _Columns(Mapping[str, Column]):
-    def __init__(self, inbox: Inbox, paths: Mapping[str, _Path]) -> None:
-        self._inbox, self._paths = inbox, paths
+    def __init__(self, inbox: Inbox, fields: Mapping[str, _Field]) -> None:
+        self._inbox, self._fields = inbox, fields
 
     def __getitem__(self, name: str) -> Column:
-        return self._inbox.column(self._paths[name])
+        return self._inbox.column(self._fields[name])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._paths
+        return name in self._fields
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(self._fields)
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._fields)

@@ -52,8 +52,14 @@ def texts(values: Sequence[str | None]) -> pa.Array:
     encoded = [value.encode() if value else b"" for value in values]
     offsets = np.fromiter([0, *map(len, encoded)], np.int32).cumsum(dtype=np.int32)
     known = np.array([value is not None for value in values]) if None in values else None
-    buffers = [_validity(known), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+    return text_column(b"".join(encoded), offsets, known, pa.string())
+
+
+def text_column(content: Array | bytes, bounds: Array, known: NDArray[np.bool_] | None, type_: pa.DataType) -> pa.Array:
+    """The reverse of `text_bytes`."""
+    return pa.Array.from_buffers(
+        type_, len(bounds) - 1, [_validity(known), pa.py_buffer(bounds), pa.py_buffer(content)]
+    )
 
 
 def _validity(known: NDArray[np.bool_] | None) -> pa.Buffer | None:

@@ -19,7 +19,6 @@ from keyfold.io.types import conform, decoded
 
 Markers = Callable[[str], Sequence[str]]  # A column's spellings of a missing value.
 
-_BATCH_ROWS = 1 << 15
 _FEW_ROWS = 4096  # Too few to be worth a look at how their text is stored.
 
 
@@ -95,14 +94,19 @@ def _read_rows(file: pq.ParquetFile, piece: Piece, columns: list[str], repetitiv
     for number, size in zip(piece.row_groups, sizes, strict=True):
         source = piece.parquet, number, tuple(columns), tuple(repetitive)
         rows = range(max(start, 0), min(start + piece.rows, size))
-        batches += cursors.read_rows(source, partial(_batches, *source), rows, size) if rows else []
+        batches += (
+            cursors.read_rows(source, partial(_batches, *source, max(len(rows), _FEW_ROWS)), rows, size) if rows else []
+        )
         start -= size
     return pa.Table.from_batches(batches)
 
 
-def _batches(file: SourceFile, group: int, columns: Sequence[str], as_codes: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def _batches(
+    file: SourceFile, group: int, columns: Sequence[str], as_codes: Sequence[str], rows: int
+) -> Iterator[pa.RecordBatch]:
+    """A row group's pieces are of one size, so with batches of that size none needs joining."""
     with opened(file.location, read_dictionary=list(as_codes), by_page=True) as parquet:
-        yield from parquet.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False)
+        yield from parquet.iter_batches(rows, [group], columns, use_threads=False)
 
 
 def _join(chunks: list[pa.Array]) -> pa.Array:

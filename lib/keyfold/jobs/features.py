@@ -52,7 +52,7 @@ def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, p
         pruning.remove_staged(prepared.staging.folder, but=[file.parquet.location for file in files])
         main = main_files(files, blueprint.reader)
         rows = sum(file.rows for file in main)
-        split_rows = job.engine.split_rows or sizing.split_rows(rows, len(schemas["train"]), runner.slots)
+        split_rows = job.engine.split_rows or sizing.split_rows(rows, schemas["train"], runner.slots)
         splits = cut(main, split_rows)
         buckets = job.engine.buckets or sizing.bucket_count(rows, split_rows, len(splits), runner.slots)
     scratch, layer = draft.folder / "scratch", Layer(draft.folder / "state")
@@ -74,7 +74,7 @@ def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, p
     }
     if not all(counts.values()):
         raise InputError(f"data.where: no {min(counts, key=counts.__getitem__)} row meets this condition. Loosen it.")
-    batch_rows = job.engine.split_rows or sizing.most_rows(len(schemas["train"]))
+    batch_rows = job.engine.split_rows or sizing.most_rows(schemas["train"])
     facts = StateFacts(
         buckets=buckets,
         split_rows=batch_rows,
