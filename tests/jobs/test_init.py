@@ -130,6 +130,14 @@ def test_with_a_time_and_no_test_rows_every_feature_looks_back(project, random):
     assert project.run().metrics["auc"] > 0.8
 
 
+def test_a_drifting_label_gets_the_day(project, random):
+    """Without it, later rows would be given the mean level, which is 5 below the latest."""
+    days, x = np.arange(2000) // 10, random.normal(size=2000)
+    columns = {"t": days * DAY, "x": x, "y": days / 20 + x}
+    init(project, columns, "--time", "t", is_test=(is_test := days >= 190))
+    assert np.abs(project.run().values("prediction", "predictions") - columns["y"][is_test]).mean() < 2
+
+
 def test_a_statistic_of_other_rows_is_found(project, random):
     """The label follows a row's distance from its card's mean, and the cards are too many to learn one by one."""
     card, level = random.integers(0, 1500, 9000), 10 * random.normal(size=1500)

@@ -23,15 +23,14 @@ from keyfold.training.task import merit
 
 WORK = 2e6  # The cells of the matrices on which each model is tried.
 MOST_ROUNDS = 500
-SPARE_ROUNDS = 3  # A job may take this many times the rounds that did best here.
+SPARE_ROUNDS = 2.5  # A job may take this many times the rounds that did best here.
 SLICES = 8  # Of the validated rows. How two models' scores differ over them says how far to trust a lead.
 _ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
-_LIGHT = {"num_leaves": 31, "feature_fraction": 0.3, "max_bin": 63}
-USUAL, LIGHT, RANDOM, SHALLOW = "the usual trees", "light trees", "trees with random splits", "shallow trees"
+USUAL, DAMPED, RANDOM, SHALLOW = "the usual trees", "deep, damped trees", "trees with random splits", "shallow trees"
 _TREES: dict[str, dict[str, Any]] = {
     USUAL: {},
-    LIGHT: {"params": _LIGHT},
-    RANDOM: {"params": {"extra_trees": True, "learning_rate": 0.1, "min_data_in_leaf": 10} | _LIGHT},
+    DAMPED: {"params": {"num_leaves": 63, "lambda_l2": 20, "feature_fraction": 0.3, "learning_rate": 0.04}},
+    RANDOM: {"params": {"extra_trees": True, "num_leaves": 31, "feature_fraction": 0.3, "learning_rate": 0.1}},
     SHALLOW: {"params": {"num_leaves": 4, "learning_rate": 0.1}},
 }
 
@@ -61,6 +60,20 @@ def giveaways(trials: Trials, inputs: Lineup) -> list[str]:
     (fold,) = trials.folds(inputs, trials.holdout.inner[:1])
     model = LightGBM(_ROUGH, max_rounds=8, seed=0, rounds=8, size=len(fold.fitted)).fit(fold)
     return list(suspects(fold, model.importances(len(fold.columns))))
+
+
+def helps(trials: Trials, inputs: Lineup, column: str) -> bool:
+    """Whether rough trees do clearly better with one more column."""
+    splits, settings, tried = (
+        trials.holdout.inner[:1],
+        {"params": _ROUGH | {"feature_fraction": 1}, "max_rounds": 30},
+        [],
+    )
+    for own in inputs, replace(inputs, columns=[*inputs.columns, column]):
+        folds = trials.folds(own, splits)
+        validated = learner_for(Model.model_validate(settings)).validate(folds)
+        tried.append(Tried("", settings, validated, validated.merit(folds)))
+    return _clearly_better(tried[0], tried[1], folds, errors=3) is tried[1]
 
 
 def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progress: Progress) -> Lineup:
@@ -101,13 +114,12 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
     def trees(name: str) -> Tried:
         return _try(study, name, _TREES[name], folds)
 
-    # Out-of-fold encodings are noisy. Random splits do not chase the noise, and a mean of two models evens it out.
+    # Out-of-fold encodings are noisy, so with them the first choice is trees that do not chase noise.
     if not any(entry.is_out_of_fold for entry in inputs.entries):
-        best, rivals = trees(USUAL), [SHALLOW, RANDOM]
-    elif study.is_small:
-        best, rivals = _mean(trees(LIGHT), trees(RANDOM), folds), [USUAL, SHALLOW]
+        first, *rivals = USUAL, SHALLOW, RANDOM
     else:
-        best, rivals = trees(RANDOM), [USUAL, SHALLOW]
+        first, *rivals = (DAMPED, USUAL, RANDOM, SHALLOW) if study.is_small else (RANDOM, USUAL, SHALLOW)
+    best = trees(first)
     for name in study.budget.while_it_lasts(rivals):
         best = _clearly_better(best, trees(name), folds)
     if not study.is_small or study.budget.is_spent():
@@ -115,10 +127,8 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
 
     linear = _try(study, "a linear model", {"kind": "logistic" if folds[0].task.class_count else "ridge"}, folds)
     both = _mean(best, linear, folds)
-    # A mean is seldom much worse than its better member, so any lead will do for a first one.
-    if both.merit > best.merit and "members" not in best.settings:
-        best = both
-    return _clearly_better(_clearly_better(best, both, folds), linear, folds)
+    # A mean is seldom much worse than its better member, so any lead will do.
+    return _clearly_better(both if both.merit > best.merit else best, linear, folds)
 
 
 def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
@@ -138,8 +148,8 @@ def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold
     return Tried(name, settings, validated, validated.merit(folds))
 
 
-def _clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold]) -> Tried:
-    """The rival if it leads by over a standard error, and else the holder."""
+def _clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold], errors: float = 1) -> Tried:
+    """The rival if it leads by over so many standard errors, and else the holder."""
     task, labels = folds[0].task, np.concatenate([fold.labels[fold.validated] for fold in folds])
     mine, theirs = (np.concatenate(own.validated.predictions) for own in (holder, rival))
     order = np.argsort(labels, kind="stable")  # So that each slice has its share of a rare class.
@@ -148,4 +158,4 @@ def _clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold]) -> Tried
         for rows in (order[start::SLICES] for start in range(SLICES))
     ]
     error = np.nan_to_num(leads).std(ddof=1) / np.sqrt(SLICES)
-    return rival if rival.merit - holder.merit > error else holder
+    return rival if rival.merit - holder.merit > errors * error else holder

@@ -19,6 +19,7 @@ RIVALS = 12  # The candidates that are weighed again before one is taken.
 FINER = 1.03  # A column must make this many times the groups to be worth adding to a key.
 PER_COLUMN = 0.93  # What a key's gain counts for with each of its columns, so that a longer one must be clearly better.
 LEAST_GAIN, LEAST_OF_FIRST = 0.0005, 0.02  # A key that adds less is not worth its line in the job.
+MOST_MISSES = 3  # Such keys, after which the search ends.
 
 
 class _Candidates:
@@ -89,17 +90,18 @@ def grow_keys(
 
     found: list[FoundKey] = []
     grown: set[Key] = set()
-    limit = len(candidates.sizes) + trials
-    while len(found) < most and (best := candidates.best()):
+    limit, misses = len(candidates.sizes) + trials, 0
+    while len(found) < most and misses < MOST_MISSES and (best := candidates.best()):
         # One of its refinements may be better still.
         while best not in grown and len(best) < LONGEST_KEY:
             grown.add(best)
             candidates.try_out(((*best, name) for name in order), min(trials // 10, limit - len(candidates.sizes)))
             best = candidates.ranked()[0]
         key = candidates.take(best, STEP)
-        if key.gain < max(LEAST_GAIN, LEAST_OF_FIRST * found[0].gain if found else 0):
-            break
-        found.append(key)
+        if key.gain >= max(LEAST_GAIN, LEAST_OF_FIRST * found[0].gain if found else 0):
+            found.append(key)
+        else:
+            misses += 1
     for key in budget.while_it_lasts(found):  # Or any statistic by a key would seem to tell what the key does.
         candidates.take(key.columns, 1)
     return found

@@ -64,6 +64,8 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     plain = [name for name in raw.columns if not study.values(name).is_text or len(study.values(name)) <= MANY_VALUES]
     with progress.stage("Fitting the raw columns"):
         proposal.giveaways = choice.giveaways(trials, raw)
+        if trend := holdout.is_forward and _trend(study, trials, Lineup(plain)):
+            raw, plain = Lineup([*raw.columns, trend]), [*plain, trend]
         predictions = choice.first_predictions(trials, Lineup(plain, pairs))
         residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
     featured = Lineup(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
@@ -77,6 +79,14 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     model_is_free = {"kind", "params", "members", "tune", "imbalance"}.isdisjoint(given.get("model", {}))
     _settle(study, choice.choose(trials, raw, featured, model_is_free, progress))
     return proposal
+
+
+def _trend(study: Study, trials: Trials, inputs: Lineup) -> str | None:
+    """The day, if the label drifts so that a model needs it to tell the latest level from the earlier ones."""
+    assert study.job.data.time
+    why = "the label drifts, and this lets the model keep to its latest level"
+    day = study.derive("day", calendar.day_sql(study, study.job.data.time), why, Role.RESTATES_TIME)
+    return day if choice.helps(trials, inputs, day) else None
 
 
 def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progress: Progress) -> list[Entry]:

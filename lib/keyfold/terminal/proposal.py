@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from keyfold.terminal.summary import _number as number
-from keyfold.terminal.summary import counted, printable, table
+from keyfold.terminal.summary import counted, number, printable, table
 
 if TYPE_CHECKING:
     from keyfold.jobs.init import Initialised

@@ -39,7 +39,7 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
 
 def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
     rows = f"{sum(run['rows'].values()) + run['appended']['rows']:,} rows"
-    score = f"{run['metric']} {_number(run['metrics'][run['metric']])}" if run["metric"] else "no model"
+    score = f"{run['metric']} {number(run['metrics'][run['metric']])}" if run["metric"] else "no model"
     return run["run"], run["command"], rows, score, "current" if run["current"] else ""
 
 
@@ -68,12 +68,12 @@ def _scores(model: Mapping[str, Any]) -> Iterator[str]:
     main = others.pop(model["metric"])
     rounds = f", at {counted(model['rounds'], 'round')}" if model["rounds"] else ""
     yield (
-        f"Validation {model['metric']} {_number(main['mean'])} ± {_number(main['spread'])} "
+        f"Validation {model['metric']} {number(main['mean'])} ± {number(main['spread'])} "
         f"over {counted(len(main['splits']), 'fold')}{rounds}"
     )
-    yield "  " + "   ".join(f"{name} {_number(score['mean'])}" for name, score in others.items())
+    yield "  " + "   ".join(f"{name} {number(score['mean'])}" for name, score in others.items())
     if model["threshold"] is not None:
-        yield f"  threshold {_number(model['threshold'])}"
+        yield f"  threshold {number(model['threshold'])}"
     if tuned := [f"{name} {f'{own:.3g}' if isinstance(own, float) else own}" for name, own in model["tuned"].items()]:
         yield printable("  tuned: " + ", ".join(tuned))
     yield ""
@@ -88,9 +88,9 @@ def _scores(model: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _baseline(metric: str, baseline: Mapping[str, Any]) -> tuple[str, ...]:
-    interval = "95% interval " + " to ".join(map(_number, baseline["interval"])) if baseline["interval"] else ""
-    score = f"{metric} {_number(baseline['score']['mean'])}"
-    return baseline["name"], score, f"the model gains {_number(baseline['gain'])}", interval
+    interval = "95% interval " + " to ".join(map(number, baseline["interval"])) if baseline["interval"] else ""
+    score = f"{metric} {number(baseline['score']['mean'])}"
+    return baseline["name"], score, f"the model gains {number(baseline['gain'])}", interval
 
 
 def _top_features(importances: Mapping[str, float]) -> Iterator[str]:
@@ -117,7 +117,7 @@ def shorten(path: str) -> str:
     return path.removeprefix(os.getcwd().rstrip("/") + "/")
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return (
         f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.2g}"
     )
