@@ -7,6 +7,7 @@ from benchmarks.tables import labelled
 from benchmarks.timing import measure
 
 WIDTH = 50
+PARAMS = {"learning_rate": 0.1, "num_leaves": 63}  # The defaults at full size, fixed to match the peer at any scale.
 
 
 def _race(bench: Bench, rows: int, max_rounds: int) -> None:
@@ -15,7 +16,7 @@ def _race(bench: Bench, rows: int, max_rounds: int) -> None:
     signal = sum(columns[f"v{n}"] / (n + 1) for n in range(20)) + columns["v20"] * columns["v21"]
     job = bench.write(labelled(columns, rows, signal=signal), test_share=0)
     del columns
-    bench.define(job | {"model": {"max_rounds": max_rounds}})
+    bench.define(job | {"model": {"max_rounds": max_rounds, "params": PARAMS}})
     measure(["keyfold", "features", bench.job_file])
     bench.time("keyfold", ["keyfold", "train", bench.job_file])
     shown = bench.show()

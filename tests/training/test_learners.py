@@ -75,6 +75,7 @@ def test_each_kind_learns_and_loads_again(tmp_path, kind, name):
     predictions, labels = model.predict(rows, 1), fold.labels[fold.validated]
     if fold.task.class_count:
         assert roc_auc_score(labels, predictions, multi_class="ovr") > 0.8
+        assert predictions.mean(axis=0) == pytest.approx(fold.constant(), abs=0.06)
     else:
         assert r2_score(labels, predictions) > 0.55
     assert (model.importances(3).argmin(), model.importances(3).sum()) == (2, pytest.approx(1))

@@ -64,7 +64,7 @@ def train(
     importances = model.importances(len(whole.columns))
     warnings += suspects(folds[-1], importances)
     if validated.rounds == job.model.max_rounds:
-        warnings.append(f"The score still improved at {validated.rounds} rounds. Raise `model.max_rounds` for more.")
+        warnings.append(f"The score still improved at round {validated.rounds}. Raise `model.max_rounds` for more.")
     threshold = judging.threshold_of(folds, validated.predictions) if task.kind == "binary" else None
     inputs = whole.inputs
     if isinstance(model, OnColumns):  # The saved model need not be given the columns that it does without.

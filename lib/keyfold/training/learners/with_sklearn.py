@@ -41,6 +41,8 @@ REGRESSORS: dict[str, tuple[str, dict[str, Any]]] = {
     "svm": ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
     "neural_network": ("neural_network.MLPRegressor", _NETWORK),
 }
+# Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones.
+_CALIBRATED = ("ridge", "svm", "naive_bayes", "qda")
 # Beyond what skops trusts itself. A file that names any other type is refused.
 TRUSTED = [
     "numpy.dtype",
@@ -146,7 +148,6 @@ class Scikit(Learner):
 
     def _fit(self, fold: Fold, targets: Targets) -> Any:
         from sklearn.pipeline import make_pipeline
-        from sklearn.utils.validation import has_fit_parameter
 
         categories, labels, weights = category_places(fold), targets.labels, targets.weights
         preparation, estimator = _preparation(len(fold.columns), categories), self._estimator(fold)
@@ -154,10 +155,7 @@ class Scikit(Learner):
             # They warn of slow convergence and collinear columns. Validation shows whether that matters.
             with warnings.catch_warnings(action="ignore"):
                 rows = preparation.fit_transform(_cleaned(fold.matrix()[fold.fitted], categories))
-                if weights is not None and not has_fit_parameter(estimator, "sample_weight"):
-                    drawn = np.random.default_rng(self.seed).choice(len(rows), len(rows), p=shares(weights))
-                    rows, labels, weights = rows[drawn], labels[drawn], None
-                estimator.fit(rows, labels, **({} if weights is None else {"sample_weight": weights}))
+                estimator.fit(rows, labels, sample_weight=weights)
         except (ValueError, np.linalg.LinAlgError) as error:
             said = str(error).strip().splitlines()[0][:300].rstrip(" .")
             raise InputError(f"scikit-learn refused the job: {said}. Check `model.kind` and `model.params`.") from None
@@ -185,7 +183,7 @@ class Scikit(Learner):
         except ValueError:
             unknown = listing(set(self.params) - set(estimator.get_params()))
             raise InputError(f"model.params: {self.kind} has no {unknown} when it predicts {what}.") from None
-        if task.class_count and not hasattr(estimator, "predict_proba"):
+        if task.class_count and self.kind in _CALIBRATED:
             return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
         return estimator
 
