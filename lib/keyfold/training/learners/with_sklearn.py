@@ -41,8 +41,9 @@ REGRESSORS: dict[str, tuple[str, dict[str, Any]]] = {
     "svm": ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
     "neural_network": ("neural_network.MLPRegressor", _NETWORK),
 }
-# Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones.
-_CALIBRATED = ("ridge", "svm", "naive_bayes", "qda")
+# Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones,
+# with tails so long that a sigmoid may come out reversed.
+_CALIBRATED = {"ridge": "sigmoid", "svm": "sigmoid", "naive_bayes": "isotonic", "qda": "isotonic"}
 # Beyond what skops trusts itself. A file that names any other type is refused.
 TRUSTED = [
     "numpy.dtype",
@@ -184,7 +185,7 @@ class Scikit(Learner):
             unknown = listing(set(self.params) - set(estimator.get_params()))
             raise InputError(f"model.params: {self.kind} has no {unknown} when it predicts {what}.") from None
         if task.class_count and self.kind in _CALIBRATED:
-            return CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+            return CalibratedClassifierCV(estimator, method=_CALIBRATED[self.kind], cv=3, ensemble=False)
         return estimator
 
 
