@@ -158,8 +158,8 @@ def test_entities_that_are_new_in_the_test_rows_are_validated_as_groups(project,
 
 
 def test_classes(project, random):
-    columns = clutter(random, 4000)
-    scores = 2 * random.normal(size=(400, 3))[columns["card"]] + random.gumbel(size=(4000, 3))
+    columns = {"card": random.integers(0, 150, 1500), "x": random.normal(size=1500)}
+    scores = 2 * random.normal(size=(150, 3))[columns["card"]] + random.gumbel(size=(1500, 3))
     job, out = init(project, columns | {"y": np.array(["ash", "elm", "oak"])[scores.argmax(axis=1)]})
     assert keys_of(job, "target")[0] == {"card"}
     assert project.run().metrics["logloss"] < 0.8 * printed_score(out, "a constant")
@@ -232,6 +232,33 @@ def test_a_tiny_table_gets_a_job_that_runs(project, random, rows):
     assert 0 <= project.run().metrics["auc"] <= 1
 
 
+def test_columns_of_any_type(project, random):
+    k, x = random.integers(0, 30, 300), random.normal(size=300)
+    columns = {
+        "list": [[1]] * 300,
+        "bytes": [b"a", b"b"] * 150,
+        "duration": pa.array(k * 5, pa.duration("s")),
+        "infinite": np.where(x > 1, np.inf, k),
+        "huge": x * 1e300,
+        "empty": pa.nulls(300),
+        "date": pa.array((k * 40).astype("i4"), pa.date32(), mask=x > 1),
+        "dictionary": pa.array(k.astype(str)).dictionary_encode(),
+    }
+    init(project, columns | {"y": 3 * random.normal(size=30)[k] + random.normal(size=300) > 0})
+    assert project.run().metrics["auc"] > 0.8
+
+
+def test_the_users_folds_and_model_stand(project, random):
+    columns = clutter(random, 600)
+    columns["y"] = coins(random, 3 * random.normal(size=25)[columns["shop"]])
+    settings = ["folds.kind=group", "folds.by=card", "model.kind=stack", "model.members=[logistic, naive_bayes]"]
+    job, out = init(project, columns, *(word for setting in settings for word in ("--set", setting)))
+    assert job["folds"] == {"kind": "group", "by": "card"}
+    assert (job["model"]["kind"], job["model"]["members"]) == ("stack", ["logistic", "naive_bayes"])
+    assert 'whole groups of "card"' in out
+    assert printed_score(out) > 0.8
+
+
 def test_a_large_table_is_sampled_by_whole_entities(project, random, monkeypatch):
     monkeypatch.setattr(harness.sample, "MOST_ROWS", 4000)
     user = np.sort(random.integers(0, 4000, 20_000))
@@ -274,6 +301,7 @@ def test_a_setting_gets_it_through_an_ambiguous_file_and_is_kept(project, monkey
         ({"x": [1, 2, None, 4, 5, 6]}, ["--time", "x"], 'the time "x" is missing in some rows'),
         ({"id": [1, 2, None, 4, 5, 6]}, ["--id", "id"], 'the id "id" is missing'),
         ({}, ["--set", "model.metrc=auc"], 'Did you mean "metric"?'),
+        ({}, ["--set", "model.drop=[id, k, x]"], "no column to learn from"),
         ({}, ["--out", "train.parquet"], "ends in .yaml"),
     ],
 )

@@ -96,12 +96,16 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
     with progress.stage("Scoring on the held-out rows"):
         plain = _try(study, USUAL, {}, trials.folds(raw, splits))
         of_raw, of_best = score(raw, plain.validated.learner), score(featured, best.validated.learner)
-    # The keys were chosen by the inner splits' rows, so the held-out rows have a vote too.
-    if featured.entries and best.merit - plain.merit + merit(metric, of_best - of_raw) <= 0:
+    # The keys were chosen by the inner splits' rows, which flatter them. So they must help the held-out rows too.
+    lead = merit(metric, of_best - of_raw)
+    if featured.entries and not (lead > 0 and lead + best.merit - plain.merit > 0):
         featured, best = raw, best_on(raw)
         of_best = score(raw, best.validated.learner)
     constant = score(Lineup([]), None)
-    study.proposal.verdict = Verdict(metric, len(holdout.outer.validated), holdout.how, constant, of_raw, of_best)
+    if np.isnan(of_best):
+        study.proposal.notes.append("One class has so few rows that none is held out, so there is no score.")
+    else:
+        study.proposal.verdict = Verdict(metric, len(holdout.outer.validated), holdout.how, constant, of_raw, of_best)
     for place, (setting, value) in enumerate(best.settings.items()):
         study.suggest("model", setting, value, "" if place else f"{best.name}: no other model did clearly better")
     rounds = best.validated.rounds
@@ -142,7 +146,7 @@ def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
 
 
 def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold]) -> Tried:
-    given = study.job.model.model_dump(exclude_unset=True)
+    given = study.job.model.model_dump(exclude_unset=True, exclude={"tune"})  # Tuning is for the run.
     rounds = {"max_rounds": min(MOST_ROUNDS, study.job.model.max_rounds)}
     validated = learner_for(Model.model_validate(given | rounds | settings)).validate(folds)
     return Tried(name, settings, validated, validated.merit(folds))

@@ -35,27 +35,36 @@ class Holdout:
 
     @cached_property
     def outer(self) -> ValidationSplit:
-        return self._split(self.parts < self.parts.max(), int(self.parts.max()))
+        held = int(self.parts.max())
+        return self._split(np.arange(held + 1) < held, held)
 
     @cached_property
     def crossed(self) -> list[ValidationSplit]:
-        """Each part to choose by against all the others, earlier or later."""
-        held = self.parts.max()
-        return [self._split((self.parts < held) & (self.parts != part), part) for part in range(held)]
+        return self.crossed_within(self.outer)
+
+    def crossed_within(self, outer: ValidationSplit) -> list[ValidationSplit]:
+        """Each of its fitted parts against all the others, earlier or later."""
+        parts = np.arange(len(outer.allowed))
+        splits = [self._split(outer.allowed & (parts != part), part) for part in parts[outer.allowed]]
+        return [split for split in splits if len(split.fitted)]
 
     @cached_property
     def inner(self) -> list[ValidationSplit]:
         """The splits to choose a model by, the most telling first."""
-        held = self.parts.max()
+        held = int(self.parts.max())
         later = range(held - 1, held // 2 - 1, -1)
-        return [self._split(self.parts < part, part) for part in later] if self.is_forward else self.crossed
+        return [self._split(np.arange(held + 1) < part, part) for part in later] if self.is_forward else self.crossed
+
+    def rows_in(self, parts: Flags) -> Ids:
+        return ids(np.append(parts, False)[self.parts])
 
     def folds(self, count: int) -> Ids:
         """For target encodings."""
         return hashing.deal(hashing.seeded(0, self.words), count) if self.fixed_folds is None else self.fixed_folds
 
-    def _split(self, fitted: Flags, part: int) -> ValidationSplit:
-        return ValidationSplit(ids(fitted & (self.parts >= 0)), ids(self.parts == part), allowed=np.ones(0, bool))
+    def _split(self, fitted: Flags, validated: int) -> ValidationSplit:
+        """The parts stand in for the trainer's cells."""
+        return ValidationSplit(self.rows_in(fitted), ids(self.parts == validated), allowed=fitted)
 
 
 def hold_out(study: Study, is_free: bool) -> Holdout:

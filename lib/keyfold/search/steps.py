@@ -8,6 +8,8 @@ import numpy as np
 
 from keyfold.config.load import JobFile
 from keyfold.engine.rows import Key
+from keyfold.errors import InputError
+from keyfold.io.types import is_number
 from keyfold.progress import Progress
 from keyfold.search import calendar, choice, profile, roles
 from keyfold.search.budget import Budget
@@ -101,7 +103,8 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
     with progress.stage("Trying statistics by key"):
         only_looks_back = holdout.is_forward and not study.sample.test_rows
         windows = calendar.windows(study)
-        menu = Menu(study.named(Role.NUMBER), codes, windows, study.times is not None, only_looks_back)
+        numbers = [name for name in study.named(Role.NUMBER) if is_number(study.column(name).type)]
+        menu = Menu(numbers, codes, windows, study.times is not None, only_looks_back)
         found = [key.columns for key in proposal.keys]
         # A key's own codes stand in for it where its value is rare or new.
         parts = [
@@ -133,6 +136,8 @@ def _settle(study: Study, chosen: Lineup) -> None:
         if name not in chosen.columns and name not in ids and role in (*_WHY_DROPPED, Role.CATEGORY):
             proposal.dropped[name] = _WHY_DROPPED.get(role, "too many values for trees")
     if not chosen.columns and not chosen.entries:
+        if not proposal.dropped:
+            raise InputError("the table has no column to learn from, beside those with a role of their own. Add some.")
         proposal.dropped.clear()
         proposal.notes.append("No column is of any use to a model, which can do no better than a constant.")
     if study.budget.ran_out:

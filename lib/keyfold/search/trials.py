@@ -31,7 +31,7 @@ class Trials:
         self._computed: dict[Entry, list[Array]] = {}
 
     def folds(self, inputs: Lineup, splits: Sequence[ValidationSplit]) -> list[Fold]:
-        source = _Rows(self, inputs, splits)
+        source = _Rows(self, inputs)
         labels, columns = self.study.bench.labels[: self.study.sample.train_rows], np.arange(len(source.inputs))
         return [Fold(source, self.task, split, labels, None, columns.astype(np.int32)) for split in splits]
 
@@ -42,18 +42,18 @@ class Trials:
 
     def encoded(self, entries: Sequence[Entry], split: ValidationSplit, fold_count: int) -> list[Array]:
         bench = self.study.bench
-        rows = bench.seeing(split.fitted, self.holdout.folds(fold_count))
+        rows = bench.seeing(self.holdout.rows_in(split.allowed), self.holdout.folds(fold_count))
         return [column for own in bench.compute(entries, rows).values() for column in own] if entries else []
 
 
 class _Rows:
     """A `Source` for the trainer. Target encodings come last, and are made anew for each split."""
 
-    def __init__(self, trials: Trials, given: Lineup, splits: Sequence[ValidationSplit]) -> None:
+    def __init__(self, trials: Trials, given: Lineup) -> None:
         study, count = trials.study, trials.study.sample.train_rows
-        self._trials, self._given, self._splits = trials, given, splits
+        self._trials, self._given = trials, given
         self._encodings = [entry for entry in given.entries if entry.is_out_of_fold]
-        self._encoded: dict[int, list[Array]] = {}
+        self._encoded: dict[bytes, list[Array]] = {}
         steady = trials.computed([entry for entry in given.entries if not entry.is_out_of_fold])
         columns = {name: study.column(name)[:count] for name in given.columns}
         categories = {*study.declared_categories(), *(name for name in columns if study.values(name).is_text)}
@@ -73,14 +73,13 @@ class _Rows:
 
     def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
         if self.varies(columns):
-            number = next(number for number, own in enumerate(self._splits) if own is split)
-            if number not in self._encoded:
-                self._encoded[number] = self._trials.encoded(self._encodings, split, self._given.fold_count)
-            self._write(self._first_encoded, self._encoded[number])
+            if (seen := split.allowed.tobytes()) not in self._encoded:
+                self._encoded[seen] = self._trials.encoded(self._encodings, split, self._given.fold_count)
+            self._write(self._first_encoded, self._encoded[seen])
         return take_columns(self._values, columns)
 
     def varies(self, columns: Ids) -> bool:
         return bool((columns >= self._first_encoded).any())
 
     def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
-        return []  # No model that a search tries makes a choice of its own.
+        return self._trials.holdout.crossed_within(within)

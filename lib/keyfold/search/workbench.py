@@ -19,6 +19,7 @@ from keyfold.engine.totals import Totals
 from keyfold.features import EXPANDERS
 from keyfold.features.scheme import labelling_for
 from keyfold.features.scope import Scope
+from keyfold.features.tables import name_keys
 from keyfold.io.expressions import compile_expression
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry
@@ -39,9 +40,13 @@ class Workbench:
     def __init__(self, job: Job, columns: dict[str, pa.Array], faults: Faults) -> None:
         count, types = len(columns[job.data.target]), {name: column.type for name, column in columns.items()}
         # A search deals its own folds. It asks for a windowed target only where they run forward.
-        job = job.model_copy(update={"folds": Folds(kind="forward" if job.data.time else "random", name=_FOLD)})
+        kind = "group" if job.folds.by else "forward" if job.data.time else "random"
+        job = job.model_copy(
+            update={"folds": job.folds.model_copy(update={"kind": kind, "column": None, "name": _FOLD})}
+        )
         self._scope = _Scope(job, {"train": types}, lambda _: None, faults, {})
         self._scope.rows = Rows(count, columns, self._scope.labelling)
+        name_keys(self._scope)
         labelling = replace(labelling_for(self._scope), folds=Folds(kind="column", column=_FOLD))
         self.labelling = self._scope.labelling = labelling
         faults.raise_any()
