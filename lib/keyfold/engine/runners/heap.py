@@ -9,11 +9,14 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
+
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # From malloc.h.
 _MB = 1 << 20
 
 
 def keep_freed_memory() -> None:
+    pa.set_memory_pool(pa.system_memory_pool())  # So that what Arrow frees can serve NumPy, and the other way round.
     # A thread's heap grows by 64 MB, and with that much padding none is unmapped. Older versions refuse the last call.
     _set((_TOP_PAD, 64 * _MB), (_TRIM_THRESHOLD, 1024 * _MB), (_MMAP_THRESHOLD, 32 * _MB), (_MMAP_THRESHOLD, 64 * _MB))
 
@@ -21,10 +24,12 @@ def keep_freed_memory() -> None:
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """For a process that goes on to other work. It is left with the values that glibc settles on by itself."""
+    pool = pa.default_memory_pool()
     keep_freed_memory()
     try:
         yield
     finally:
+        pa.set_memory_pool(pool)
         if library := _set((_TOP_PAD, _MB // 8), (_TRIM_THRESHOLD, 64 * _MB), (_MMAP_THRESHOLD, 32 * _MB)):
             library.malloc_trim(0)
 
