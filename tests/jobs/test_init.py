@@ -129,6 +129,9 @@ def test_with_a_time_and_no_test_rows_every_feature_looks_back(project, random):
     assert all("window" in entry or "since" in entry for entry in job["features"])
     assert project.run().metrics["auc"] > 0.8
 
+    job, _ = init(project, columns, "--time", "t", "--set", "folds.kind=random", "--force")
+    assert all(("window" in entry or "since" in entry) and "target" not in entry for entry in job.get("features", []))
+
 
 def test_a_drifting_label_gets_the_day(project, random):
     """Without it, later rows would be given the mean level, which is 5 below the latest."""

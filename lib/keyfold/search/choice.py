@@ -23,7 +23,7 @@ from keyfold.training.task import merit
 
 WORK = 2e6  # The cells of the matrices on which each model is tried.
 MOST_ROUNDS = 500
-SPARE_ROUNDS = 2.5  # A job may take this many times the rounds that did best here.
+SPARE_ROUNDS = 2  # A job may take this many times the rounds that did best here.
 SLICES = 8  # Of the validated rows. How two models' scores differ over them says how far to trust a lead.
 _ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
 USUAL, DAMPED, RANDOM, SHALLOW = "the usual trees", "deep, damped trees", "trees with random splits", "shallow trees"
@@ -122,7 +122,7 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
     if not any(entry.is_out_of_fold for entry in inputs.entries):
         first, *rivals = USUAL, SHALLOW, RANDOM
     else:
-        first, *rivals = (DAMPED, USUAL, RANDOM, SHALLOW) if study.is_small else (RANDOM, USUAL, SHALLOW)
+        first, *rivals = (DAMPED, RANDOM, SHALLOW) if study.is_small else (RANDOM, USUAL, SHALLOW)
     best = trees(first)
     for name in study.budget.while_it_lasts(rivals):
         best = _clearly_better(best, trees(name), folds)

@@ -29,6 +29,7 @@ class Menu:
     windows: Sequence[str]  # Shorter than `past`. Empty without a time.
     has_time: bool
     only_looks_back: bool
+    may_see_labels: bool
 
     @property
     def whole(self) -> str | None:
@@ -37,13 +38,14 @@ class Menu:
 
     def basics(self, key: Key) -> list[Entry]:
         """What a key that tells of the label gets in any case."""
-        return [Entry("target", key, window=self.whole), Entry("count", key, window=self.whole)]
+        families = ("target", "count") if self.may_see_labels else ("count",)
+        return [Entry(family, key, window=self.whole) for family in families]
 
     def candidates(self, key: Key) -> Iterator[Entry]:
         """The likeliest first."""
         yield Entry("count", key, window=self.whole)
         for window in self.windows:
-            if self.only_looks_back:
+            if self.only_looks_back and self.may_see_labels:
                 yield Entry("target", key, window=window)
             yield Entry("count", key, window=window)
         if self.has_time:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from keyfold.training.task import task_for
 
 FEWEST_ROWS = 50  # With fewer labels, any choice would be chance.
 MANY_VALUES = 100  # Trees overfit text with more. They get its count and its target encoding, if those tell anything.
-MOST_KEYS, MOST_STATISTICS, MOST_PAIRS = 16, 10, 2
+MOST_KEYS, MOST_STATISTICS, MOST_PAIRS, MOST_CROSSED = 16, 10, 2, 4
 MORE_FOLDS = 10
 _WHY_DROPPED = {
     Role.ID: "an id",
@@ -71,12 +72,8 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         predictions = choice.first_predictions(trials, Lineup(plain, pairs))
         residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
     featured = Lineup(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
-    if (
-        study.is_small
-        and not holdout.is_forward
-        and "folds" not in given
-        and any(e.is_out_of_fold for e in featured.entries)
-    ):
+    is_encoded = any(entry.is_out_of_fold for entry in featured.entries)
+    if is_encoded and study.is_small and not holdout.is_forward and "folds" not in given:
         featured = replace(featured, fold_count=MORE_FOLDS)
     model_is_free = {"kind", "params", "members", "tune", "imbalance"}.isdisjoint(given.get("model", {}))
     _settle(study, choice.choose(trials, raw, featured, model_is_free, progress))
@@ -101,10 +98,12 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
         proposal.keys = grow_keys(columns, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
 
     with progress.stage("Trying statistics by key"):
-        only_looks_back = holdout.is_forward and not study.sample.test_rows
+        has_time = study.times is not None
+        only_looks_back = has_time and not study.sample.test_rows
+        may_see_labels = holdout.is_forward or not only_looks_back  # A label window needs forward validation.
         windows = calendar.windows(study)
         numbers = [name for name in study.named(Role.NUMBER) if is_number(study.column(name).type)]
-        menu = Menu(numbers, codes, windows, study.times is not None, only_looks_back)
+        menu = Menu(numbers, codes, windows, has_time, only_looks_back, may_see_labels)
         found = [key.columns for key in proposal.keys]
         # A key's own codes stand in for it where its value is rare or new.
         parts = [
@@ -112,12 +111,14 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
         ]
         keys: list[Key] = list(dict.fromkeys([*found, *parts]))
         entries = [entry for key in keys for entry in menu.basics(key)]
+        # How widely one code ranges over another tells too little to pass a test, but all of them together help.
+        entries += [Entry("nunique", by, of, window=menu.whole) for by, (of,) in permutations(parts[:MOST_CROSSED], 2)]
         owners = list(dict.fromkeys([*entities, *found[:2], *((name,) for name in codes[:8]), *found]))
         return entries + choose_statistics(study, holdout.chosen_by, owners, menu, entries, residuals, MOST_STATISTICS)
 
 
 def _settle(study: Study, chosen: Lineup) -> None:
-    """Leaves in the proposal only what the chosen recipe uses."""
+    """Leaves in the proposal only what is chosen."""
     proposal = study.proposal
     proposal.entries = list(chosen.entries)
     proposal.keys = [key for key in proposal.keys if any(entry.key == key.columns for entry in chosen.entries)]
