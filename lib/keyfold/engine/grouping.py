@@ -117,7 +117,7 @@ class Pairs:
 
 def pair_up(owners: Ids, owner_count: int, values: Coded, skip_missing: bool = False) -> Pairs:
     size, skip = len(values.vocabulary), values.vocabulary.missing if skip_missing else -1
-    method = _pair_by_table if owner_count * size <= len(owners) else _pair_by_sorting
+    method = _pair_by_table if owner_count * size <= 3 * len(owners) else _pair_by_sorting
     ids, pair_owners, pair_codes = method(owners, owner_count, values.codes, size, skip)
     return Pairs(ids, pair_owners, Coded(pair_codes, values.vocabulary))
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.answers import Answer, onto_rows, reply
 from keyfold.engine.arrays import float32_column, take, to_arrow
 from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
-from keyfold.engine.kernel import Ids
+from keyfold.engine.grouping import Pairs
 from keyfold.engine.measures import LabelSums, Measure, Numbers, PairMeasure
 from keyfold.engine.parcels import KEYS, Parcel, Part, Table, as_numbers
 from keyfold.engine.pool import PLAIN_ROWS, Pool, Summary
@@ -114,11 +115,12 @@ class KeyedExchange(Exchange):
             needs = dict.fromkeys(name for measure in self.measures if measure.is_plain for name in measure.needs)
             parcel[PLAIN_ROWS] = Part({name: take(rows.columns[name], route.order) for name in needs}, route.bounds)
         for measure in summarised:
-            summary = Summary.of(measure, rows, _entries(measure, rows, route), route.count)
-            if pairs := summary.pairs_if_any:
-                parcel[measure.name] = route.owned(pairs.owners, {"value": pairs.values, **summary.numbers})
+            if isinstance(measure, PairMeasure):
+                pairs = _pairs(measure, rows, route)
+                numbers = measure.added_by(rows, pairs.ids, len(pairs.owners))
+                parcel[measure.name] = route.owned(pairs.owners, {"value": pairs.values, **numbers})
             else:
-                parcel[measure.name] = Part(summary.numbers, route.bounds)
+                parcel[measure.name] = Part(measure.added_by(rows, route.ids, route.count), route.bounds)
         return parcel
 
     def merge(self, sent: Parcel, saved: Sequence[Parcel], totals: Totals, *, answer: bool, save: bool) -> Merged:
@@ -144,7 +146,7 @@ class KeyedExchange(Exchange):
         for measure, features in self.measures.items():
             for name, feature in features:
                 if isinstance(measure, PairMeasure) and feature.answers_pairs:
-                    pairs = measure.pairs(rows, _entries(measure, rows, route), route.count)
+                    pairs = _pairs(measure, rows, route)
                     answer = onto_rows(answers[name], pairs.ids, len(pairs.owners))
                 else:
                     collect = route.collect if measure.is_spread else None
@@ -156,5 +158,7 @@ class KeyedExchange(Exchange):
         return columns
 
 
-def _entries(measure: Measure, rows: Rows, route: Route) -> Ids:
-    return route.by_value(measure.values(rows)) if isinstance(measure, PairMeasure) and measure.is_spread else route.ids
+def _pairs(measure: PairMeasure, rows: Rows, route: Route) -> Pairs:
+    if route.is_by_row and not measure.skips_missing:
+        return Pairs(route.ids, np.arange(route.count, dtype=np.int32), measure.values(rows)[route.order])
+    return measure.pairs(rows, route.by_value(measure.values(rows)) if measure.is_spread else route.ids, route.count)

@@ -8,12 +8,14 @@ import pyarrow as pa
 from keyfold.engine.exchange import Exchange
 from keyfold.engine.reader import RowReader
 from keyfold.engine.routing import hot_keys
+from keyfold.errors import InputError
 from keyfold.io.splits import Split
 
 OUTPUT_BYTES = 200 << 20  # Of a split's table, in memory.
 MOST_ROWS = 500_000  # Past this a split's groups fall out of the cache.
 FEWEST_BYTES = 4 << 20  # Below this a second task costs more than it saves.
-MOST_MESSAGES = 1_000_000
+MOST_TASKS = 4000  # In a step. Messages number its square, so past this tasks grow instead.
+MAX_ROWS = 20_000_000_000
 SAMPLED_SPLITS, SAMPLED_ROWS = 6, 4096
 
 
@@ -22,7 +24,10 @@ def most_rows(output: pa.Schema) -> int:
 
 
 def split_rows(rows: int, output: pa.Schema, slots: int) -> int:
-    return max(1, min(most_rows(output), max(math.ceil(rows / slots), FEWEST_BYTES // _row_bytes(output))))
+    if rows > MAX_ROWS:
+        raise InputError(f"the input has {rows:,} rows, and a job may have {MAX_ROWS:,}. Choose fewer partitions.")
+    shared_out = max(math.ceil(rows / slots), FEWEST_BYTES // _row_bytes(output))
+    return max(1, min(most_rows(output), shared_out), math.ceil(rows / MOST_TASKS))
 
 
 def _row_bytes(schema: pa.Schema) -> int:
@@ -38,7 +43,7 @@ def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int
     buckets = max(math.ceil(rows / rows_per_split), splits - 2)  # Bytes may have cut splits shorter than rows would.
     if buckets > slots:
         buckets = math.ceil(buckets / slots) * slots
-    return max(1, min(buckets, MOST_MESSAGES // splits))
+    return max(1, min(buckets, MOST_TASKS, MOST_TASKS**2 * 2 // splits))
 
 
 def find_hot_keys(

@@ -24,6 +24,7 @@ from keyfold.engine.arrays import Array, gather_ranges, integers, narrowed, pres
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts
 from keyfold.engine.parcels import Column, Parcel, Part
+from keyfold.errors import InputError
 from keyfold.io.arrays import text_bytes, text_column
 from keyfold.io.types import decoded
 
@@ -205,6 +206,8 @@ class Inbox:
                 known[np.repeat(has_gaps, counts)] = given
         if _is_fixed(type_):
             return to_arrow(self._joined(first, _numpy_dtype(type_)), known, type_)
+        if self._sizes[first + _Slot.BYTES].sum() >= 2**31:
+            raise InputError("one task got over 2 GB of one text column. Raise `engine.buckets`, or shorten the text.")
         bounds = np.zeros(counts.sum() + 1, np.int32)
         np.cumsum(self._joined(first, np.int32), out=bounds[1:])
         return text_column(self._joined(first + _Slot.BYTES, np.uint8), bounds, known, type_)
