@@ -30,9 +30,14 @@ USUAL, DAMPED, RANDOM, SHALLOW = "the usual trees", "deep, damped trees", "trees
 _TREES: dict[str, dict[str, Any]] = {
     USUAL: {},
     DAMPED: {"params": {"num_leaves": 63, "lambda_l2": 20, "feature_fraction": 0.3, "learning_rate": 0.04}},
-    RANDOM: {"params": {"extra_trees": True, "num_leaves": 31, "feature_fraction": 0.3, "learning_rate": 0.1}},
+    RANDOM: {
+        "params": {"extra_trees": True, "num_leaves": 31, "max_bin": 63, "feature_fraction": 0.3, "learning_rate": 0.06}
+    },
     SHALLOW: {"params": {"num_leaves": 4, "learning_rate": 0.1}},
 }
+# With the usual penalty, and with one for faint signals.
+_LOGISTIC: list[dict[str, Any]] = [{"kind": "logistic"}, {"kind": "logistic", "params": {"C": 0.002}}]
+_RIDGE: list[dict[str, Any]] = [{"kind": "ridge"}, {"kind": "ridge", "params": {"alpha": 2000}}]
 
 
 @dataclass(frozen=True)
@@ -119,17 +124,18 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
         return _try(study, name, _TREES[name], folds)
 
     # Out-of-fold encodings are noisy, so with them the first choice is trees that do not chase noise.
-    if not any(entry.is_out_of_fold for entry in inputs.entries):
+    if not (is_encoded := any(entry.is_out_of_fold for entry in inputs.entries)):
         first, *rivals = USUAL, SHALLOW, RANDOM
     else:
         first, *rivals = (DAMPED, RANDOM, SHALLOW) if study.is_small else (RANDOM, USUAL, SHALLOW)
     best = trees(first)
     for name in study.budget.while_it_lasts(rivals):
-        best = _clearly_better(best, trees(name), folds)
+        best = _clearly_better(best, trees(name), folds, errors=1 if is_encoded else 0)
     if not study.is_small or study.budget.is_spent():
         return best
 
-    linear = _try(study, "a linear model", {"kind": "logistic" if folds[0].task.class_count else "ridge"}, folds)
+    kinds = _LOGISTIC if folds[0].task.class_count else _RIDGE
+    linear = max((_try(study, "a linear model", settings, folds) for settings in kinds), key=lambda own: own.merit)
     both = _mean(best, linear, folds)
     # A mean is seldom much worse than its better member, so any lead will do.
     return _clearly_better(both if both.merit > best.merit else best, linear, folds)

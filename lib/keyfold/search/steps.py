@@ -111,8 +111,9 @@ def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progres
         ]
         keys: list[Key] = list(dict.fromkeys([*found, *parts]))
         entries = [entry for key in keys for entry in menu.basics(key)]
-        # How widely one code ranges over another tells too little to pass a test, but all of them together help.
-        entries += [Entry("nunique", by, of, window=menu.whole) for by, (of,) in permutations(parts[:MOST_CROSSED], 2)]
+        # How widely one code ranges over another is too faint to pass a test on few rows, but together they help.
+        crossed = permutations(parts[:MOST_CROSSED], 2) if study.is_small and not only_looks_back else ()
+        entries += [Entry("nunique", by, of) for by, (of,) in crossed]
         owners = list(dict.fromkeys([*entities, *found[:2], *((name,) for name in codes[:8]), *found]))
         return entries + choose_statistics(study, holdout.chosen_by, owners, menu, entries, residuals, MOST_STATISTICS)
 
