@@ -81,6 +81,19 @@ def test_noise_labels_keep_nothing_and_score_at_chance(project, seed):
     assert printed_score(out) == pytest.approx(0.5, abs=0.05)
 
 
+def test_many_faint_columns_get_a_linear_model_whose_penalty_can_be_set(project, random):
+    x = random.normal(size=(60, 1000))
+    job, _ = init(
+        project,
+        {f"x{place}": own for place, own in enumerate(x)} | {"y": 0.06 * x.sum(axis=0) + random.normal(size=1000)},
+    )
+    assert "ridge" in str(job["model"])
+    assert project.run().metrics["rmse"] < 1.15
+
+    assert project.command("train", "--set", "model={kind: ridge, params: {alpha: 300}}").status == 0
+    assert project.show().metrics["rmse"] < 1.08
+
+
 def test_noise_amounts_are_predicted_no_worse_than_by_a_constant(project, random):
     job, out = init(project, clutter(random, 3000) | {"y": random.lognormal(0, 2, 3000)})
     assert "features" not in job

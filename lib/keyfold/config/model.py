@@ -1,5 +1,6 @@
 """The `model` section. `docs/models.md` is its reference."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ByteSize, Field, model_validator
@@ -27,7 +28,21 @@ Kind = Literal[
     "average",
     "stack",
 ]
-Value = bool | int | float | str | list[int | float | str] | dict[str, int] | None
+
+
+def _typed(given: Any) -> Any:
+    """A job file's scalars arrive as text, and scikit-learn takes no text for a number."""
+    if isinstance(given, list):
+        return list(map(_typed, given))
+    if not isinstance(given, str):
+        return given
+    for read in int, float:
+        with suppress(ValueError):
+            return read(given)
+    return {"true": True, "false": False}.get(given.lower(), given)
+
+
+Value = Annotated[bool | int | float | str | list[int | float | str] | dict[str, int] | None, BeforeValidator(_typed)]
 
 MOST_MEMBERS = 20
 # How few and how many members each combining kind takes.
