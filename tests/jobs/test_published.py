@@ -84,7 +84,7 @@ def test_a_new_run_changes_only_the_pointer(project):
 
 def test_only_open_formats_are_stored(project):
     published = project.define(*payments(), features=[{"target": "card"}]).run()
-    assert {file.suffix for file in project.stored()} == {".parquet", ".json", ".txt"}
+    assert {file.suffix for file in project.stored()} == {".parquet", ".json", ".txt", ".html"}
     assert list((published.path("train").parent / "state").rglob("*.parquet"))
     manifest = json.loads((published.path("train").parent / "manifest.json").read_text())
     assert [entry["rows"] for entry in manifest["features"]["inputs"]] == [500, 200]
