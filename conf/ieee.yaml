@@ -4,9 +4,12 @@ data:
   test: ../data/ieee/test.parquet
   id: TransactionID
   target: isFraud
+  time: TransactionDT                   # the test rows come later, so validation runs forward
 derive:
   day: floor(TransactionDT / 86400)
   start: day - D1                       # D1 counts days since the card's first use, so this is that day
+  stretch: cast(day // 5 as int)
+folds: {column: stretch}                # a row's encodings see no label of its own days, as a test row's do not
 keys:
   uid: [card1, start]                   # one client, nearly
   contact: [card1, start, P_emaildomain]
@@ -19,5 +22,5 @@ features:
     by: [card1, uid]
   - target: [card1, uid, contact]
 model:
-  drop: [TransactionDT, day, start]     # the test rows come later, so a date would not carry over
+  drop: [day, start]                    # a date would not carry over
 output: ../out/ieee

@@ -108,16 +108,15 @@ def read_footer(location: Location) -> Footer:
 
 def write_table(table: pa.Table, location: Location) -> Written:
     """Writes a file for any reader, which appears whole or not at all. Whoever publishes it syncs it."""
-    is_measured = {field.name: field.type == pa.float32() for field in table.schema}
-    # Neither a dictionary nor compression takes much off float32 values that seldom repeat, and both are slow.
-    plain = {name for name, measured in is_measured.items() if measured and _seldom_repeats(table[name])}
-    packed = [leaf for leaf in _leaves(table.schema) if leaf not in plain]
+    # Most features are float32. Compression takes little off those, and so does a dictionary if they seldom repeat.
+    floats = {field.name for field in table.schema if field.type == pa.float32()}
+    others = [leaf for leaf in _leaves(table.schema) if leaf not in floats]
     return _write(
         table,
         location,
-        use_dictionary=packed,
-        compression=dict.fromkeys(packed, "snappy"),
-        write_statistics=[leaf for leaf in packed if not is_measured.get(leaf)],
+        use_dictionary=[*others, *(name for name in floats if not _seldom_repeats(table[name]))],
+        compression=dict.fromkeys(others, "snappy"),
+        write_statistics=others,
     )
 
 

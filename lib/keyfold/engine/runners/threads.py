@@ -24,23 +24,21 @@ class ThreadRunner(Runner):
         return usable_cores()
 
     def run(self, trip: Trip, progress: Progress) -> Receipts:
-        with keeping_freed_memory(), Mailbox() as answers:
-            with Mailbox() as summaries:
+        with keeping_freed_memory(), Mailbox() as mail:
 
-                def summarise(split: int) -> None:
-                    summaries.send(split, trip.summarise(split))
+            def summarise(split: int) -> None:
+                mail.send("summaries", split, trip.summarise(split))
 
-                def merge(bucket: int) -> bytes:
-                    messages, receipt = trip.merge(bucket, summaries.take(bucket, trip.split_count))
-                    answers.send(bucket, messages)
-                    return receipt
-
-                self._map(summarise, trip.split_count, STEPS[0], progress)
-                of_buckets = self._map(merge, trip.bucket_count, STEPS[1], progress)
+            def merge(bucket: int) -> bytes:
+                answers, receipt = trip.merge(bucket, mail.take("summaries", bucket, trip.split_count))
+                mail.send("answers", bucket, answers)
+                return receipt
 
             def attach(split: int) -> bytes:
-                return trip.attach(split, answers.take(split, trip.bucket_count))
+                return trip.attach(split, mail.take("answers", split, trip.bucket_count))
 
+            self._map(summarise, trip.split_count, STEPS[0], progress)
+            of_buckets = self._map(merge, trip.bucket_count, STEPS[1], progress)
             return Receipts(of_buckets, self._map(attach, trip.split_count, STEPS[2], progress))
 
     def _map(self, task: Callable[[int], Result], count: int, title: str, progress: Progress) -> list[Result]:
