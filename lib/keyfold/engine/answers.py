@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from keyfold.engine.arrays import Array, gather, take
+from keyfold.engine.arrays import gather, take
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Ids
 from keyfold.engine.parcels import Part, Table, as_arrow
+from keyfold.io.arrays import Array
 from keyfold.io.sources import changed_in_mid_run
 from keyfold.io.types import decoded
 

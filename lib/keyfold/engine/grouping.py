@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from numba.extending import register_jitable
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, floats, gather, integers, present, raw, take, to_arrow
+from keyfold.engine.arrays import floats, gather, integers, take
 from keyfold.engine.hashing import combine, hash_values
 from keyfold.engine.kernel import Hashes, Ids, kernel
 from keyfold.engine.numbering import number_values
+from keyfold.io.arrays import Array, present, raw, to_arrow
 from keyfold.io.types import decoded, plain
 
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numba.extending import register_jitable
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, floats, gather, integers, or_else, present, raw
+from keyfold.engine.arrays import floats, gather, integers, or_else
 from keyfold.engine.kernel import Floats, Hashes, Ids, kernel
-from keyfold.io.arrays import text_bytes
+from keyfold.io.arrays import Array, present, raw, text_bytes
 
 _MISSING = np.uint64(0x6D697373696E6721)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from keyfold.config.job import Role
 from keyfold.engine import hashing
 from keyfold.engine.answers import onto_rows
-from keyfold.engine.arrays import gather, present, take, to_arrow
+from keyfold.engine.arrays import gather, take
 from keyfold.engine.grouping import sort_by
 from keyfold.engine.parcels import KEYS, Parcel, Part, as_arrow, key_columns
 from keyfold.engine.pool import Pool
@@ -19,6 +19,7 @@ from keyfold.engine.rows import Key, Rows
 from keyfold.engine.runners import Trip
 from keyfold.engine.wire import Inbox, pack
 from keyfold.errors import InputError
+from keyfold.io.arrays import present, to_arrow
 from keyfold.io.parquet import part_name, write_own
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan

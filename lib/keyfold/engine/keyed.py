@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.answers import Answer, onto_rows, reply
-from keyfold.engine.arrays import float32_column, take, to_arrow
+from keyfold.engine.arrays import float32_column, take
 from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
 from keyfold.engine.grouping import Pairs
 from keyfold.engine.measures import LabelSums, Measure, Numbers, PairMeasure
@@ -19,6 +19,7 @@ from keyfold.engine.pool import PLAIN_ROWS, Pool, Summary
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.totals import Totals
+from keyfold.io.arrays import to_arrow
 from keyfold.io.digest import digest
 
 _OVERALL = " overall"

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from keyfold.config.job import MAX_FOLDS, Folds
 from keyfold.engine import hashing
-from keyfold.engine.arrays import floats, gather, to_arrow
+from keyfold.engine.arrays import floats, gather
 from keyfold.engine.grouping import Coded, Groups, Vocabulary
 from keyfold.engine.kernel import Counts, Floats, Hashes, Ids
 from keyfold.engine.rows import Key, Rows
 from keyfold.engine.timing import Timing
 from keyfold.errors import InputError
-from keyfold.io.arrays import texts
+from keyfold.io.arrays import texts, to_arrow
 from keyfold.io.types import without_nan
 
 STRATUM_BINS = 1 << 16

@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine import sliding, sums
-from keyfold.engine.arrays import Array, present, raw
 from keyfold.engine.grouping import Coded, Pairs, Vocabulary, pair_up
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.engine.parcels import Stack
 from keyfold.engine.rows import REAL, Rows
 from keyfold.engine.timing import FOREVER
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array, present, raw
 
 Numbers = dict[str, Array]
 

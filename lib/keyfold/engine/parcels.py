@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.grouping import Coded, code
 from keyfold.engine.kernel import Counts
+from keyfold.io.arrays import Array, raw, to_arrow
 
 Column: TypeAlias = Array | Coded | pa.Array
 Table = dict[str, Column]  # Columns of one length.

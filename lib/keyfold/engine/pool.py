@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from keyfold.engine import sums
-from keyfold.engine.arrays import Array, gather
+from keyfold.engine.arrays import gather
 from keyfold.engine.grouping import Groups, Pairs, pair_up
 from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.measures import Measure, Numbers, PairMeasure
 from keyfold.engine.parcels import KEYS, Parcel, Part, Stack, as_numbers, key_columns
 from keyfold.engine.rows import Rows
+from keyfold.io.arrays import Array
 
 PLAIN_ROWS = "plain rows"  # Stands in for the tables of plain measures where each row is an entry.
 

@@ -9,10 +9,9 @@ import pyarrow.compute as pc
 
 from keyfold.config.job import Data, Role
 from keyfold.engine import hashing
-from keyfold.engine.arrays import to_arrow
 from keyfold.engine.labelling import Labelling
 from keyfold.engine.rows import PLACE, Rows
-from keyfold.io.arrays import texts
+from keyfold.io.arrays import texts, to_arrow
 from keyfold.io.expressions import Expression
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location

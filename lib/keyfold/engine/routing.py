@@ -8,11 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from keyfold.engine import hashing, sums
-from keyfold.engine.arrays import Array, gather, take
+from keyfold.engine.arrays import gather, take
 from keyfold.engine.grouping import Coded, Groups, invert, sort_by
 from keyfold.engine.kernel import Counts, Hashes, Ids
 from keyfold.engine.parcels import KEYS, Column, Parcel, Part, as_numbers, key_columns
 from keyfold.engine.rows import Key, Rows
+from keyfold.io.arrays import Array
 from keyfold.io.sources import changed_in_mid_run
 
 MOST_HOT_KEYS = 16

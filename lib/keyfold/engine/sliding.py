@@ -3,8 +3,8 @@
 import numpy as np
 from numba.extending import register_jitable
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Counts, Ids, kernel
+from keyfold.io.arrays import Array
 
 ADD, MOMENTS, EXTREMES = range(3)  # How two states of four numbers join. The first number is always a count.
 

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from keyfold.config.job import Role
-from keyfold.engine.arrays import narrowed, raw, take
+from keyfold.engine.arrays import narrowed, take
 from keyfold.engine.kernel import Hashes, Ids, kernel
 from keyfold.engine.parcels import KEYS, Column, Parcel, Part, Table, as_arrow
 from keyfold.engine.totals import Totals
+from keyfold.io.arrays import raw
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Counts, Floats, Ids, kernel
+from keyfold.io.arrays import Array
 
 
 @kernel

@@ -7,10 +7,11 @@ import pyarrow as pa
 from pyarrow import types as kinds
 
 from keyfold.config import durations
-from keyfold.engine.arrays import floats, present, raw
+from keyfold.engine.arrays import floats
 from keyfold.engine.kernel import Counts, Flags
 from keyfold.engine.rows import Rows
 from keyfold.errors import InputError
+from keyfold.io.arrays import present, raw
 
 FOREVER = 2**63 - 1
 _FURTHEST = 2**62  # Leaves room to add a delay or take off a window.

@@ -20,12 +20,12 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, gather_ranges, integers, narrowed, present, raw, to_arrow
+from keyfold.engine.arrays import gather_ranges, integers, narrowed
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts
 from keyfold.engine.parcels import Column, Parcel, Part
 from keyfold.errors import InputError
-from keyfold.io.arrays import text_bytes, text_column
+from keyfold.io.arrays import Array, present, raw, text_bytes, text_column, to_arrow
 from keyfold.io.types import decoded
 
 _DTYPES = [np.dtype(name) for name in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8", "?")]

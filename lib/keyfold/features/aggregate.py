@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyfold.config.by_key import EXTREMES, MOMENTS, OF_ANY_TYPE, RELATIVE, AggregateSpec
 from keyfold.engine.answers import Answer
-from keyfold.engine.arrays import Array, as_float32, float32_column, to_arrow
+from keyfold.engine.arrays import as_float32, float32_column
 from keyfold.engine.exchange import Feature
 from keyfold.engine.keyed import KeyedFeature
 from keyfold.engine.measures import Extremes, Measure, Moments, Sum
@@ -19,6 +19,7 @@ from keyfold.engine.totals import Totals
 from keyfold.features import distribution
 from keyfold.features.scope import Scope
 from keyfold.features.window import with_windows
+from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.types import is_time
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from keyfold.config.by_key import CodeSpec, OneHotSpec
 from keyfold.engine import sums
-from keyfold.engine.arrays import gather, raw, to_arrow
+from keyfold.engine.arrays import gather
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.grouping import Groups, code
 from keyfold.engine.kernel import Ids
@@ -19,6 +19,7 @@ from keyfold.engine.rows import Key, Rows
 from keyfold.engine.survey import Later, Survey
 from keyfold.errors import InputError
 from keyfold.features.scope import Scope
+from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.inputs import folded
 
 MAX_VALUES = 2_000_000  # Every task holds the whole vocabulary.

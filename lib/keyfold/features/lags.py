@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from keyfold.config.by_key import LastKnownSpec, PreviousSpec, SinceSpec
 from keyfold.engine.answers import Answer
-from keyfold.engine.arrays import to_arrow
 from keyfold.engine.history import History
 from keyfold.engine.kernel import Counts, Flags, Ids, kernel
 from keyfold.engine.parcels import Table
@@ -20,6 +19,7 @@ from keyfold.engine.past import PastFeature, values_table
 from keyfold.engine.rows import Rows
 from keyfold.engine.timing import FOREVER
 from keyfold.features.scope import Scope
+from keyfold.io.arrays import to_arrow
 from keyfold.io.types import decoded, without_nan
 
 

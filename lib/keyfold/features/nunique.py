@@ -9,7 +9,6 @@ import pyarrow as pa
 from keyfold.config.by_key import NuniqueSpec
 from keyfold.engine import sliding
 from keyfold.engine.answers import Answer
-from keyfold.engine.arrays import to_arrow
 from keyfold.engine.exchange import Feature
 from keyfold.engine.history import History
 from keyfold.engine.keyed import KeyedFeature
@@ -21,6 +20,7 @@ from keyfold.engine.rows import Rows
 from keyfold.engine.sums import add_up
 from keyfold.engine.totals import Totals
 from keyfold.features.scope import Scope
+from keyfold.io.arrays import to_arrow
 
 
 class _IsACount:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import present, raw, to_arrow
 from keyfold.engine.exchange import exchanges_for
 from keyfold.engine.reader import RowReader, Sidecar
 from keyfold.engine.rows import REAL
@@ -17,6 +16,7 @@ from keyfold.engine.runners import Runner
 from keyfold.engine.trip import FeatureTrip, Memory, Sink
 from keyfold.errors import InputError, listing
 from keyfold.features.count import Count
+from keyfold.io.arrays import present, raw, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written, opened, part_name, write_table
 from keyfold.io.splits import Split

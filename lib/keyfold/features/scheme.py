@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from keyfold.config import durations
 from keyfold.engine import hashing
-from keyfold.engine.arrays import Array, present, to_arrow
 from keyfold.engine.labelling import STRATUM_BINS, Labelling, Target
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Survey
@@ -17,7 +16,7 @@ from keyfold.engine.timeline import MOST_PERIODS
 from keyfold.engine.timing import Timing, ticks_per_second
 from keyfold.errors import InputError, listing
 from keyfold.features.scope import Scope
-from keyfold.io.arrays import raw, texts
+from keyfold.io.arrays import Array, present, raw, texts, to_arrow
 from keyfold.io.types import decoded, describe, is_number, is_time, without_nan
 
 MAX_CLASSES = 100

@@ -3,8 +3,8 @@
 import numpy as np
 
 from keyfold.config.by_key import Blend
-from keyfold.engine.arrays import Array
 from keyfold.engine.totals import LabelTotal
+from keyfold.io.arrays import Array
 
 # Bounds on the estimated smoothing, in rows. The least still moves a key seen once half way to the prior.
 LEAST_SMOOTHING, MOST_SMOOTHING = 1.0, 10_000.0

@@ -14,7 +14,7 @@ import pyarrow as pa
 from keyfold.config.by_key import Blend, TargetSpec
 from keyfold.engine import hashing
 from keyfold.engine.answers import Answer
-from keyfold.engine.arrays import Array, as_float32, float32_column, gather
+from keyfold.engine.arrays import as_float32, float32_column, gather
 from keyfold.engine.exchange import Feature
 from keyfold.engine.grouping import Coded
 from keyfold.engine.kernel import Counts, Flags, Floats, Hashes, Ids, kernel
@@ -29,7 +29,7 @@ from keyfold.features import shrinkage
 from keyfold.features.codes import value_names
 from keyfold.features.scope import Scope
 from keyfold.features.target_window import windowed_targets
-from keyfold.io.arrays import texts
+from keyfold.io.arrays import Array, texts
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from keyfold.config.by_key import Blend
 from keyfold.engine.answers import Answer
-from keyfold.engine.arrays import float32_column, raw, to_arrow
+from keyfold.engine.arrays import float32_column
 from keyfold.engine.exchange import Feature
 from keyfold.engine.history import History
 from keyfold.engine.measures import KnownLabels, Labels
@@ -23,6 +23,7 @@ from keyfold.engine.timing import FOREVER
 from keyfold.features.scheme import time_quantiles
 from keyfold.features.scope import Scope
 from keyfold.features.shrinkage import shrink
+from keyfold.io.arrays import raw, to_arrow
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as kinds
 
-from keyfold.engine.arrays import Array, floats, raw, to_arrow
+from keyfold.engine.arrays import floats
 from keyfold.engine.grouping import code
 from keyfold.engine.kernel import Floats
+from keyfold.io.arrays import Array, raw, to_arrow
 from keyfold.io.types import without_nan
 from keyfold.report import wording
 from keyfold.training.screening.statistics import bin_edges, crosstab

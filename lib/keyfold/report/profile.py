@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import Array, as_float32, floats
+from keyfold.engine.arrays import as_float32, floats
 from keyfold.engine.kernel import Floats
 from keyfold.engine.labelling import Target
 from keyfold.engine.rows import Rows
+from keyfold.io.arrays import Array
 from keyfold.io.types import describe, is_number
 from keyfold.report.columns import Bin, Counts, counts_of, distribution, has_distribution
 from keyfold.report.curves import MOST_CURVES

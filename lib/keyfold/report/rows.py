@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 from keyfold.io.parquet import opened
 from keyfold.io.types import without_nan
 from keyfold.report import wording

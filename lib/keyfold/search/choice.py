@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keyfold.config.model import Model
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 from keyfold.progress import Progress
 from keyfold.search.proposal import Verdict
 from keyfold.search.study import Study

@@ -15,8 +15,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from keyfold.engine import sums
-from keyfold.engine.arrays import Array, gather
+from keyfold.engine.arrays import gather
 from keyfold.engine.kernel import Floats, Ids, kernel
+from keyfold.io.arrays import Array
 
 RIDGES = np.array([0.5, 4.0, 32.0])  # One over the variance of the effects, in log-odds or in standard deviations.
 SURE = 3.3  # Standard errors. Chance gets this far once in about a thousand candidates.

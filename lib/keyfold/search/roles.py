@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.engine import sums
-from keyfold.engine.arrays import Array, floats, present
+from keyfold.engine.arrays import floats
 from keyfold.engine.grouping import Coded, code
 from keyfold.engine.kernel import Counts, Floats
+from keyfold.io.arrays import Array, present
 from keyfold.io.types import is_number, is_time
 
 FEWEST_CODES = 20  # Trees tell fewer integers apart as numbers, whatever they stand for.

@@ -6,9 +6,9 @@ from itertools import groupby, islice, zip_longest
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Ids
 from keyfold.engine.rows import Key
+from keyfold.io.arrays import Array
 from keyfold.search.proposal import Entry
 from keyfold.search.residuals import Evidence, Residuals
 from keyfold.search.study import Study

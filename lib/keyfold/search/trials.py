@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Ids
+from keyfold.io.arrays import Array
 from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry
 from keyfold.search.study import Study

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from keyfold.config.faults import Faults
 from keyfold.config.features import FAMILIES
 from keyfold.config.job import Folds, Job
-from keyfold.engine.arrays import Array, as_float32, floats, to_arrow
+from keyfold.engine.arrays import as_float32, floats
 from keyfold.engine.exchange import Feature, RowFeature, exchanges_for
 from keyfold.engine.kernel import Counts, Ids
 from keyfold.engine.rows import Rows
@@ -20,6 +20,7 @@ from keyfold.features import EXPANDERS
 from keyfold.features.scheme import labelling_for
 from keyfold.features.scope import Scope
 from keyfold.features.tables import name_keys
+from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.expressions import compile_expression
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.progress import Advance
 from keyfold.training.matrix import ModelInput
 from keyfold.training.splits import ValidationSplit, ids

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 from keyfold.io.manifest import Baseline, Score
 from keyfold.training.folds import Fold
 from keyfold.training.metrics import best_threshold

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from keyfold.engine.arrays import Array, as_float32, floats, gather
+from keyfold.engine.arrays import as_float32, floats, gather
 from keyfold.engine.grouping import code
 from keyfold.engine.kernel import Ids
 from keyfold.engine.runners import heap
+from keyfold.io.arrays import Array
 from keyfold.io.types import is_number
 from keyfold.training.tables import PublishedTable
 

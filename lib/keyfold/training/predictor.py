@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from keyfold.config.job import Job
-from keyfold.engine.arrays import Array, floats, to_arrow
+from keyfold.engine.arrays import floats
 from keyfold.engine.trip import Sink
+from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split

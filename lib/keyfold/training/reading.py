@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from keyfold.engine import hashing
-from keyfold.engine.arrays import Array, floats
+from keyfold.engine.arrays import floats
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.training.folds import take_columns
 from keyfold.training.matrix import ModelInput
 from keyfold.training.splits import Encoder, LabelledRows, ValidationSplit, ids

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats, Ids
+from keyfold.io.arrays import Array
 from keyfold.io.manifest import Baseline, Score
 from keyfold.training.folds import Fold
 from keyfold.training.predictor import Predictor

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.arrays import to_arrow
+from keyfold.io.arrays import to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 from keyfold.training.tables import PublishedTable

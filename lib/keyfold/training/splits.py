@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keyfold.engine import hashing
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Flags, Floats, Ids
 from keyfold.engine.labelling import Labelling
 from keyfold.engine.measures import LabelSums
@@ -17,6 +16,7 @@ from keyfold.engine.rows import Rows
 from keyfold.engine.state import Layer
 from keyfold.engine.totals import Totals
 from keyfold.features.target import TargetEncoding, Views, cell_numbers
+from keyfold.io.arrays import Array
 from keyfold.training.matrix import columns_of
 from keyfold.training.tables import PublishedTable
 

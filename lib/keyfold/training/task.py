@@ -8,9 +8,9 @@ import numpy as np
 
 from keyfold.config.job import Job
 from keyfold.config.model import Objective
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.training import metrics
 
 LARGEST_AMOUNT = 1e100  # Squares of larger ones, added up, overflow.

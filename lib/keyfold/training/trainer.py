@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from keyfold.config.job import Job
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Ids
 from keyfold.engine.state import Layer
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint
 from keyfold.features.target import TargetEncoding
+from keyfold.io.arrays import Array
 from keyfold.io.manifest import Baseline
 from keyfold.progress import Progress
 from keyfold.training import judging, reading

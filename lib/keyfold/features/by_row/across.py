@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.by_row import AcrossSpec
-from keyfold.engine.arrays import Array, as_float32, present, raw, to_arrow
+from keyfold.engine.arrays import as_float32
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.features.by_row.columns import blocks, finite_column, group_name
 from keyfold.features.scope import NAME_IT, Scope
+from keyfold.io.arrays import Array, present, raw, to_arrow
 
 _OF_KERNEL = ("n", "sum", "mean", "min", "max", "std", "skew", "kurtosis")
 _OF_DEVIATIONS = frozenset(_OF_KERNEL[5:])

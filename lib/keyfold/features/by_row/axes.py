@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine import blas
-from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Survey
 from keyfold.errors import InputError
 from keyfold.features.by_row.columns import blocks, numbers
 from keyfold.features.by_row.moments import FIELDS, ColumnMoments, Spread
+from keyfold.io.arrays import Array, raw, to_arrow
 
 NOISE = 1e-13  # Of the largest variance: what rounding alone can make of a smaller one.
 TIE = 1e-7  # Variances, or weights within an axis, that differ by less than this share are equal.

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine import sums
-from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.engine.survey import Later, Survey
 from keyfold.features.by_row.columns import numbers
+from keyfold.io.arrays import Array, raw, to_arrow
 
 FIELDS = ("n", "anchor", "offset", "m2")  # As in `engine.measures.Moments`.
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from keyfold.config.by_row import PcaSpec
 from keyfold.engine import blas
-from keyfold.engine.arrays import Array
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.rows import Rows
 from keyfold.features.by_row.axes import PrincipalAxes, centred
 from keyfold.features.by_row.columns import blocks, finite_column, group_name
 from keyfold.features.scope import NAME_IT, Scope
+from keyfold.io.arrays import Array
 
 MAX_COLUMNS = 1000  # Each split sends one task a matrix of this size squared.
 DEFAULT_COMPONENTS = 5

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.by_row import FillSpec, ScaleSpec
-from keyfold.engine.arrays import Array
 from keyfold.engine.exchange import RowFeature
 from keyfold.engine.kernel import Floats, kernel
 from keyfold.engine.rows import Rows
 from keyfold.features.by_row.columns import finite_column, numbers
 from keyfold.features.by_row.moments import ColumnMoments, Spread
 from keyfold.features.scope import Scope
+from keyfold.io.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.engine import hashing
-from keyfold.engine.arrays import present, raw, to_arrow
 from keyfold.engine.exchange import Exchange, ExchangedFeature, Merged
 from keyfold.engine.grouping import Groups, code, invert
 from keyfold.engine.kernel import Ids
@@ -26,6 +25,7 @@ from keyfold.features.nunique import Nunique
 from keyfold.features.pair.lexicon import normalise
 from keyfold.features.pair.measures import BRAND_MEASURES, MEASURES, Compared, Measure
 from keyfold.features.pair.words import WordLists, among
+from keyfold.io.arrays import present, raw, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.sources import changed_in_mid_run
 

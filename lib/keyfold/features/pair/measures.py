@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.engine.arrays import Array, raw
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.features.pair.brands import find_brands
 from keyfold.features.pair.words import Overlap, WordLists
+from keyfold.io.arrays import Array, raw
 
 
 class Texts:

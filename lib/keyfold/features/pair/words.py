@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.engine import sums
-from keyfold.engine.arrays import Array, raw, to_arrow
 from keyfold.engine.grouping import Coded, code
 from keyfold.engine.kernel import Flags, Floats, Ids, kernel
+from keyfold.io.arrays import Array, raw, to_arrow
 
 
 def flags(column: pa.Array) -> Flags:

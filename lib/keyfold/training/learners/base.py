@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.task import mean_of
 

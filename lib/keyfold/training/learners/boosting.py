@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn
 from keyfold.training.task import mean_of, merit

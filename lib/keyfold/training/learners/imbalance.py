@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from keyfold.config.model import Imbalance
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.errors import InputError
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold, in_memory
 from keyfold.training.learners.base import Fitted, Learner, Validated, shares
 from keyfold.training.learners.boosting import category_places

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold, take_columns
 from keyfold.training.learners.base import Fitted, Learner, Validated
 

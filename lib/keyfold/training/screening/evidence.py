@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.kernel import Floats
+from keyfold.io.arrays import Array
 from keyfold.training.matrix import ModelInput
 from keyfold.training.screening.statistics import bins_of, some_of
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from keyfold.config.job import Job
-from keyfold.engine.arrays import Array, floats
+from keyfold.engine.arrays import floats
 from keyfold.engine.kernel import Ids
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.matrix import empty_matrix, fill
 from keyfold.training.samples import sample_of

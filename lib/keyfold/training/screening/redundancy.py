@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from keyfold.config.screening import Screen
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 from keyfold.training.screening.evidence import Evidence
 from keyfold.training.screening.findings import Outcome, worst_first
 from keyfold.training.screening.statistics import rank_correlations

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from keyfold.config.screening import CheckName, Screen
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.screening import drift, redundancy, relevance
 from keyfold.training.screening.evidence import Candidates, Evidence

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keyfold.engine.arrays import Array
+from keyfold.io.arrays import Array
 
 
 def some_of(rows: Array, most: int, seed: int = 0) -> Array:

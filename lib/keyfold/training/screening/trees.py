@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from keyfold.engine.arrays import Array
 from keyfold.engine.runners.threads import usable_cores
+from keyfold.io.arrays import Array
 from keyfold.training.matrix import ModelInput
 
 if TYPE_CHECKING:
