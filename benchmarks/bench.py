@@ -45,9 +45,8 @@ class Bench:
     timings: dict[str, Timing] = field(default_factory=dict)
     ratios: dict[str, float] = field(default_factory=dict)
 
-    @property
-    def job_file(self) -> Path:
-        return self.folder / "job.json"
+    def __post_init__(self) -> None:
+        self.job_file = self.folder / "job.json"
 
     def rows(self, usual: int) -> int:
         return max(100, round(usual * self.scale))

@@ -24,7 +24,13 @@ class Timing(NamedTuple):
 
 def measure(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Timing:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = {**os.environ, "PATH": path, "PYSPARK_PYTHON": sys.executable, **(environment or {})}
+    environment = {
+        **os.environ,
+        "PATH": path,
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
+        **(environment or {}),
+    }
     readings, done = [0.0, 0.0], threading.Event()
 
     def watch() -> None:
