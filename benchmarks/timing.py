@@ -1,13 +1,14 @@
 """Measures one command, from its start to its exit."""
 
 import contextlib
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,14 @@ class Timing(NamedTuple):
     seconds: float
     cpu_seconds: float  # Of the process, and of the children that it waited for.
     peak_mb: float  # Of the process and all its descendants together.
+
+
+def measure_here(function: Callable[[], object]) -> Timing:
+    """A call in this process, after an untimed one."""
+    function()
+    start, cpu = time.perf_counter(), time.process_time()
+    function()
+    return Timing(time.perf_counter() - start, time.process_time() - cpu, math.nan)
 
 
 def measure(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Timing:

@@ -18,7 +18,7 @@ def _race_pandas(bench: Bench, features: list[Job], function: str = "features") 
 @case
 def windows(bench: Bench) -> None:
     """16 trailing counts, sums, means and maxima on 5M unsorted orders, by skewed keys"""
-    keys, spans = ["customer", "product"], ["1h", "7d"]
+    keys, spans = ["customer", "product"], ["1h", "1d"]
     features = [
         {"count": keys, "window": spans},
         {"aggregate": ["price"], "by": keys, "stats": ["mean", "std", "max"], "window": spans},

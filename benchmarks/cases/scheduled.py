@@ -2,10 +2,11 @@
 
 import pyarrow.parquet as pq
 
+import keyfold
 from benchmarks.bench import Bench, case
 from benchmarks.cases.shapes import ON_ORDERS
 from benchmarks.tables import orders
-from benchmarks.timing import measure
+from benchmarks.timing import measure, measure_here
 
 
 @case
@@ -26,10 +27,12 @@ def daily(bench: Bench) -> None:
     bench.time("features", build, bench.clear)
     measure(score)
     bench.time("score", score)
+    bench.record("score in a running Python", measure_here(lambda: keyfold.score(bench.job_file, batch, out[1])))
     arrive()
     measure(append)
     bench.time("append", append, arrive)
     bench.compare("score", "features")
+    bench.compare("score in a running Python", "features")
     bench.compare("append", "features")
 
 
