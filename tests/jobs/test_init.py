@@ -285,6 +285,14 @@ def test_a_large_table_is_sampled_by_whole_entities(project, random, monkeypatch
     assert printed_score(out) > 0.78  # A fifth of the rows, drawn one by one, would leave most users a single row.
 
 
+@pytest.mark.parametrize(("labels", "positive"), [([0, 0, 1], None), ("aab", "b"), ("abc", None), ([1, 2, 3], None)])
+def test_a_class_of_one_row_is_in_the_sample(project, random, monkeypatch, labels, positive):
+    monkeypatch.setattr(harness.sample, "MOST_ROWS", 200)
+    y = [labels[0], labels[1]] * 2000 + [labels[2]]
+    job, _ = init(project, {"x": random.normal(size=len(y)), "y": y}, "--set", "model={kind: lightgbm, max_rounds: 2}")
+    assert job["data"].get("positive") == positive
+
+
 def test_when_the_time_is_up_a_job_is_still_written(project, random, monkeypatch):
     monkeypatch.setattr(harness.budget, "time", SimpleNamespace(monotonic=lambda: float("inf")))
     _, out = init(project, clients(random, 1000), "--time", "t")

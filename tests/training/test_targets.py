@@ -93,7 +93,38 @@ def test_f1_is_scored_at_a_threshold_from_other_folds_and_labels_follow_the_save
     assert published.values("label", "predictions") == ["fine", "fraud"]
     batch = project.write("batch.parquet", ENDS | {"label": ["fraud", "fine"]})
     assert project.command("score", batch, "--out", project.folder / "scored").status == 0
-    assert read(project.folder / "scored")["label"].to_pylist() == ["fine", "fraud"]
+    scored = read(project.folder / "scored").to_pydict()
+    assert (scored["label"], scored["input_label"]) == (["fine", "fraud"], ["fraud", "fine"])
+
+
+@pytest.mark.parametrize("command", ["score", "append"])
+def test_columns_named_as_the_models_are_kept_under_other_names(project, random, command):
+    x = random.normal(size=300)
+    project.write("rows/old.parquet", {"Prediction": x, "input_label": x * 0, "label": (x > 0).astype(int)})
+    project.define(project.folder / "rows", data={"target": "label"}, model={"metric": "f1"}).run()
+    new = project.write("rows/new.parquet", {"Prediction": [-2.0, 2.0], "input_label": [7.0, 8.0], "label": [1, 0]})
+    ended = project.command(command, *[new] * (command == "score"), "--out", project.folder / "scored")
+    assert ended.status == 0, ended.err
+    scored = read(project.folder / "scored").to_pydict()
+    assert 0 < scored["prediction"][0] < scored.pop("prediction")[1] < 1
+    assert scored == {"input_Prediction": [-2, 2], "input_label": [7, 8], "input_input_label": [1, 0], "label": [0, 1]}
+
+
+def test_a_useless_feature_leaves_the_baseline_of_a_large_table_level_with_the_model(project, random):
+    x = random.normal(size=26_000)
+    table, model = {"x": x, "y": x + random.normal(size=len(x))}, {"max_rounds": 3, "params": {"feature_fraction": 1}}
+    published = project.define(table, derive={"same": "x"}, model=model).run()
+    assert published.overview["model"]["baselines"][1]["gain"] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_lead_that_more_rounds_would_close_is_not_called_help(project, random):
+    """Stumps learn a sum from its terms as well as from the sum itself, only later."""
+    terms = {f"x{place}": random.normal(size=1000) for place in range(4)}
+    table = terms | {"y": sum(terms.values()) + random.normal(size=1000)}
+    model = {"max_rounds": 12, "params": {"num_leaves": 2, "learning_rate": 0.5, "feature_fraction": 1}}
+    published = project.define(table, derive={"total": " + ".join(terms)}, model=model).run()
+    assert published.overview["model"]["baselines"][1]["interval"][0] > 0
+    assert "the raw columns ran out of rounds" in said(published, "verdict")
 
 
 @pytest.mark.parametrize(("keyed", "verdict"), [(True, "The features help."), (False, "The features do not")])

@@ -93,6 +93,7 @@ class Baseline(BaseModel):
     score: Score
     gain: float  # How much better the model is. Negative if it is worse, whichever way the metric runs.
     interval: tuple[float, float] | None  # Of the gain, at 95%. None with a single split.
+    is_cut_short: bool = False  # By `model.max_rounds`, while it was still closing on the model.
 
 
 class TrainedModel(BaseModel):

@@ -101,21 +101,22 @@ class Batch:
     def _reader(self) -> RowReader:
         return replace(self.blueprint.reader, types=self.inputs.types)
 
-    def made_fields(self) -> list[pa.Field]:
-        """The derived columns, the features and what the model adds."""
-        made = [field for field, origin in self.blueprint.columns["train"] if origin in ("derived", "feature")]
-        return made + (Predictor.load(self.model).fields if self.model else [])
+    @property
+    def _renamed(self) -> dict[str, str]:
+        names = [field.name for field, _ in self.blueprint.columns["train"]]
+        return Predictor.load(self.model).renamed(names) if self.model else {}
 
     def schema(self, inputs: Sequence[pa.Field]) -> pa.Schema:
-        """Of what is written. A target named "label" gives way to the label that the model decides."""
-        made = self.made_fields()
-        taken = {folded(field.name) for field in made}
-        return pa.schema([*(field for field in inputs if folded(field.name) not in taken), *made])
+        """Of what is written: the inputs, the derived columns, the features and what the model adds."""
+        made = [field for field, origin in self.blueprint.columns["train"] if origin in ("derived", "feature")]
+        renamed, added = self._renamed, Predictor.load(self.model).fields if self.model else []
+        return pa.schema([own.with_name(renamed.get(own.name, own.name)) for own in (*inputs, *made)] + added)
 
     def _check_columns(self) -> None:
         reader, data = self.blueprint.reader, self.blueprint.reader.data
         wanted = {*self.blueprint.needs(), *(Predictor.load(self.model).needs if self.model else ()), data.id or ""}
-        made = {folded(field.name) for field in self.made_fields()} - {folded(data.target)}
+        made = {folded(name) for name in (*self.schema([]).names, *self._renamed.values())}
+        made -= {folded(field.name) for field, origin in self.blueprint.columns["train"] if origin in ("input", "kept")}
         for role, types in self.inputs.types.items():
             saved = self.types[role if role in self.blueprint.joined else "train"]
             needed = reader.with_sources([*wanted, *(reader.labelling.needs if role == "train" else ())])
@@ -152,7 +153,8 @@ class Batch:
         blueprint = self.blueprint.knowing(saved | pooled) if pooled else self.blueprint
 
         sink = TableSink(dict.fromkeys(("train", "test"), schema), [work / name_file(split) for split in splits])
-        exchanges, last = blueprint.exchanges(facts.hot), PredictingSink(sink, self.model) if self.model else sink
+        exchanges = blueprint.exchanges(facts.hot)
+        last = PredictingSink(sink, self.model, self._renamed) if self.model else sink
         outcome = FeatureTrip(reader, splits, facts.buckets, exchanges, blueprint.row_features(), memory, last).run(
             runner, progress
         )

@@ -105,6 +105,7 @@ def build_model(
 def _write_out_of_fold(job: Job, table: PublishedTable, result: Result, folder: Location) -> None:
     data, start = job.data, 0
     shown = [name for name in (data.id, job.folds.published_as, data.target, data.weight, data.exposure) if name]
+    renamed = result.predictor.renamed(table.schema.names)
     for number, part in enumerate(table.parts(shown)):
         own = slice(*np.searchsorted(result.rows, [start, start + len(part)]))
         predictions = np.full((len(part), *result.out_of_fold.shape[1:]), np.nan)
@@ -114,7 +115,8 @@ def _write_out_of_fold(job: Job, table: PublishedTable, result: Result, folder: 
             predictions *= floats(columns[data.exposure])
         made = result.predictor.columns(predictions)
         made.pop(LABEL, None)  # The threshold was chosen on these very rows.
-        write_table(pa.table(columns | made), folder / part_name(number))
+        kept = {renamed[name] if name in made else name: column for name, column in columns.items()}
+        write_table(pa.table(kept | made), folder / part_name(number))
 
 
 def _write_predictions(job: Job, table: PublishedTable, predictor: Predictor, folder: Location) -> None:

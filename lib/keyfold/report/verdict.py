@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from keyfold.io.manifest import Baseline, Score
-from keyfold.training.judging import CONSTANT, RAW
+from keyfold.training.judging import CONSTANT, RAW, is_beaten
 from keyfold.training.result import Result
 
 # Each metric's name, and how to read it.
@@ -45,4 +45,4 @@ def contenders(result: Result) -> list[Contender]:
 def tone(baselines: Sequence[Baseline]) -> Literal["good", "warn", "bad"]:
     if any(own.name == CONSTANT and own.gain <= 0 for own in baselines):
         return "bad"
-    return "good" if all(own.interval and own.interval[0] > 0 for own in baselines) else "warn"
+    return "good" if all(map(is_beaten, baselines)) else "warn"

@@ -17,6 +17,7 @@ from keyfold.search.proposal import Proposal
 from keyfold.search.roles import Role, Values
 from keyfold.search.sample import Sample
 from keyfold.search.study import Study, quoted
+from keyfold.training.predictor import LABEL, PREDICTION
 from keyfold.training.selection import named
 
 _YES = {"yes", "y", "true", "t", "1", "positive"}
@@ -81,7 +82,7 @@ def give_roles(study: Study) -> None:
         else:
             found[name] = roles.role_of(study.bench.rows.coded(name)[: sample.train_rows])
     if not job.data.id and sample.train_rows == sample.all_train_rows:
-        for name in [name for name in study.named(Role.ID) if folded(name) != "prediction"][:1]:
+        for name in [name for name in study.named(Role.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
             study.suggest("data", "id", name, "no two training rows share it")
 
 

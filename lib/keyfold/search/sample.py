@@ -1,5 +1,6 @@
 """The rows that a search works on: all of a small table, and whole entities of a large one."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,10 @@ import pyarrow as pa
 
 from keyfold.config.job import Role
 from keyfold.engine import hashing, sums
-from keyfold.engine.kernel import Flags, Hashes
+from keyfold.engine.kernel import Flags, Hashes, Ids
 from keyfold.engine.reader import RowReader
 from keyfold.engine.rows import Rows
+from keyfold.features.scheme import MAX_CLASSES
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded
 from keyfold.progress import Progress
@@ -18,6 +20,7 @@ from keyfold.search.roles import holds_codes
 
 MOST_ROWS, MOST_CELLS = 200_000, 12_000_000
 FEWEST_ENTITIES = 300  # That a sample should hold. A column with fewer values is a category, and is sampled by row.
+FEWEST_OF_A_CLASS = 25  # Rows that are sought, evenly over the splits, however rare the class.
 HOT_SHARE = 0.005  # A value with more of the rows, such as the missing one, is no entity.
 
 
@@ -52,6 +55,7 @@ def take_sample(
     in_test = set(names.get("test", names["train"])).difference(reader.data.labels)
     shared = [name for name in names["train"] if name in in_test]
     chooser, seen = None, 0
+    per_class = math.ceil(FEWEST_OF_A_CLASS / max(1, sum(split.role == "train" for split in splits)))
     parts: dict[Role, list[pa.Table]] = {"train": [], "test": []}
     with progress.stage("Reading the rows", len(splits)) as advance:
         for split in splits:
@@ -62,7 +66,10 @@ def take_sample(
             if share < 1 and rows.count:
                 free = [name for name in shared if name not in reader.data.with_roles]
                 chooser = chooser or _Chooser.after_seeing(rows, free, share)
-                table = table.filter(chooser.keeps(rows, split.number))
+                kept = chooser.keeps(rows, split.number)
+                if split.role == "train":
+                    _keep_every_class(kept, rows.coded(reader.data.target).codes, per_class)
+                table = table.filter(kept)
             parts[split.role].append(table)
             seen += rows.count * (split.role == "train")
             advance()
@@ -75,6 +82,14 @@ def take_sample(
         entity=chooser.entity if chooser else None,
         train_only=set(names["train"]) - in_test,
     )
+
+
+def _keep_every_class(kept: Flags, labels: Ids, fewest: int) -> None:
+    """Marks more rows of any label that has too few. Without it, the target would be taken for what it is not."""
+    seen = np.flatnonzero(np.bincount(labels))
+    for label in seen if len(seen) <= MAX_CLASSES + 1 else ():  # The missing label is one more.
+        if kept[rows := np.flatnonzero(labels == label)].sum() < fewest:
+            kept[rows[:: math.ceil(len(rows) / fewest)]] = True
 
 
 def _check(rows: Rows, reader: RowReader) -> None:

@@ -43,7 +43,6 @@ class Fold:
     weights: Floats | None
     columns: Ids  # Places in `source.inputs`, in order.
     corrected: Callable[[Array], Array] = np.asarray  # From the fitted rows' mix of classes back to the true one.
-    is_baseline: bool = False  # Only its score is wanted, so a learner may give up a little of it for speed.
     advance: Advance = lambda: None
 
     @property

@@ -12,6 +12,8 @@ from keyfold.training.task import merit
 
 CONFIDENCE = 0.95
 CONSTANT, RAW = "constant", "raw columns"
+# Each doubling of the rounds gains less than the one before, so all that are to come seldom add twice the last.
+LATE_GAINS_TO_COME = 2
 
 
 def threshold_of(folds: Sequence[Fold], predictions: Sequence[Array]) -> float:
@@ -72,7 +74,14 @@ def verdict(baselines: Sequence[Baseline]) -> str:
             "The features do harm: the raw columns alone score better.",
         ),
     }
-    return " ".join(sentences[baseline.name][_standing(baseline)] for baseline in baselines)
+    unfair = "The features lead, but the raw columns ran out of rounds. Raise `model.max_rounds` to compare them."
+    return " ".join(
+        unfair if own.is_cut_short and _standing(own) == 0 else sentences[own.name][_standing(own)] for own in baselines
+    )
+
+
+def is_beaten(baseline: Baseline) -> bool:
+    return _standing(baseline) == 0 and not baseline.is_cut_short
 
 
 def _standing(baseline: Baseline) -> int:

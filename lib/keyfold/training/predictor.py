@@ -15,6 +15,7 @@ from keyfold.config.job import Job
 from keyfold.engine.arrays import floats
 from keyfold.engine.trip import Sink
 from keyfold.io.arrays import Array, to_arrow
+from keyfold.io.inputs import folded
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
@@ -80,6 +81,15 @@ class Predictor:
         """The columns that `predict` returns."""
         return [pa.field(name, column.type) for name, column in self.columns(self._no_predictions).items()]
 
+    def renamed(self, names: Sequence[str]) -> dict[str, str]:
+        """A new name for each of a table's columns that has the name of one that `predict` returns."""
+        made, taken, renamed = {folded(field.name) for field in self.fields}, set(map(folded, names)), {}
+        for name in (name for name in names if folded(name) in made):
+            renamed[name] = name
+            while folded(renamed[name]) in taken:
+                renamed[name] = f"input_{renamed[name]}"
+        return renamed
+
     @property
     def _no_predictions(self) -> Array:
         return np.empty((0, classes) if (classes := len(self.facts.labels)) > 2 else 0)
@@ -115,9 +125,11 @@ class PredictingSink(Sink):
 
     sink: Sink
     model: Location
+    renamed: Mapping[str, str]  # See `Predictor.renamed`.
 
     def needs(self, split: Split) -> Sequence[str]:
-        return [*self.sink.needs(split), *Predictor.load(self.model).needs]
+        return [*self.sink.needs(split), *self.renamed, *Predictor.load(self.model).needs]
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
-        return self.sink.write(split, count, {**columns, **Predictor.load(self.model).predict(columns, threads=1)})
+        kept = {self.renamed.get(name, name): column for name, column in columns.items()}
+        return self.sink.write(split, count, {**kept, **Predictor.load(self.model).predict(columns, threads=1)})

@@ -81,6 +81,6 @@ def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
             faults.add("model.screen.drop", f"the {check} check needs `data.{setting}`. Set that, or leave it out.")
     if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
         faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
-    if job.model.metric == "f1" and LABEL in map(folded, blueprint.known_names - {job.data.target}):
-        faults.add("model.metric", f'with f1 the model writes "{LABEL}", which a column is named too. Rename that.')
+    if job.model.metric == "f1" and folded(job.data.id or "") == LABEL:
+        faults.add("data.id", f'with f1 the model writes "{LABEL}", which the id is named too. Rename that column.')
     check_recipe(job.model, "model", blueprint.known_names, faults)

@@ -17,7 +17,7 @@ from keyfold.progress import Progress
 from keyfold.training import judging, reading
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
-from keyfold.training.learners.base import Constant, Learner, Validated
+from keyfold.training.learners.base import Constant, Validated
 from keyfold.training.learners.narrowing import Narrowed, OnColumns
 from keyfold.training.matrix import fit_inputs, give_back_memory, read_matrix
 from keyfold.training.predictor import ModelFacts, Predictor, label_names
@@ -56,7 +56,7 @@ def train(
         validated = learner.validate([replace(fold, advance=advance) for fold in folds])
     give_back_memory()
     by_fold = {name: judging.fold_scores(name, folds, validated.predictions) for name in task.metrics}
-    baselines = list(_baselines(validated.learner, folds, by_fold[task.metric], selection, progress))
+    baselines = list(_baselines(validated, folds, by_fold[task.metric], selection, progress))
     with progress.stage("Fitting the final model", validated.rounds) as advance:
         model = validated.learner.fit(replace(whole, advance=advance))
 
@@ -173,16 +173,16 @@ def _why_no_folds(job: Job) -> str:
 
 
 def _baselines(
-    learner: Learner, folds: Sequence[Fold], scores: Sequence[float], selection: Selection, progress: Progress
+    model: Validated, folds: Sequence[Fold], scores: Sequence[float], selection: Selection, progress: Progress
 ) -> Iterator[Baseline]:
     constants = [Constant.of(fold).repeated(len(fold.validated)) for fold in folds]
     yield judging.compare(judging.CONSTANT, folds, scores, constants)
     if 0 < len(selection.raw) < len(selection.names):
         with progress.stage("Validating on the raw columns") as advance:
-            raw = learner.validate(
-                [replace(fold.using(selection.raw), is_baseline=True, advance=advance) for fold in folds]
-            )
-        yield judging.compare(judging.RAW, folds, scores, raw.predictions)
+            raw = model.learner.validate([replace(fold.using(selection.raw), advance=advance) for fold in folds])
+        is_cut_short = 0 < model.merit(folds) - raw.merit(folds) < judging.LATE_GAINS_TO_COME * raw.late_gain
+        baseline = judging.compare(judging.RAW, folds, scores, raw.predictions)
+        yield baseline.model_copy(update={"is_cut_short": is_cut_short})
 
 
 def _out_of_fold(folds: Sequence[Fold], validated: Validated) -> Array:

@@ -39,6 +39,7 @@ class Validated:
     rounds: int | None = None
     curve: Sequence[float] = ()  # The mean of the task's guide after each round.
     tuned: Mapping[str, Any] = field(default_factory=dict)  # The parameters that a search chose.
+    late_gain: float = 0.0  # If `max_rounds` stopped a booster, the merit that the later half of its rounds added.
 
     def merit(self, folds: Sequence[Fold]) -> float:
         """The mean over the folds that gave these predictions. Higher is better."""

@@ -48,9 +48,9 @@ class Booster(Learner):
     def refusals(self) -> tuple[type[Exception], ...]:
         """What the library raises for a bad parameter."""
 
-    def usual_rate(self, fold: Fold) -> float:
-        """Raw columns can take five times the rounds that features do. Longer steps get nearly as far in a third."""
-        return 0.05 if self.size < SMALL_TABLE else 0.25 if fold.is_baseline else 0.1
+    @property
+    def usual_rate(self) -> float:
+        return 0.05 if self.size < SMALL_TABLE else 0.1
 
     def patience(self, fold: Fold) -> int:
         """The rounds without a better score after which validation stops. Smaller steps need more."""
@@ -73,7 +73,9 @@ class Booster(Learner):
         with self._explained():
             rounds, curve, leading = sized._best_round(folds[-together:], shared)
             others = [sized._after(rounds, fold, shared) for fold in folds[:-together]]
-        return Validated([*others, *leading], replace(sized, rounds=rounds), rounds, curve)
+        merits = [merit(folds[0].task.guide, own) for own in curve]
+        late_gain = merits[rounds - 1] - max(merits[: len(merits) // 2 or 1]) if len(curve) == self.max_rounds else 0
+        return Validated([*others, *leading], replace(sized, rounds=rounds), rounds, curve, late_gain=late_gain)
 
     def _best_round(self, folds: Sequence[Fold], shared: Shared) -> tuple[int, list[float], list[Array]]:
         runs = [self._run(fold, self.max_rounds, shared) for fold in folds]

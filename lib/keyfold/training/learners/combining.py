@@ -74,7 +74,8 @@ class Average(Learner):
     def validate(self, folds: Sequence[Fold]) -> Validated:
         each = [member.validate(folds) for member in self.members]
         means = [np.mean(own, axis=0) for own in zip(*(member.predictions for member in each), strict=True)]
-        return Validated(means, Average([member.learner for member in each]))
+        late_gain = sum(member.late_gain for member in each) / len(each)
+        return Validated(means, Average([member.learner for member in each]), late_gain=late_gain)
 
 
 @dataclass(frozen=True)
