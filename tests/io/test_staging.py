@@ -79,11 +79,16 @@ def test_names_are_one_whatever_their_case_padding_or_accents(project):
             {"derive": {"d": "x + 1"}, "data": {"missing": "?"}},
             {"pandas"},
         ),
+        (
+            {"k": ["Ünï Acme Ltd", "acme joint stock"], "other": ["Acme", None], "x": [1, 2], "y": [0, 1]},
+            {"features": [{"pair": ["k", "other"], "brands": ["acme"]}, {"pca": "x"}]},
+            {"pandas"},
+        ),
     ],
-    ids=["parquet", "csv"],
+    ids=["parquet", "csv", "pair and pca"],
 )
 def test_a_job_imports_only_what_it_needs(project, train, sections, unwanted):
-    project.define(train, features=[*COUNT, {"target": "k"}, {"aggregate": "x", "by": "k"}], **sections)
+    project.define(train, **{"features": [*COUNT, {"target": "k"}, {"aggregate": "x", "by": "k"}]} | sections)
     ended = process(sys.executable, "-X", "importtime", "-m", "keyfold", "features", project.job_file)
     assert ended.status == 0, ended.err
     assert not unwanted & {line.rpartition("|")[2].strip() for line in ended.err.splitlines()}

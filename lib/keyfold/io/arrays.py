@@ -55,6 +55,10 @@ def texts(values: Sequence[str | None]) -> pa.Array:
     return text_column(b"".join(encoded), offsets, known, pa.string())
 
 
+def text(value: str) -> pa.Scalar:
+    return texts([value])[0]
+
+
 def text_column(content: Array | bytes, bounds: Array, known: NDArray[np.bool_] | None, type_: pa.DataType) -> pa.Array:
     """The reverse of `text_bytes`."""
     return pa.Array.from_buffers(

@@ -69,11 +69,11 @@ class PrincipalAxes(Survey):
         lists |= {"zp": zp.ravel(), "pp": pp.ravel()} | {
             name: raw(moments[name].chunk(0)) for name in moments.column_names
         }
-        return pa.table({name: pa.LargeListArray.from_arrays([0, len(v)], to_arrow(v)) for name, v in lists.items()})
+        return pa.table({name: _one_list(values) for name, values in lists.items()})
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
         parts = [{name: raw(shares[name][row].values) for name in shares.column_names} for row in range(len(shares))]
-        moments = [pa.table({name: part[name] for name in FIELDS}) for part in parts]
+        moments = [pa.table({name: to_arrow(part[name]) for name in FIELDS}) for part in parts]
         overall = Spread.of(ColumnMoments(self.columns).merge(pa.concat_tables(moments), None))
         width = len(self.columns)
         upper, products = np.zeros((width, width)), np.zeros((width, width))
@@ -92,7 +92,12 @@ class PrincipalAxes(Survey):
         unit = np.where(std > 0, std, 1) if self.scaled else np.ones(width)
         weights = _axes(covariance / np.outer(unit, unit), self.components) / unit * (std > 0)
         centre = {"anchor": overall.anchor, "shift": np.nan_to_num(overall.shift)}
-        return pa.table(centre | {str(number): axis for number, axis in enumerate(weights)})
+        found = centre | {str(number): axis for number, axis in enumerate(weights)}
+        return pa.table({name: to_arrow(values) for name, values in found.items()})
+
+
+def _one_list(values: Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(to_arrow(np.array([0, len(values)])), to_arrow(values))
 
 
 @blas.one_thread()

@@ -13,7 +13,7 @@ from keyfold.engine.rows import Rows
 from keyfold.features.by_row.axes import PrincipalAxes, centred
 from keyfold.features.by_row.columns import blocks, finite_column, group_name
 from keyfold.features.scope import NAME_IT, Scope
-from keyfold.io.arrays import Array
+from keyfold.io.arrays import Array, raw
 
 MAX_COLUMNS = 1000  # Each split sends one task a matrix of this size squared.
 DEFAULT_COMPONENTS = 5
@@ -33,7 +33,7 @@ class Component(RowFeature):
         return finite_column(rows.once(self.survey, lambda: self._all(rows))[self.number])
 
     def _all(self, rows: Rows) -> Array:
-        anchors, shifts, *axes = (column.to_numpy() for column in self.axes.columns)
+        anchors, shifts, *axes = (raw(column.combine_chunks()) for column in self.axes.columns)
         weights, result = np.array(axes), np.empty((len(axes), rows.count), np.float32)
         with np.errstate(all="ignore"), blas.one_thread():
             for run, block in blocks(rows, self.needs):

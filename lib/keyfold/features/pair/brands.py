@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.engine.arrays import gather_ranges
 from keyfold.engine.grouping import Coded, Groups, Vocabulary
 from keyfold.engine.kernel import Counts, Flags
 from keyfold.features.pair.words import WordLists
+from keyfold.io.arrays import text, texts
 
 LETTERS_PER_EDIT = 5  # A near hit may have one edit for each five characters of the brand.
 _CELLS = 1 << 22  # Of the table of distances that is held at once.
@@ -21,18 +22,15 @@ def find_brands(names: WordLists, brands: Sequence[str]) -> tuple[WordLists, Wor
     for length in np.unique(lengths):
         starts = np.flatnonzero(names.owners[length - 1 :] == names.owners[: max(len(names.owners) - length + 1, 0)])
         runs = Groups.of(*(names.words[(starts + step).astype(np.int32)] for step in range(length)))
-        texts = pc.binary_join_element_wise(*(word.decode() for word in runs.keys), " ").to_pylist()
+        phrases = pc.binary_join_element_wise(*(word.decode() for word in runs.keys), text(" ")).to_pylist()
         numbers = np.flatnonzero(lengths == length)
-        occurrences = pa.table({"run": runs.ids.astype(np.int64), "owner": names.owners[starts]})
-        found = [
-            pa.table({"run": run, "brand": numbers[brand], "exact": exact})
-            for run, brand, exact in _near(texts, [brands[number] for number in numbers.tolist()])
-        ]
-        if found:
-            joined = occurrences.join(pa.concat_tables(found), "run", join_type="inner", use_threads=False)
-            hits.append((joined["owner"].to_numpy(), joined["brand"].to_numpy(), joined["exact"].to_numpy()))
+        owners_by_run, sizes = names.owners[starts[np.argsort(runs.ids)]], np.bincount(runs.ids)
+        firsts = np.cumsum(sizes) - sizes
+        for run, brand, exact in _near(phrases, [brands[number] for number in numbers.tolist()]):
+            holders = gather_ranges(owners_by_run, firsts[run], sizes[run])
+            hits.append((holders, numbers[brand].repeat(sizes[run]), exact.repeat(sizes[run])))
     owners, numbers, exact = map(np.concatenate, zip(*hits, strict=True))
-    order, vocabulary = np.argsort(owners), Vocabulary(pa.array(brands))
+    order, vocabulary = np.argsort(owners), Vocabulary(texts(brands))
 
     def lists(chosen: Counts) -> WordLists:
         found = Coded(numbers[chosen].astype(np.int32), vocabulary)
@@ -41,14 +39,14 @@ def find_brands(names: WordLists, brands: Sequence[str]) -> tuple[WordLists, Wor
     return lists(order[exact[order]]), lists(order)
 
 
-def _near(texts: list[str], brands: list[str]) -> Iterator[tuple[Counts, Counts, Flags]]:
-    """The places of each text and brand that are near each other, and whether they are equal."""
+def _near(phrases: list[str], brands: list[str]) -> Iterator[tuple[Counts, Counts, Flags]]:
+    """The places of each phrase and brand that are near each other, and whether they are equal."""
     from rapidfuzz.distance import Levenshtein
     from rapidfuzz.process import cdist
 
     allowed, step = np.array([len(brand) // LETTERS_PER_EDIT for brand in brands]), _CELLS // len(brands)
-    for start in range(0, len(texts), step):
-        some = texts[start : start + step]
+    for start in range(0, len(phrases), step):
+        some = phrases[start : start + step]
         edits = cdist(brands, some, scorer=Levenshtein.distance, score_cutoff=int(allowed.max()), dtype=np.uint8)
-        brand, text = np.nonzero(edits <= allowed[:, None])
-        yield text + start, brand, edits[brand, text] == 0
+        brand, phrase = np.nonzero(edits <= allowed[:, None])
+        yield phrase + start, brand, edits[brand, phrase] == 0

@@ -25,7 +25,7 @@ from keyfold.features.nunique import Nunique
 from keyfold.features.pair.lexicon import normalise
 from keyfold.features.pair.measures import BRAND_MEASURES, MEASURES, Compared, Measure
 from keyfold.features.pair.words import WordLists, among
-from keyfold.io.arrays import present, raw, to_arrow
+from keyfold.io.arrays import present, raw, texts, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.sources import changed_in_mid_run
 
@@ -94,7 +94,7 @@ class PairExchange(Exchange):
 
     @cached_property
     def _counting(self) -> KeyedExchange:
-        return KeyedExchange([_NAMES_WITH], hot=Groups.of(code(pa.array([_EVERY_NAME]))).hashes().tolist())
+        return KeyedExchange([_NAMES_WITH], hot=Groups.of(code(texts([_EVERY_NAME]))).hashes().tolist())
 
     def _distinct(self, rows: Rows) -> tuple[pa.Array, Ids]:
         """The distinct names of both columns, and two rows of places among them."""
@@ -148,7 +148,7 @@ class PairExchange(Exchange):
 def _word_rows(names: pa.Array, words: WordLists, rows: Rows) -> Rows:
     """A row for each word of each name, then one for each name. A name goes as its hash, which is far shorter."""
     hashes, named = hashing.hash_values(names).view(np.int64), np.flatnonzero(present(names)).astype(np.int32)
-    vocabulary = pa.concat_arrays([words.words.vocabulary.values, pa.array([_EVERY_NAME])])
+    vocabulary = pa.concat_arrays([words.words.vocabulary.values, texts([_EVERY_NAME])])
     codes = np.append(words.words.codes, np.full(len(named), len(vocabulary) - 1, np.int32))
     columns = {
         "word": pa.DictionaryArray.from_arrays(to_arrow(codes), vocabulary, safe=False),

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.features.pair.spelling import ASIDE, spell, spelled, unmarked
-from keyfold.features.pair.words import WordLists, among, flags
+from keyfold.features.pair.words import WordLists, among
+from keyfold.io.arrays import is_true, text
 
 STOP_WORDS = "the of and for de del la las el los y e do da dos das di du des le les et und der die van"
 # Beside cleanco's, which are nearly all abbreviations in Latin letters.
@@ -29,7 +30,7 @@ def normalise(names: pa.Array, stop_words: Collection[str], protected: Collectio
     marked, kept = spell(names), set(protected)
     words = WordLists.of(marked)
     vocabulary = words.words.vocabulary.values
-    aside = flags(pc.starts_with(vocabulary, ASIDE)) & ~among(unmarked(vocabulary), kept)
+    aside = is_true(pc.starts_with(vocabulary, ASIDE)) & ~among(unmarked(vocabulary), kept)
     noise = [phrase for phrase in (*_common_noise(), *stop_words) if kept.isdisjoint(phrase.split())]
     core = words.without(aside[words.words.codes] | words.within(noise)).joined()
     wordless = _or_else(pc.utf8_trim_whitespace(names), pa.nulls(len(names), pa.string()))
@@ -37,7 +38,7 @@ def normalise(names: pa.Array, stop_words: Collection[str], protected: Collectio
 
 
 def _or_else(names: pa.Array, otherwise: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(names, ""), otherwise, names)
+    return pc.if_else(pc.equal(names, text("")), otherwise, names)
 
 
 @cache

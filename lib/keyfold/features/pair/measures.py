@@ -19,7 +19,7 @@ class Texts:
     """One form of the names, for comparing character by character."""
 
     def __init__(self, names: pa.Array, sides: Ids) -> None:
-        self._first, self._second = names.to_numpy(zero_copy_only=False)[sides].tolist()
+        self._first, self._second = np.array(names.to_pylist(), object)[sides].tolist()
         self._lengths = raw(pc.utf8_length(names))[sides]
 
     def _score(self, scorer: Any, dtype: type = np.float32) -> Array:

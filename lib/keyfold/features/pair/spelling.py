@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from keyfold.engine.grouping import code
 from keyfold.engine.kernel import Ids, kernel
-from keyfold.io.arrays import Array, text_bytes, to_arrow
+from keyfold.io.arrays import Array, text, text_bytes, texts, to_arrow
 
 ASIDE = "_"  # Starts each word that stood in brackets.
 
 
 def spell(names: pa.Array) -> pa.Array:
     """The words of each name, with those in brackets marked. A missing name has none."""
-    content, bounds = _words(*text_bytes(pc.ascii_lower(_in_ascii(names.fill_null("")))))
+    content, bounds = _words(*text_bytes(pc.ascii_lower(_in_ascii(names.fill_null(text(""))))))
     return pa.StringArray.from_buffers(len(names), pa.py_buffer(bounds), pa.py_buffer(content))
 
 
@@ -25,7 +25,7 @@ def unmarked(names: pa.Array) -> pa.Array:
 
 
 def spelled(phrases: Sequence[str]) -> list[str]:
-    return unmarked(spell(pa.array(phrases, pa.string()))).to_pylist() if phrases else []
+    return unmarked(spell(texts(phrases))).to_pylist() if phrases else []
 
 
 def _in_ascii(names: pa.Array) -> pa.Array:
@@ -37,37 +37,37 @@ def _in_ascii(names: pa.Array) -> pa.Array:
     # Composed first, so that an accent reads the same however it was typed.
     composed = [unicodedata.normalize("NFC", name) for name in names.filter(foreign).to_pylist()]
     characters = code(to_arrow(np.frombuffer("".join(composed).encode("utf-32-le"), np.int32)))
-    distinct = pa.array(map(chr, characters.vocabulary.values.to_pylist()), pa.string())
+    distinct = texts([*map(chr, characters.vocabulary.values.to_pylist())])
     apart = pc.replace_substring_regex(distinct, r"\p{Han}", r" \0 ")  # Each Chinese character is a word.
-    letters = pa.array(map(anyascii, apart.to_pylist()), pa.string()).take(to_arrow(characters.codes))
-    by_name = pa.ListArray.from_arrays(np.cumsum([0, *map(len, composed)], dtype=np.int32), letters)
-    return pc.replace_with_mask(names, foreign, pc.binary_join(by_name, ""))
+    letters = texts([*map(anyascii, apart.to_pylist())]).take(to_arrow(characters.codes))
+    by_name = pa.ListArray.from_arrays(to_arrow(np.cumsum([0, *map(len, composed)], dtype=np.int32)), letters)
+    return pc.replace_with_mask(names, foreign, pc.binary_join(by_name, text("")))
 
 
 @kernel
-def _words(text: Array, bounds: Ids) -> tuple[Array, Ids]:
+def _words(content: Array, bounds: Ids) -> tuple[Array, Ids]:
     """Punctuation parts words, but an apostrophe does not. Initials join: "s.p.a." is "spa", and "w. r." is "wr".
 
     A gap wider than the one before ends the initials, so "c.o.i.m. s.p.a." is two words.
     """
-    out, ends = np.empty(2 * len(text) + 1, np.uint8), np.zeros(len(bounds), np.int32)
+    out, ends = np.empty(2 * len(content) + 1, np.uint8), np.zeros(len(bounds), np.int32)
     size = 0
     for name in range(len(bounds) - 1):
         at, stop, depth, gap = bounds[name], bounds[name + 1], 0, 0
         widest = 0  # The widest gap over which the next initial may join the last word.
         while at < stop:
             end, letters = at, 0
-            while end < stop and (97 <= text[end] <= 122 or 48 <= text[end] <= 57 or text[end] in (39, 96)):
-                letters += text[end] not in (39, 96)  # ' `
+            while end < stop and (97 <= content[end] <= 122 or 48 <= content[end] <= 57 or content[end] in (39, 96)):
+                letters += content[end] not in (39, 96)  # ' `
                 end += 1
             if not letters:
-                if text[at] in (40, 91, 123):  # ( [ {
+                if content[at] in (40, 91, 123):  # ( [ {
                     depth, widest = depth + 1, 0
-                elif text[at] in (41, 93, 125):
+                elif content[at] in (41, 93, 125):
                     depth, widest = max(depth - 1, 0), 0
                 at, gap = at + 1, gap + 1
                 continue
-            is_initial = end - at == 1 and text[at] >= 97
+            is_initial = end - at == 1 and content[at] >= 97
             if is_initial and 0 < gap <= widest:
                 widest = gap
             else:
@@ -76,7 +76,7 @@ def _words(text: Array, bounds: Ids) -> tuple[Array, Ids]:
                     out[size], size = 32, size + 1
                 if depth:
                     out[size], size = 95, size + 1  # ASIDE
-            for letter in text[at:end]:
+            for letter in content[at:end]:
                 out[size] = letter
                 size += letter not in (39, 96)
             at, gap = end, 0

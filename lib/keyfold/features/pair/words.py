@@ -11,15 +11,11 @@ import pyarrow.compute as pc
 from keyfold.engine import sums
 from keyfold.engine.grouping import Coded, code
 from keyfold.engine.kernel import Flags, Floats, Ids, kernel
-from keyfold.io.arrays import Array, raw, to_arrow
+from keyfold.io.arrays import Array, is_true, raw, text, texts, to_arrow
 
 
-def flags(column: pa.Array) -> Flags:
-    return column.to_numpy(zero_copy_only=False)
-
-
-def among(texts: pa.Array, phrases: Collection[str]) -> Flags:
-    return flags(pc.is_in(texts, pa.array(list(phrases), pa.string())))
+def among(values: pa.Array, phrases: Collection[str]) -> Flags:
+    return is_true(pc.is_in(values, texts(list(phrases))))
 
 
 @dataclass(frozen=True)
@@ -56,15 +52,16 @@ class WordLists:
         openings = {" ".join(words[:end]) for words in map(str.split, phrases) for end in range(1, len(words))}
         vocabulary, codes = self.words.vocabulary.values, self.words.codes
         found, starts = among(vocabulary, phrases)[codes], np.flatnonzero(among(vocabulary, openings)[codes])
-        runs, length = vocabulary.take(codes[starts]), 1
+        runs, length = vocabulary.take(to_arrow(codes[starts])), 1
         while len(starts):  # Only the runs that may yet become a phrase grow by a word.
             grows = starts + length < self.bounds[self.owners[starts] + 1]
             starts = starts[grows]
-            runs = pc.binary_join_element_wise(runs.filter(grows), vocabulary.take(codes[starts + length]), " ")
+            following = vocabulary.take(to_arrow(codes[starts + length]))
+            runs = pc.binary_join_element_wise(runs.filter(to_arrow(grows)), following, text(" "))
             length += 1
             found[starts[among(runs, phrases), None] + np.arange(length)] = True
             grows = among(runs, openings)
-            starts, runs = starts[grows], runs.filter(grows)
+            starts, runs = starts[grows], runs.filter(to_arrow(grows))
         return found
 
     def without(self, unwanted: Flags) -> "WordLists":
@@ -74,7 +71,7 @@ class WordLists:
         return WordLists(Coded(self.words.codes[keep], self.words.vocabulary), self.owners[keep], self.count)
 
     def joined(self) -> pa.Array:
-        return pc.binary_join(pa.ListArray.from_arrays(to_arrow(self.bounds), self.words.decode()), " ")
+        return pc.binary_join(pa.ListArray.from_arrays(to_arrow(self.bounds), self.words.decode()), text(" "))
 
     def overlap(self, sides: Ids, weights: Floats | None = None) -> Overlap:
         """`sides` has two rows of names. Without weights, every word weighs 1."""
