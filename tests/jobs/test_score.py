@@ -41,6 +41,43 @@ def test_the_test_file_scores_as_published_also_through_a_link(fitted, tmp_path)
         assert rows["prediction"].equals(published.table("predictions")["prediction"])
 
 
+def test_a_copy_is_known_by_its_bytes_and_partition(tmp_path):
+    project = Project(tmp_path)
+    train, test = project.write("train/day=1/a.csv", "k,y\na,0\nb,1\n"), project.write("test/day=2/a.csv", "k\na\nc\n")
+    project.define(tmp_path / "train", tmp_path / "test", features=[{"count": "k"}]).features()
+
+    def counts(name, text):
+        return score(project, project.write(name, text))["k_count"].to_pylist()
+
+    assert counts("copy/day=2/b.csv", test.read_text()) == [2, 1]
+    assert counts("other/day=2/b.csv", "k\na\nd\n") == [3, 1]
+    assert counts("copy/day=3/b.csv", test.read_text()) == [3, 2]
+    ended = project.command("score", project.write("copy/day=1/b.csv", train.read_text()), "--out", tmp_path / "no")
+    assert ended.status == 2
+    assert "a copy of the training file" in ended.err
+
+
+def test_a_column_named_as_the_pattern_for_all_hides_no_other(tmp_path):
+    published = Project(tmp_path).define({"*": [1, 1], "k": [1, 2], "y": [0, 1]}, features=[{"count": "*"}]).features()
+    assert published.table("train").column_names == ["*", "k", "y", "*_count", "fold"]
+
+
+@pytest.mark.parametrize("name", ["prediction", "Probability_b"])
+@pytest.mark.parametrize("role", ["derive", "id", "weight"])
+def test_no_column_shares_a_name_with_the_models_output(project, name, role):
+    train = {"x" if role == "derive" else name: range(1, 7), "y": list("abcabc")}
+    project.define(train, **({"derive": {name: "x"}} if role == "derive" else {"data": {role: name}}))
+    assert f'"{name}" clashes with the model' in project.refusal()
+
+
+def test_a_column_that_had_no_value_takes_numbers_but_not_times_for_its_least(project):
+    train = {"k": [1, 1], "v": pa.nulls(2), "y": [0, 1]}
+    project.define(train, features=[{"aggregate": "v", "by": "k", "stats": "min"}]).features()
+    assert score(project, project.write("numbers.parquet", {"k": [1], "v": [2.5]}))["v_min_by_k"].to_pylist() == [2.5]
+    dates = project.write("dates.parquet", {"k": [1], "v": pa.array([3], pa.date32())})
+    assert '"v" had no value' in refused(project.command("score", dates, "--out", project.folder / "scores"))
+
+
 def test_a_moved_project_still_knows_its_files(tmp_path):
     project = Project(tmp_path / "old").define(day(0), day(1), features=[{"count": "card"}])
     expected = project.features().values("card_count", "test")

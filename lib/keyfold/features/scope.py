@@ -123,7 +123,8 @@ class Scope:
         """`names`, each of which must be among the candidates or be a pattern that some of them match."""
         found: list[str] = []
         for name in names:
-            hits = [name] if name in candidates else [candidate for candidate in candidates if matches(name, candidate)]
+            is_exact = name in candidates and name != "*"  # Which stands for all, even if a column is so named.
+            hits = [name] if is_exact else [candidate for candidate in candidates if matches(name, candidate)]
             if not hits and is_pattern(name):
                 self.fault(setting, f'no column that fits here matches "{name}". Check the pattern.')
             elif not hits:

@@ -92,6 +92,8 @@ class Batch:
         }
         blueprint = draw_up(job_file, types, findings=layers[-1].findings())
         job_file.faults.raise_any()
+        if types != saved:
+            _check_state_serves(blueprint, draw_up(job_file, saved, findings=layers[-1].findings()))
         model = store.folder(manifest.model.run) / "model" if manifest.model else None
         batch = cls(layers, types, blueprint, staging, inputs, model)
         batch._check_columns()
@@ -126,7 +128,9 @@ class Batch:
             ]:
                 raise InputError(f"{example} lacks {listing(absent)}, which the job needs. Add what is missing.")
             if clashes := [name for name in types if folded(name) in made]:
-                raise InputError(f"{example} has {listing(clashes)}, which the job makes itself. Give it the raw rows.")
+                is_raw = any(name in saved for name in clashes)
+                remedy = "Rename that in all tables, and run `keyfold refresh`" if is_raw else "Give it the raw rows"
+                raise InputError(f"{example} has {listing(clashes)}, which the job makes itself. {remedy}.")
 
     def run(
         self,
@@ -169,3 +173,16 @@ class Batch:
         rows = sum(table.rows for table in outcome.tables)
         given = sum(file.rows for file in files if file.role not in self.blueprint.joined)
         return Scored(str(out), len(splits), rows, given - rows, self.model is not None)
+
+
+def _check_state_serves(now: Blueprint, built: Blueprint) -> None:
+    """A column's first values give it a type, which may call for other measures: the least of times is kept exact."""
+    saved = {(exchange.name, table) for exchange in built.exchanges() for table in exchange.tables}
+    for exchange in now.exchanges():
+        if any((exchange.name, table) not in saved for table in exchange.tables):
+            used = now.reader.with_sources(exchange.needs)
+            typed = [name for own in built.reader.types.values() for name in own if pa.types.is_null(own[name])]
+            raise InputError(
+                f"{listing(sorted(used.intersection(typed)))} had no value when the state was built, and it has no "
+                "place for values of this type. Run `keyfold refresh` with such rows among the inputs."
+            )

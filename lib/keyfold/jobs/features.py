@@ -22,6 +22,7 @@ from keyfold.io.store import Draft
 from keyfold.jobs.plan import join_side_tables, main_files
 from keyfold.jobs.prepare import Prepared, preparing
 from keyfold.progress import Progress, Stopwatch
+from keyfold.training.selection import check_output_names
 
 
 def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
@@ -59,6 +60,8 @@ def build_features(job: Job, prepared: Prepared, draft: Draft, runner: Runner, p
     reader = join_side_tables(blueprint, blueprint.reader, splits, files, split_rows, scratch, runner, progress)
     findings = take_surveys(blueprint.surveys, reader, splits, {}, runner, progress)
     blueprint = blueprint.knowing(findings)
+    check_output_names(job, blueprint, blueprint.job_file.faults)
+    blueprint.job_file.faults.raise_any()
     reader, schemas = replace(reader, labelling=blueprint.reader.labelling), blueprint.schemas()
     hot = sizing.find_hot_keys(blueprint.exchanges(), reader, splits, buckets)
     reader = find_real_rows(blueprint.padded, reader, splits, buckets, scratch / digest("real rows"), runner, progress)

@@ -49,21 +49,24 @@ def _file_name(number: int) -> str:
 
 
 def _already_counted(manifest: Manifest, files: list[SourceFile]) -> set[SourceFile]:
-    state, held = Held([*manifest.features.inputs, *manifest.appended]), set()
+    records = [record for record in [*manifest.features.inputs, *manifest.appended] if record.role in ("train", "test")]
+    state, held = Held(records), set()
     for file in files:
-        record = state.record_of(file)
-        if record and record.role == "train":
+        known = state.record_of(file)
+        if not (record := known or state.original_of(file)):
+            continue
+        if record.role == "train":
+            what = "a training file" if known else f"a copy of the training file {record.path}"
             raise InputError(
-                f"{file} is a training file, whose labels are in the state, so its scores would leak. "
+                f"{file} is {what}, whose labels are in the state, so its scores would leak. "
                 "Use the out-of-fold predictions that `keyfold show` lists."
             )
-        if record and record.role == "test" and record.fits(file):
-            held.add(file)
-        elif record and record.role == "test":
+        if known and not known.fits(file):
             raise InputError(
                 f"{file} changed since the state counted it, so its rows may count twice. "
                 "Run `keyfold refresh`, or give new rows a new file name."
             )
+        held.add(file)
     return held
 
 

@@ -15,7 +15,7 @@ from keyfold.features.blueprint import Blueprint
 from keyfold.io.inputs import folded
 from keyfold.training.learners.checks import check_recipe
 from keyfold.training.matrix import can_be_input
-from keyfold.training.predictor import LABEL, PREDICTION
+from keyfold.training.predictor import LABEL, PREDICTION, PROBABILITY
 
 # What pandas, R and keyfold's CSV reader call a row number that was saved without a name.
 _ROW_NUMBER = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|column0")
@@ -67,6 +67,17 @@ def named(patterns: Sequence[str], names: Collection[str]) -> list[str]:
     return [name for name in names if name in exact or any(matches(pattern, name) for pattern in globs)]
 
 
+def check_output_names(job: Job, blueprint: Blueprint, faults: Faults) -> None:
+    """No column that is written beside the predictions may share a name with them. Classes count once surveyed."""
+    classes = blueprint.reader.labelling.target.classes or ()
+    outputs = {PREDICTION, *(folded(PROBABILITY + name) for name in classes)}
+    made = [field.name for field, origin in blueprint.columns["train"] if origin in ("derived", "feature")]
+    for name in dict.fromkeys([*job.data.with_roles, job.folds.published_as, *made]):
+        if folded(name) in outputs:
+            place = "derive" if name in job.derive else "features" if name in made else "data"
+            faults.add(place, f'the name "{name}" clashes with the model\'s output. Rename that column.')
+
+
 def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
     for setting in ("drop", "categories", "screen.keep"):
         for name in attrgetter(setting)(job.model):
@@ -79,8 +90,7 @@ def check_model_section(job: Job, blueprint: Blueprint, faults: Faults) -> None:
     for check, setting in ("time", "time"), ("adversarial", "test"):
         if check in job.model.screen.drop and not getattr(job.data, setting):
             faults.add("model.screen.drop", f"the {check} check needs `data.{setting}`. Set that, or leave it out.")
-    if PREDICTION in map(folded, filter(None, [job.data.id, job.data.target, job.folds.published_as])):
-        faults.add("data", f'the name "{PREDICTION}" clashes with the model\'s output. Rename that column.')
+    check_output_names(job, blueprint, faults)
     if job.model.metric == "f1" and folded(job.data.id or "") == LABEL:
         faults.add("data.id", f'with f1 the model writes "{LABEL}", which the id is named too. Rename that column.')
     check_recipe(job.model, "model", blueprint.known_names, faults)
