@@ -13,10 +13,10 @@ from keyfold.engine.arrays import gather, take
 from keyfold.engine.grouping import sort_by
 from keyfold.engine.parcels import KEYS, Parcel, Part, as_arrow, key_columns
 from keyfold.engine.pool import Pool
-from keyfold.engine.reader import RowReader, Sidecar
+from keyfold.engine.reader import Sidecar
 from keyfold.engine.routing import CHECK, Route
 from keyfold.engine.rows import Key, Rows
-from keyfold.engine.runners import Trip
+from keyfold.engine.trip import RowsTrip
 from keyfold.engine.wire import Inbox, pack
 from keyfold.errors import InputError
 from keyfold.io.arrays import present, to_arrow
@@ -28,21 +28,12 @@ _ASKED, _OFFERED, _VALUES = "asked", "offered", "values"
 
 
 @dataclass(frozen=True)
-class JoinTrip(Trip):
-    reader: RowReader
-    splits: Sequence[Split]  # The side table's come last.
-    buckets: int
+class JoinTrip(RowsTrip):
+    """The side table's splits come last."""
+
     side: Role
     key: Key
     sidecar: Sidecar
-
-    @property
-    def split_count(self) -> int:
-        return len(self.splits)
-
-    @property
-    def bucket_count(self) -> int:
-        return self.buckets
 
     def _route(self, split: Split) -> Route:
         return Route.cheapest(Rows(split.rows, self.reader.read_stored(split, self.key)), self.key, self.buckets, ())

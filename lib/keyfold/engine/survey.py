@@ -12,7 +12,8 @@ import pyarrow as pa
 from keyfold.engine.parcels import Part, Table, as_arrow
 from keyfold.engine.reader import RowReader
 from keyfold.engine.rows import Rows
-from keyfold.engine.runners import Runner, Trip
+from keyfold.engine.runners import Runner
+from keyfold.engine.trip import RowsTrip
 from keyfold.engine.wire import Inbox, pack
 from keyfold.io.digest import digest
 from keyfold.io.splits import Split
@@ -58,22 +59,11 @@ class Survey(ABC):
 
 
 @dataclass(frozen=True)
-class SurveyTrip(Trip):
+class SurveyTrip(RowsTrip):
     """Each survey is merged whole by one bucket, whose receipt is the finding."""
 
-    reader: RowReader
-    splits: Sequence[Split]
     surveys: Sequence[Survey]
     saved: Findings
-    buckets: int
-
-    @property
-    def split_count(self) -> int:
-        return len(self.splits)
-
-    @property
-    def bucket_count(self) -> int:
-        return self.buckets
 
     def summarise(self, split: int) -> list[pa.Buffer]:
         needs = {name for survey in self.surveys for name in survey.needs}
@@ -107,7 +97,7 @@ def take_surveys(
     """The saved findings, with those of `surveys` brought up to date."""
     if not surveys or not (counted := [split for split in splits if split.counted]):
         return saved
-    trip = SurveyTrip(reader, counted, surveys, saved, min(len(surveys), runner.slots))
+    trip = SurveyTrip(reader, counted, min(len(surveys), runner.slots), surveys, saved)
     receipts = runner.run(trip, progress.within("Surveying")).of_buckets
     parcels = [Inbox([pa.py_buffer(receipt)]).parcel("") for receipt in receipts]
     return {**saved, **{name: _table(part) for parcel in parcels for name, part in parcel.items()}}

@@ -75,14 +75,12 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class FeatureTrip(Trip):
+class RowsTrip(Trip, ABC):
+    """A trip over the rows of some splits."""
+
     reader: RowReader
     splits: Sequence[Split]
     buckets: int
-    exchanges: Sequence[Exchange]
-    row_features: Sequence[RowFeature]
-    memory: Memory
-    sink: Sink
 
     @property
     def split_count(self) -> int:
@@ -91,6 +89,14 @@ class FeatureTrip(Trip):
     @property
     def bucket_count(self) -> int:
         return self.buckets
+
+
+@dataclass(frozen=True)
+class FeatureTrip(RowsTrip):
+    exchanges: Sequence[Exchange]
+    row_features: Sequence[RowFeature]
+    memory: Memory
+    sink: Sink
 
     @cached_property
     def _needs(self) -> set[str]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.by_key import CodeSpec, OneHotSpec
+from keyfold.config.patterns import folded
 from keyfold.engine import sums
 from keyfold.engine.arrays import gather
 from keyfold.engine.exchange import RowFeature
@@ -20,7 +21,6 @@ from keyfold.engine.survey import Later, Survey
 from keyfold.errors import InputError
 from keyfold.features.scope import Scope
 from keyfold.io.arrays import raw, to_arrow
-from keyfold.io.inputs import folded
 
 MAX_VALUES = 2_000_000  # Every task holds the whole vocabulary.
 _LONGEST_NAME = 60

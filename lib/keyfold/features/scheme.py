@@ -242,6 +242,8 @@ def _timing(scope: Scope) -> Timing | None:
     columns = {"data.time": data.time} if scope.is_column("data.time", data.time) else {}
     if data.label_known in scope.job.derive:
         scope.fault("data.label_known", "this must be an input column, so that its sources cannot feed the model.")
+    elif data.label_known == data.target:
+        scope.fault("data.label_known", "this is the label itself. Name the column that says when it became known.")
     elif data.label_known and scope.exists("data.label_known", data.label_known):
         columns["data.label_known"] = data.label_known
     for setting, name in columns.items():

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job, Role
-from keyfold.config.patterns import is_pattern, matches
+from keyfold.config.patterns import folded, is_pattern, matches
 from keyfold.engine.exchange import Feature
 from keyfold.engine.labelling import Labelling, Target
 from keyfold.engine.rows import PLACE, Key
 from keyfold.engine.survey import Findings, Survey
 from keyfold.engine.timing import Timing
 from keyfold.errors import suggest
-from keyfold.io.inputs import Types, folded
+from keyfold.io.inputs import Types
 from keyfold.io.types import describe, is_number
 
 NAME_IT = 'Give this entry a "name" of its own.'  # The remedy for a clash, in a family that has that setting.

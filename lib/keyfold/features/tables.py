@@ -6,10 +6,11 @@ import pyarrow as pa
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job, Role
+from keyfold.config.patterns import folded
 from keyfold.errors import InputError, suggest
 from keyfold.features.scope import Scope
 from keyfold.io.expressions import Expression, compile_expression, names_in
-from keyfold.io.inputs import Types, folded
+from keyfold.io.inputs import Types
 from keyfold.io.types import describe
 
 

@@ -8,10 +8,11 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from keyfold.config.patterns import folded
 from keyfold.errors import InputError
 from keyfold.io import cursors
 from keyfold.io.arrays import texts
-from keyfold.io.inputs import Types, folded
+from keyfold.io.inputs import Types
 from keyfold.io.parquet import opened
 from keyfold.io.sources import SourceFile
 from keyfold.io.splits import Piece, Split

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from keyfold.config.job import Role
-from keyfold.io.inputs import InputFile, Inputs, folded
+from keyfold.config.patterns import folded
+from keyfold.io.inputs import InputFile, Inputs
 from keyfold.io.parquet import Footer, RowGroup
 from keyfold.io.sources import SourceFile
 from keyfold.io.staging import Staging

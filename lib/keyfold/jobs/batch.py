@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from keyfold.config.job import Role
 from keyfold.config.load import JobFile
+from keyfold.config.patterns import folded
 from keyfold.engine.reader import RowReader
 from keyfold.engine.runners import Runner
 from keyfold.engine.sinks import TableSink
@@ -20,7 +21,7 @@ from keyfold.errors import InputError, listing
 from keyfold.features.blueprint import Blueprint, draw_up
 from keyfold.io import pruning
 from keyfold.io.held import Sources
-from keyfold.io.inputs import Inputs, Types, folded, look_at
+from keyfold.io.inputs import Inputs, Types, look_at
 from keyfold.io.location import ATTEMPT_PREFIX, Location
 from keyfold.io.manifest import Manifest
 from keyfold.io.parquet import check_written

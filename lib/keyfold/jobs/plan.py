@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from keyfold.config.patterns import folded
 from keyfold.engine import sizing
 from keyfold.engine.join import JoinTrip
 from keyfold.engine.reader import RowReader, Sidecar
@@ -10,7 +11,6 @@ from keyfold.engine.runners import Runner
 from keyfold.features.blueprint import Blueprint
 from keyfold.io.arrays import texts
 from keyfold.io.digest import digest
-from keyfold.io.inputs import folded
 from keyfold.io.location import Location
 from keyfold.io.splits import ParquetSource, Split, cut
 from keyfold.io.types import conform

@@ -7,14 +7,14 @@ from itertools import islice
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.config.patterns import is_pattern, matches
+from keyfold.config.patterns import folded, is_pattern, matches
 from keyfold.engine.runners import Runner
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint, draw_up
 from keyfold.io import catalog
 from keyfold.io.expressions import names_in
 from keyfold.io.held import Sources
-from keyfold.io.inputs import Inputs, folded, look_at
+from keyfold.io.inputs import Inputs, look_at
 from keyfold.io.reconcile import reconcile
 from keyfold.io.staging import Staging
 from keyfold.io.store import Draft, Store
