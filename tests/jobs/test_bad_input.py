@@ -104,3 +104,8 @@ def test_nothing_is_published_yet(project, command):
 def test_a_faulty_job_is_refused_before_spark_starts(tmp_path):
     with pytest.raises(InputError, match='"card"'):
         Project(tmp_path, unstartable_spark_runner()).define(ROWS, features=[{"count": "card"}]).run()
+
+
+def test_the_label_is_not_its_own_time(project):
+    project.define({"t": range(6), "y": [0, 1] * 3}, data={"time": "t", "label_known": "y"})
+    assert "data.label_known: this is the label itself" in project.refusal()
