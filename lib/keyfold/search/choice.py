@@ -11,12 +11,13 @@ from keyfold.config.model import Model
 from keyfold.io.arrays import Array
 from keyfold.progress import Progress
 from keyfold.search.proposal import Verdict
-from keyfold.search.study import Study
+from keyfold.search.study import SMALL_TABLE, Study
 from keyfold.search.trials import Lineup, Trials
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Learner, Validated, held_out
-from keyfold.training.learners.combining import Average
+from keyfold.training.learners.boosting import stride
+from keyfold.training.learners.combining import averaged
 from keyfold.training.learners.with_lightgbm import LightGBM
 from keyfold.training.suspects import suspects
 from keyfold.training.task import merit
@@ -28,12 +29,9 @@ SLICES = 8  # Of the validated rows. How two models' scores differ over them say
 _ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
 USUAL, DAMPED, RANDOM, SHALLOW = "the usual trees", "deep, damped trees", "trees with random splits", "shallow trees"
 _TREES: dict[str, dict[str, Any]] = {
-    USUAL: {},
-    DAMPED: {"params": {"num_leaves": 63, "lambda_l2": 20, "feature_fraction": 0.3, "learning_rate": 0.04}},
-    RANDOM: {
-        "params": {"extra_trees": True, "num_leaves": 31, "max_bin": 63, "feature_fraction": 0.3, "learning_rate": 0.06}
-    },
-    SHALLOW: {"params": {"num_leaves": 4, "learning_rate": 0.1}},
+    DAMPED: {"num_leaves": 63, "lambda_l2": 20, "feature_fraction": 0.3, "learning_rate": 0.04},
+    RANDOM: {"extra_trees": True, "num_leaves": 31, "max_bin": 63, "feature_fraction": 0.3, "learning_rate": 0.06},
+    SHALLOW: {"num_leaves": 4, "learning_rate": 0.1},
 }
 # With the usual penalty, and with one for faint signals.
 _LOGISTIC: list[dict[str, Any]] = [{"kind": "logistic"}, {"kind": "logistic", "params": {"C": 0.002}}]
@@ -53,11 +51,7 @@ def first_predictions(trials: Trials, inputs: Lineup) -> Array:
     task = trials.task
     by_loss = replace(task, metric="logloss" if task.class_count else "rmse", objective="squared")
     folds = [replace(fold, task=by_loss) for fold in trials.folds(inputs, trials.holdout.crossed)]
-    validated = learner_for(Model(params=_ROUGH, max_rounds=30)).validate(folds)
-    predictions = np.full((len(folds[0].labels), *validated.predictions[0].shape[1:]), np.nan)
-    for fold, own in zip(folds, validated.predictions, strict=True):
-        predictions[fold.validated] = own
-    return predictions
+    return learner_for(Model(params=_ROUGH, max_rounds=30)).validate(folds).out_of_fold(folds)
 
 
 def giveaways(trials: Trials, inputs: Lineup) -> list[str]:
@@ -69,13 +63,9 @@ def giveaways(trials: Trials, inputs: Lineup) -> list[str]:
 
 def helps(trials: Trials, inputs: Lineup, column: str) -> bool:
     """Whether rough trees do clearly better with one more column."""
-    splits, settings, tried = (
-        trials.holdout.inner[:1],
-        {"params": _ROUGH | {"feature_fraction": 1}, "max_rounds": 30},
-        [],
-    )
+    settings, tried = {"params": _ROUGH | {"feature_fraction": 1}, "max_rounds": 30}, []
     for own in inputs, replace(inputs, columns=[*inputs.columns, column]):
-        folds = trials.folds(own, splits)
+        folds = trials.folds(own, trials.holdout.inner[:1])
         validated = learner_for(Model.model_validate(settings)).validate(folds)
         tried.append(Tried("", settings, validated, validated.merit(folds)))
     return _clearly_better(tried[0], tried[1], folds, errors=3) is tried[1]
@@ -87,10 +77,16 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
     cells = len(holdout.chosen_by) * (len(featured.columns) + len(featured.entries)) * study.bench.outputs
     splits = holdout.inner[: study.budget.affords(WORK, cells, most=len(holdout.inner))]
 
+    with progress.stage("Validating on the raw columns"):
+        plain = _try(study, USUAL if is_free else "", {}, trials.folds(raw, splits))
+
     def best_on(inputs: Lineup) -> Tried:
+        is_raw = not inputs.entries and inputs.columns == raw.columns
         with progress.stage("Choosing the model") as advance:
             folds = [replace(fold, advance=advance) for fold in trials.folds(inputs, splits)]
-            return _best_model(study, inputs, folds) if is_free else _try(study, "", {}, folds)
+            if is_free:
+                return _best_model(study, inputs, folds, usual=plain if is_raw else None)
+            return plain if is_raw else _try(study, "", {}, folds)
 
     def score(inputs: Lineup, learner: Learner | None) -> float:
         (fold,) = trials.folds(inputs, [holdout.outer])
@@ -99,13 +95,13 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
 
     best = best_on(featured)
     with progress.stage("Scoring on the held-out rows"):
-        plain = _try(study, USUAL, {}, trials.folds(raw, splits))
-        of_raw, of_best = score(raw, plain.validated.learner), score(featured, best.validated.learner)
+        of_raw = score(raw, plain.validated.learner)
+        of_best = of_raw if best is plain else score(featured, best.validated.learner)
     # The keys were chosen by the inner splits' rows, which flatter them. So they must help the held-out rows too.
     lead = merit(metric, of_best - of_raw)
     if featured.entries and not (lead > 0 and lead + best.merit - plain.merit > 0):
         featured, best = raw, best_on(raw)
-        of_best = score(raw, best.validated.learner)
+        of_best = of_raw if best is plain else score(raw, best.validated.learner)
     constant = score(Lineup([]), None)
     if np.isnan(of_best):
         study.proposal.notes.append("One class has so few rows that none is held out, so there is no score.")
@@ -119,9 +115,14 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
     return featured
 
 
-def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
+def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold], usual: Tried | None) -> Tried:
+    """`usual` is the usual trees, if they were tried on these folds already."""
+
     def trees(name: str) -> Tried:
-        return _try(study, name, _TREES[name], folds)
+        if name == USUAL:
+            return usual or _try(study, name, {}, folds)
+        params = _TREES[name] | {"learning_rate": _TREES[name]["learning_rate"] * stride(folds[0].task)}
+        return _try(study, name, {"params": params}, folds)
 
     # Out-of-fold encodings are noisy, so with them the first choice is trees that do not chase noise.
     if not (is_encoded := any(entry.is_out_of_fold for entry in inputs.entries)):
@@ -131,7 +132,7 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
     best = trees(first)
     for name in study.budget.while_it_lasts(rivals):
         best = _clearly_better(best, trees(name), folds, errors=1 if is_encoded else 0)
-    if not study.is_small or study.budget.is_spent():
+    if study.sample.all_train_rows >= SMALL_TABLE or study.budget.is_spent():
         return best
 
     kinds = _LOGISTIC if folds[0].task.class_count else _RIDGE
@@ -144,9 +145,7 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
 def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
     """From their predictions, with no further fit."""
     members = first.validated, second.validated
-    means = [np.mean(pair, axis=0) for pair in zip(*(own.predictions for own in members), strict=True)]
-    rounds = max(own.rounds or 0 for own in members)
-    validated = Validated(means, Average([own.learner for own in members]), rounds)
+    validated = replace(averaged(members), rounds=max(own.rounds or 0 for own in members))
     settings = {"kind": "average", "members": [own.settings or {"kind": "lightgbm"} for own in (first, second)]}
     return Tried(f"the mean of {first.name} and {second.name}", settings, validated, validated.merit(folds))
 

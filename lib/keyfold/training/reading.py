@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from keyfold.engine import hashing
-from keyfold.engine.arrays import floats
 from keyfold.engine.kernel import Floats, Ids
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
@@ -50,7 +49,7 @@ class PublishedRows:
 
 def read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats) -> Floats:
     """A column of weights or exposures. Every labelled row must have one."""
-    sizes = np.concatenate([floats(chunk) for chunk in table.chunks(column)])
+    sizes = table.numbers(column)
     if not ((sizes >= 0) & (sizes < np.inf) | np.isnan(labels)).all():
         raise InputError(f'{setting}: "{column}" is missing, negative or infinite in some labelled rows. Mend them.')
     return sizes

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
+from keyfold.engine.arrays import floats
+from keyfold.engine.kernel import Floats
 from keyfold.errors import KeyfoldError
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
@@ -40,6 +43,9 @@ class PublishedTable:
             with opened(location, read_dictionary=text) as file:
                 part = file.read(columns)
             yield part
+
+    def numbers(self, name: str) -> Floats:
+        return np.concatenate([floats(chunk) for chunk in self.chunks(name)])
 
     def chunks(self, column: str) -> list[pa.Array]:
         return [chunk for part in self.parts([column]) for chunk in part[column].chunks]

@@ -11,7 +11,6 @@ from keyfold.engine.state import Layer
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint
 from keyfold.features.target import TargetEncoding
-from keyfold.io.arrays import Array
 from keyfold.io.manifest import Baseline
 from keyfold.progress import Progress
 from keyfold.training import judging, reading
@@ -81,7 +80,7 @@ def train(
         whole=whole,
         rows=rows,
         folds=folds,
-        out_of_fold=_out_of_fold(folds, validated),
+        out_of_fold=validated.out_of_fold(folds),
         scores={name: score for name, own in by_fold.items() if (score := judging.summed_up(own))},
         baselines=baselines,
         verdict=judging.verdict(baselines),
@@ -183,10 +182,3 @@ def _baselines(
         is_cut_short = 0 < model.merit(folds) - raw.merit(folds) < judging.LATE_GAINS_TO_COME * raw.late_gain
         baseline = judging.compare(judging.RAW, folds, scores, raw.predictions)
         yield baseline.model_copy(update={"is_cut_short": is_cut_short})
-
-
-def _out_of_fold(folds: Sequence[Fold], validated: Validated) -> Array:
-    predictions = np.full((len(folds[0].labels), *validated.predictions[0].shape[1:]), np.nan)
-    for fold, own in zip(folds, validated.predictions, strict=True):
-        predictions[fold.validated] = own
-    return predictions

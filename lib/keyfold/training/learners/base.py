@@ -45,6 +45,13 @@ class Validated:
         """The mean over the folds that gave these predictions. Higher is better."""
         return mean_of([fold.judge()(own) for fold, own in zip(folds, self.predictions, strict=True)])
 
+    def out_of_fold(self, folds: Sequence[Fold]) -> Array:
+        """The predictions in the places of their rows, with NaN for a row that no fold validated."""
+        predictions = np.full((len(folds[0].labels), *self.predictions[0].shape[1:]), np.nan)
+        for fold, own in zip(folds, self.predictions, strict=True):
+            predictions[fold.validated] = own
+        return predictions
+
 
 class Learner(ABC):
     @abstractmethod

@@ -13,12 +13,13 @@ from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn
-from keyfold.training.task import mean_of, merit
+from keyfold.training.task import Task, mean_of, merit
 
 # Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the first few decide.
 IN_STEP_BYTES = 1 << 28
 _BYTES_A_ROW = 50  # Scores, gradients and row numbers, beside a byte for each column.
 SMALL_TABLE = 20_000  # Rows, below which small steps cost little and noise calls for them.
+MANY_CLASSES = 5
 
 Shared = dict[Any, Any] | None  # What one fold may leave for the next, if there is room.
 
@@ -48,9 +49,8 @@ class Booster(Learner):
     def refusals(self) -> tuple[type[Exception], ...]:
         """What the library raises for a bad parameter."""
 
-    @property
-    def usual_rate(self) -> float:
-        return 0.05 if self.size < SMALL_TABLE else 0.1
+    def usual_rate(self, fold: Fold) -> float:
+        return (0.05 if self.size < SMALL_TABLE else 0.1) * stride(fold.task)
 
     def patience(self, fold: Fold) -> int:
         """The rounds without a better score after which validation stops. Smaller steps need more."""
@@ -111,6 +111,11 @@ class Booster(Learner):
         except refusals as error:
             said = str(error).strip().splitlines()[0][:300].rstrip(" .")
             raise InputError(f"{self.LIBRARY} refused the job: {said}. Check `model.params`.") from None
+
+
+def stride(task: Task) -> int:
+    """What learning rates are multiplied by. Each class has a tree a round, which its few rows move only a little."""
+    return 2 if task.class_count >= MANY_CLASSES else 1
 
 
 def monotone(fold: Fold, params: Mapping[str, Any], form: Callable[[list[int]], Any] = list) -> dict[str, Any]:

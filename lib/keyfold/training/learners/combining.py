@@ -72,10 +72,13 @@ class Average(Learner):
         return Blend([member.fit(fold) for member in self.members], equal, equal)
 
     def validate(self, folds: Sequence[Fold]) -> Validated:
-        each = [member.validate(folds) for member in self.members]
-        means = [np.mean(own, axis=0) for own in zip(*(member.predictions for member in each), strict=True)]
-        late_gain = sum(member.late_gain for member in each) / len(each)
-        return Validated(means, Average([member.learner for member in each]), late_gain=late_gain)
+        return averaged([member.validate(folds) for member in self.members])
+
+
+def averaged(each: Sequence[Validated]) -> Validated:
+    means = [np.mean(own, axis=0) for own in zip(*(member.predictions for member in each), strict=True)]
+    late_gain = sum(member.late_gain for member in each) / len(each)
+    return Validated(means, Average([member.learner for member in each]), late_gain=late_gain)
 
 
 @dataclass(frozen=True)

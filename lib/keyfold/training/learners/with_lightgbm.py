@@ -58,7 +58,7 @@ class LightGBM(Booster):
             "objective": _OBJECTIVES.get(task.objective, task.objective) if task.kind == "amount" else task.kind,
             "num_class": len(task.classes) or 1,
             "tweedie_variance_power": task.tweedie_power,
-            "learning_rate": self.usual_rate,
+            "learning_rate": self.usual_rate(fold),
             "num_leaves": 15 if self.size < SMALL_TABLE else 31 if self.size < 3 * SMALL_TABLE else 63,
             "min_data_in_leaf": int(np.clip(self.size // 20, 2, 30)),
             "feature_fraction": 0.5,

@@ -65,7 +65,7 @@ class XGBoost(Booster):
         defaults = {
             "objective": _OBJECTIVES[task.objective if task.kind == "amount" else task.kind],
             "num_class": len(task.classes),
-            "learning_rate": self.usual_rate,
+            "learning_rate": self.usual_rate(fold),
             "max_depth": 4 if self.size < SMALL_TABLE else 6,
             "colsample_bytree": 0.5 if len(fold.columns) > 3 else 1,
             "reg_lambda": 10.0,

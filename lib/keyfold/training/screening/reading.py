@@ -1,11 +1,7 @@
 """Reads what the checks need from the published tables, besides the model's matrix."""
 
-import numpy as np
-
 from keyfold.config.job import Job
-from keyfold.engine.arrays import floats
 from keyfold.engine.kernel import Ids
-from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.matrix import empty_matrix, fill
 from keyfold.training.samples import sample_of
@@ -19,19 +15,10 @@ def screener_for(job: Job, whole: Fold, rows: Ids, train: PublishedTable, test: 
     settings, inputs = job.model.screen, whole.inputs
     checks, times, test_matrix = {*settings.flag, *settings.drop}, None, None
     if job.data.time and "time" in checks:
-        times = _times(train, job.data.time, rows)
+        times = train.numbers(job.data.time)[rows]
     if test and "adversarial" in checks:
         sample = sample_of(test, [own.name for own in inputs], sample_rows(settings, len(inputs)) // 2)
         fill(test_matrix := empty_matrix(sample.rows, inputs), inputs, sample.columns)
     encoded = {own.name for place, own in enumerate(inputs) if whole.source.varies(whole.columns[place : place + 1])}
     candidates = Candidates(inputs, whole.labels, whole.task.kind == "amount", times, test_matrix, encoded)
     return Screener(settings, candidates, job.model.seed)
-
-
-def _times(table: PublishedTable, column: str, rows: Ids) -> Array:
-    times, start = np.empty(len(rows)), 0
-    for part in table.parts([column]):
-        own = slice(*np.searchsorted(rows, [start, start + len(part)]))
-        times[own] = floats(part[column].combine_chunks())[rows[own] - start]
-        start += len(part)
-    return times
