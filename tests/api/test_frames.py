@@ -164,3 +164,14 @@ def test_spark_frames_stay_on_spark_and_in_order(spark, project, from_files, mon
     for role, rows in tables.items():
         assert [row.asDict() for row in rows.collect()] == from_files.table(role).to_pylist()
     assert spark.range(1).count() == 1  # The session is the caller's, and still runs.
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_frames_columns_never_stand_in_for_the_models(kind):
+    make, to_arrow = KINDS[kind]
+    x = np.linspace(-1, 1, 200)
+    train = make(pa.table({"prediction": x, "label": x > 0}))
+    result = keyfold.run(train=train, target="label", model={"metric": "f1", "max_rounds": 3})
+    scored = to_arrow(keyfold.score(result, make(pa.table({"prediction": [9.0], "label": [False]})))).to_pydict()
+    assert 0.5 < scored.pop("prediction")[0] < 1
+    assert scored == {"input_prediction": [9], "input_label": [False], "label": [True]}

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -22,6 +23,7 @@ from keyfold.io.inputs import Types
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened, part_name, read_footer
 from keyfold.io.types import conform, plain
+from keyfold.training.predictor import PREDICTION
 
 PART_ROWS = 1 << 18  # Rows with no id get their folds from their file and place, so this may not follow the machine.
 GROUP_ROWS = 1 << 16
@@ -70,7 +72,9 @@ class InMemory(Frame):
             return Overlap()
 
     def read(self, folder: Location, data: Data, whole: Location | None = None) -> Any:
-        stored, names = set(map(folded, _names(folder))), list(map(folded, self.names))
+        # The model's columns come last, and one of this frame's that has the same name may not stand in for them.
+        stored = set(map(folded, takewhile(lambda name: name != PREDICTION, _names(folder))))
+        names = list(map(folded, self.names))
         own = [
             place for place, name in enumerate(names) if name in stored and (not whole or name == folded(data.id or ""))
         ]
