@@ -178,3 +178,11 @@ def test_amounts_of_any_size_are_learned_alike(project, random, scale, shift):
     x = random.normal(size=ROWS)
     published = project.define({"x": x, "y": np.sign(x) * scale + shift}, ENDS, model=QUICK).run()
     assert (np.array(published.values("prediction", "predictions")) - shift) / scale == pytest.approx([-1, 1], abs=0.05)
+
+
+@pytest.mark.parametrize(("classes", "rate"), [(4, 0.05), (5, 0.1)])
+def test_many_classes_take_longer_steps(project, random, classes, rate):
+    x = random.normal(size=300)
+    table = {"x": x, "y": np.char.add("class ", (np.argsort(np.argsort(x)) * classes // len(x)).astype(str))}
+    usual = project.define(table).run().metrics
+    assert project.define(table, model={"params": {"learning_rate": rate}}).run().metrics == usual

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from keyfold.config.model import Model
-from keyfold.io.arrays import Array
 from keyfold.progress import Progress
 from keyfold.search.proposal import Verdict
 from keyfold.search.study import SMALL_TABLE, Study
@@ -18,15 +17,12 @@ from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Learner, Validated, held_out
 from keyfold.training.learners.boosting import stride
 from keyfold.training.learners.combining import averaged
-from keyfold.training.learners.with_lightgbm import LightGBM
-from keyfold.training.suspects import suspects
 from keyfold.training.task import merit
 
 WORK = 2e6  # The cells of the matrices on which each model is tried.
 MOST_ROUNDS = 500
 SPARE_ROUNDS = 2  # A job may take this many times the rounds that did best here.
 SLICES = 8  # Of the validated rows. How two models' scores differ over them says how far to trust a lead.
-_ROUGH = {"learning_rate": 0.25, "num_leaves": 15, "max_bin": 63}
 USUAL, DAMPED, RANDOM, SHALLOW = "the usual trees", "deep, damped trees", "trees with random splits", "shallow trees"
 _TREES: dict[str, dict[str, Any]] = {
     DAMPED: {"num_leaves": 63, "lambda_l2": 20, "feature_fraction": 0.3, "learning_rate": 0.04},
@@ -44,31 +40,6 @@ class Tried:
     settings: dict[str, Any]
     validated: Validated
     merit: float
-
-
-def first_predictions(trials: Trials, inputs: Lineup) -> Array:
-    """Out of fold, from a few rough trees."""
-    task = trials.task
-    by_loss = replace(task, metric="logloss" if task.class_count else "rmse", objective="squared")
-    folds = [replace(fold, task=by_loss) for fold in trials.folds(inputs, trials.holdout.crossed)]
-    return learner_for(Model(params=_ROUGH, max_rounds=30)).validate(folds).out_of_fold(folds)
-
-
-def giveaways(trials: Trials, inputs: Lineup) -> list[str]:
-    """A sentence on each column that the label all but follows from."""
-    (fold,) = trials.folds(inputs, trials.holdout.inner[:1])
-    model = LightGBM(_ROUGH, max_rounds=8, seed=0, rounds=8, size=len(fold.fitted)).fit(fold)
-    return list(suspects(fold, model.importances(len(fold.columns))))
-
-
-def helps(trials: Trials, inputs: Lineup, column: str) -> bool:
-    """Whether rough trees do clearly better with one more column."""
-    settings, tried = {"params": _ROUGH | {"feature_fraction": 1}, "max_rounds": 30}, []
-    for own in inputs, replace(inputs, columns=[*inputs.columns, column]):
-        folds = trials.folds(own, trials.holdout.inner[:1])
-        validated = learner_for(Model.model_validate(settings)).validate(folds)
-        tried.append(Tried("", settings, validated, validated.merit(folds)))
-    return _clearly_better(tried[0], tried[1], folds, errors=3) is tried[1]
 
 
 def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progress: Progress) -> Lineup:
@@ -131,7 +102,7 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold], usual: Trie
         first, *rivals = (DAMPED, RANDOM, SHALLOW) if study.is_small else (RANDOM, USUAL, SHALLOW)
     best = trees(first)
     for name in study.budget.while_it_lasts(rivals):
-        best = _clearly_better(best, trees(name), folds, errors=1 if is_encoded else 0)
+        best = clearly_better(best, trees(name), folds, errors=1 if is_encoded else 0)
     if study.sample.all_train_rows >= SMALL_TABLE or study.budget.is_spent():
         return best
 
@@ -139,7 +110,7 @@ def _best_model(study: Study, inputs: Lineup, folds: Sequence[Fold], usual: Trie
     linear = max((_try(study, "a linear model", settings, folds) for settings in kinds), key=lambda own: own.merit)
     both = _mean(best, linear, folds)
     # A mean is seldom much worse than its better member, so any lead will do.
-    return _clearly_better(both if both.merit > best.merit else best, linear, folds)
+    return clearly_better(both if both.merit > best.merit else best, linear, folds)
 
 
 def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
@@ -157,7 +128,7 @@ def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold
     return Tried(name, settings, validated, validated.merit(folds))
 
 
-def _clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold], errors: float = 1) -> Tried:
+def clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold], errors: float = 1) -> Tried:
     """The rival if it leads by over so many standard errors, and else the holder."""
     task, labels = folds[0].task, np.concatenate([fold.labels[fold.validated] for fold in folds])
     mine, theirs = (np.concatenate(own.validated.predictions) for own in (holder, rival))

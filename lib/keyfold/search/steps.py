@@ -12,7 +12,7 @@ from keyfold.engine.rows import Key
 from keyfold.errors import InputError
 from keyfold.io.types import is_number
 from keyfold.progress import Progress
-from keyfold.search import calendar, choice, profile, roles
+from keyfold.search import calendar, choice, probes, profile, roles
 from keyfold.search.budget import Budget
 from keyfold.search.entities import find_entities
 from keyfold.search.holdout import Holdout, hold_out
@@ -66,10 +66,10 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     trials, rows = Trials(study, holdout, task), holdout.chosen_by
     plain = [name for name in raw.columns if not study.values(name).is_text or len(study.values(name)) <= MANY_VALUES]
     with progress.stage("Fitting the raw columns"):
-        proposal.giveaways = choice.giveaways(trials, raw)
+        proposal.giveaways = probes.giveaways(trials, raw)
         if trend := holdout.is_forward and _trend(study, trials, Lineup(plain)):
             raw, plain = Lineup([*raw.columns, trend]), [*plain, trend]
-        predictions = choice.first_predictions(trials, Lineup(plain, pairs))
+        predictions = probes.first_predictions(trials, Lineup(plain, pairs))
         residuals = Residuals(bench.labels[rows], predictions[rows], holdout.parts[rows], bench.has_classes)
     featured = Lineup(plain, [*pairs, *_find_features(study, holdout, residuals, progress)], job.folds.count)
     is_encoded = any(entry.is_out_of_fold for entry in featured.entries)
@@ -85,7 +85,7 @@ def _trend(study: Study, trials: Trials, inputs: Lineup) -> str | None:
     assert study.job.data.time
     why = "the label drifts, and this lets the model keep to its latest level"
     day = study.derive("day", calendar.day_sql(study, study.job.data.time), why, Role.RESTATES_TIME)
-    return day if choice.helps(trials, inputs, day) else None
+    return day if probes.helps(trials, inputs, day) else None
 
 
 def _find_features(study: Study, holdout: Holdout, residuals: Residuals, progress: Progress) -> list[Entry]:

@@ -33,6 +33,10 @@ class ModelInput(BaseModel):
         return gather(as_float32(floats(codes)), coded.codes)
 
 
+def category_places(inputs: Sequence[ModelInput]) -> list[int]:
+    return [place for place, own in enumerate(inputs) if own.categories is not None]
+
+
 def can_be_input(type_: pa.DataType) -> bool:
     return is_number(type_) or pa.types.is_temporal(type_) or pa.types.is_string(type_)
 

@@ -3,20 +3,25 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from keyfold.config.job import Job
 from keyfold.engine import hashing
 from keyfold.engine.kernel import Floats, Ids
+from keyfold.engine.state import Layer
 from keyfold.errors import InputError
+from keyfold.features.blueprint import Blueprint
+from keyfold.features.target import TargetEncoding
 from keyfold.io.arrays import Array
-from keyfold.training.folds import take_columns
-from keyfold.training.matrix import ModelInput
+from keyfold.training.folds import Fold, take_columns
+from keyfold.training.matrix import ModelInput, fit_inputs, give_back_memory, read_matrix
+from keyfold.training.selection import Selection, named
 from keyfold.training.splits import Encoder, LabelledRows, ValidationSplit, ids
 from keyfold.training.tables import PublishedTable
-from keyfold.training.task import Task
+from keyfold.training.task import Task, task_for
 
 FEWEST_SAMPLED = 100
 _BYTES_A_VALUE = 7  # Four in the matrix, and the booster's bins.
@@ -47,7 +52,57 @@ class PublishedRows:
         return self.rows.splits(within)
 
 
-def read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats) -> Floats:
+def read_rows(
+    job: Job, blueprint: Blueprint, selection: Selection, table: PublishedTable, layer: Layer, warnings: list[str]
+) -> tuple[Fold, Ids]:
+    """The fold of all labelled rows, and each row's place in the table. It adds to `warnings`."""
+    data, names, labelling = job.data, selection.names, blueprint.reader.labelling
+    rows = LabelledRows.read(table, labelling, layer.facts().totals)
+    labels, weights, kept = rows.labels, None, None
+    task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
+    ends = known.min(), known.max()
+    if task.kind == "amount" and not (job.model.objective or data.exposure) and np.isin(known, ends).all():
+        warnings.append(
+            f'"{data.target}" holds only {ends[0]:g} and {ends[1]:g}, and is taken as an amount. '
+            f"For the probability of {ends[1]:g}, set `data.positive: {ends[1]:g}`."
+        )
+    if data.weight:
+        weights = _read_sizes(table, "data.weight", data.weight, labels)
+    if data.exposure:
+        exposures = _read_sizes(table, "data.exposure", data.exposure, labels)
+        if unexposed := np.count_nonzero(np.nan_to_num(labels[exposures == 0])):
+            warnings.append(f"Rows with an amount but no exposure are left out: {unexposed:,} of them.")
+        labels = labels / np.where(exposures > 0, exposures, np.nan)
+        weights = exposures if weights is None else weights * exposures
+    if weights is not None:
+        if not weights[~np.isnan(labels)].any():
+            raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
+        labels = np.where(weights > 0, labels, np.nan)
+    rows = replace(rows, labels=labels)
+
+    budget = job.model.memory or _usual_budget()
+    if table.rows > (most := _rows_within(budget, len(names))):
+        kept, stands_for = _sample(labels, task, most, job.model.seed)
+        rows, weights = rows.take(kept), stands_for * (1 if weights is None else weights[kept])
+        warnings.append(
+            f"To stay within {budget / 1e9:.3g} GB, the model is fitted and validated on a sample of {len(kept):,} of "
+            f"the {table.rows:,} rows, which favours rare classes and is weighted back. Raise `model.memory` for more."
+        )
+
+    encodings = [own for own in blueprint.features if isinstance(own, TargetEncoding) and own.name in names]
+    if encodings and len(rows.totals.folds) == 2 and not rows.is_forward:
+        warnings.append("With two folds, validation has no third to take target encodings from. Use three or more.")
+    encoder = Encoder(encodings, table, layer, rows, kept)
+    inputs = fit_inputs(table, names, named(job.model.categories, names))
+    inputs = [own.model_copy(update={"about": selection.about.get(own.name)}) for own in inputs]
+    matrix = read_matrix(table, inputs, kept)
+    give_back_memory()
+    source = PublishedRows(inputs, matrix, rows, encoder, {names.index(own.name): b"" for own in encodings})
+    whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(names), dtype=np.int32))
+    return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
+
+
+def _read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats) -> Floats:
     """A column of weights or exposures. Every labelled row must have one."""
     sizes = table.numbers(column)
     if not ((sizes >= 0) & (sizes < np.inf) | np.isnan(labels)).all():
@@ -55,7 +110,7 @@ def read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats)
     return sizes
 
 
-def usual_budget() -> int:
+def _usual_budget() -> int:
     """Half of the machine's memory, or of its container's."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(OSError, ValueError):
@@ -63,11 +118,11 @@ def usual_budget() -> int:
     return memory // 2
 
 
-def rows_within(budget: int, width: int) -> int:
+def _rows_within(budget: int, width: int) -> int:
     return budget // (_BYTES_A_VALUE * width + _BYTES_A_ROW)
 
 
-def sample(labels: Floats, task: Task, most: int, seed: int) -> tuple[Ids, Floats]:
+def _sample(labels: Floats, task: Task, most: int, seed: int) -> tuple[Ids, Floats]:
     """About `most` labelled rows, and how many rows each stands for.
 
     Classes share the room equally, and one that needs less is kept whole. For amounts they are zero and the rest.

@@ -14,7 +14,6 @@ from keyfold.io.arrays import Array
 from keyfold.training import metrics
 
 LARGEST_AMOUNT = 1e100  # Squares of larger ones, added up, overflow.
-NEVER_NEGATIVE = ("poisson", "tweedie")
 
 _METRICS = {
     "binary": ("auc", "gini", "logloss", "f1", "accuracy", "rmse", "mae"),

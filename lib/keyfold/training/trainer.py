@@ -6,27 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from keyfold.config.job import Job
-from keyfold.engine.kernel import Ids
 from keyfold.engine.state import Layer
 from keyfold.errors import InputError
 from keyfold.features.blueprint import Blueprint
-from keyfold.features.target import TargetEncoding
 from keyfold.io.manifest import Baseline
 from keyfold.progress import Progress
-from keyfold.training import judging, reading
+from keyfold.training import judging
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Validated
 from keyfold.training.learners.narrowing import Narrowed, OnColumns
-from keyfold.training.matrix import fit_inputs, give_back_memory, read_matrix
+from keyfold.training.matrix import give_back_memory
 from keyfold.training.predictor import ModelFacts, Predictor, label_names
+from keyfold.training.reading import read_rows
 from keyfold.training.result import Result
 from keyfold.training.screening.reading import screener_for
-from keyfold.training.selection import Selection, named
-from keyfold.training.splits import Encoder, LabelledRows
+from keyfold.training.selection import Selection
 from keyfold.training.suspects import suspects
 from keyfold.training.tables import PublishedTable
-from keyfold.training.task import task_for
 
 
 def train(
@@ -40,7 +37,7 @@ def train(
 ) -> Result:
     warnings = list(selection.warnings)
     with progress.stage("Reading the features"):
-        whole, rows = _read(job, blueprint, selection, table, layer, warnings)
+        whole, rows = read_rows(job, blueprint, selection, table, layer, warnings)
         folds = _folds(job, whole, warnings)
     task = whole.task
 
@@ -93,55 +90,6 @@ def train(
         screening=screening,
         predictor=Predictor(facts, model),
     )
-
-
-def _read(
-    job: Job, blueprint: Blueprint, selection: Selection, table: PublishedTable, layer: Layer, warnings: list[str]
-) -> tuple[Fold, Ids]:
-    data, names, labelling = job.data, selection.names, blueprint.reader.labelling
-    rows = LabelledRows.read(table, labelling, layer.facts().totals)
-    labels, weights, kept = rows.labels, None, None
-    task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
-    ends = known.min(), known.max()
-    if task.kind == "amount" and not (job.model.objective or data.exposure) and np.isin(known, ends).all():
-        warnings.append(
-            f'"{data.target}" holds only {ends[0]:g} and {ends[1]:g}, and is taken as an amount. '
-            f"For the probability of {ends[1]:g}, set `data.positive: {ends[1]:g}`."
-        )
-    if data.weight:
-        weights = reading.read_sizes(table, "data.weight", data.weight, labels)
-    if data.exposure:
-        exposures = reading.read_sizes(table, "data.exposure", data.exposure, labels)
-        if unexposed := np.count_nonzero(np.nan_to_num(labels[exposures == 0])):
-            warnings.append(f"Rows with an amount but no exposure are left out: {unexposed:,} of them.")
-        labels = labels / np.where(exposures > 0, exposures, np.nan)
-        weights = exposures if weights is None else weights * exposures
-    if weights is not None:
-        if not weights[~np.isnan(labels)].any():
-            raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
-        labels = np.where(weights > 0, labels, np.nan)
-    rows = replace(rows, labels=labels)
-
-    budget = job.model.memory or reading.usual_budget()
-    if table.rows > (most := reading.rows_within(budget, len(names))):
-        kept, stands_for = reading.sample(labels, task, most, job.model.seed)
-        rows, weights = rows.take(kept), stands_for * (1 if weights is None else weights[kept])
-        warnings.append(
-            f"To stay within {budget / 1e9:.3g} GB, the model is fitted and validated on a sample of {len(kept):,} of "
-            f"the {table.rows:,} rows, which favours rare classes and is weighted back. Raise `model.memory` for more."
-        )
-
-    encodings = [own for own in blueprint.features if isinstance(own, TargetEncoding) and own.name in names]
-    if encodings and len(rows.totals.folds) == 2 and not rows.is_forward:
-        warnings.append("With two folds, validation has no third to take target encodings from. Use three or more.")
-    encoder = Encoder(encodings, table, layer, rows, kept)
-    inputs = fit_inputs(table, names, named(job.model.categories, names))
-    inputs = [own.model_copy(update={"about": selection.about.get(own.name)}) for own in inputs]
-    matrix = read_matrix(table, inputs, kept)
-    give_back_memory()
-    source = reading.PublishedRows(inputs, matrix, rows, encoder, {names.index(own.name): b"" for own in encodings})
-    whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(names), dtype=np.int32))
-    return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
 
 
 def _folds(job: Job, whole: Fold, warnings: list[str]) -> list[Fold]:

@@ -126,7 +126,3 @@ def monotone(fold: Fold, params: Mapping[str, Any], form: Callable[[list[int]], 
         if signs.get(own.name) and own.categories is not None:
             raise InputError(f'model.params.monotone_constraints: "{own.name}" is a category, and has no order.')
     return {"monotone_constraints": form([signs.get(own.name, 0) for own in fold.inputs])}
-
-
-def category_places(fold: Fold) -> list[int]:
-    return [place for place, own in enumerate(fold.inputs) if own.categories is not None]

@@ -12,7 +12,7 @@ from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold, in_memory
 from keyfold.training.learners.base import Fitted, Learner, Validated, shares
-from keyfold.training.learners.boosting import category_places
+from keyfold.training.matrix import category_places
 
 NEIGHBOURS = 5
 
@@ -91,7 +91,7 @@ def _with_made_up_rows(fold: Fold, classes: Sequence[Ids], counts: Array, random
     for rows, count in zip(classes, counts, strict=True):
         if count:
             starts = random.integers(len(rows), size=count)
-            parts.append(_between(matrix[rows], starts, category_places(fold), random))
+            parts.append(_between(matrix[rows], starts, category_places(fold.inputs), random))
             parents.append(rows[starts])
     origins = np.concatenate(parents, dtype=np.int32)
     labels, weights = fold.truth(origins)

@@ -16,8 +16,9 @@ from keyfold.engine.runners.threads import usable_cores
 from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import Booster, Shared, category_places, monotone
+from keyfold.training.learners.boosting import Booster, Shared, monotone
 from keyfold.training.learners.extras import extra
+from keyfold.training.matrix import category_places
 from keyfold.training.task import Task
 
 _LOSSES = {"binary": "Logloss", "multiclass": "MultiClass", "squared": "RMSE", "absolute": "MAE", "poisson": "Poisson"}
@@ -91,7 +92,7 @@ class CatBoost(Booster):
         """CatBoost cannot pause. So it runs well past this fold's own best round, and is then replayed."""
         labels, weights = fold.truth(fold.validated)
         labels = (labels - targets.shift) / targets.scale
-        validated = _pool(fold.matrix()[fold.validated], category_places(fold), label=labels, weight=weights)
+        validated = _pool(fold.matrix()[fold.validated], category_places(fold.inputs), label=labels, weight=weights)
         stopping = {"eval_set": validated, "early_stopping_rounds": 3 * self.patience(fold), "use_best_model": False}
         model = self._fit(fold, targets, rounds, **(stopping if self.rounds is None else {}))
         for predictions in model.staged_predict(validated, _output(fold.task)):
@@ -103,8 +104,10 @@ class CatBoost(Booster):
         with tempfile.TemporaryDirectory() as folder:
             model.save_model(str(file := Path(folder, "model")))
             gains = np.nan_to_num(model.get_feature_importance()).tolist()
-            return CatBoostTrees(file.read_bytes(), category_places(fold), _output(fold.task), gains)
+            return CatBoostTrees(file.read_bytes(), category_places(fold.inputs), _output(fold.task), gains)
 
     def _fit(self, fold: Fold, targets: Targets, rounds: int, **more: Any) -> Any:
-        rows = _pool(fold.matrix()[fold.fitted], category_places(fold), label=targets.labels, weight=targets.weights)
+        rows = _pool(
+            fold.matrix()[fold.fitted], category_places(fold.inputs), label=targets.labels, weight=targets.weights
+        )
         return extra("catboost").CatBoost(self.parameters(fold) | {"iterations": rounds}).fit(rows, **more)

@@ -12,8 +12,8 @@ from keyfold.engine.runners.threads import usable_cores
 from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Targets, shares
-from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, category_places, monotone
-from keyfold.training.matrix import give_back_memory
+from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, monotone
+from keyfold.training.matrix import category_places, give_back_memory
 
 if TYPE_CHECKING:
     import lightgbm
@@ -112,7 +112,7 @@ class LightGBM(Booster):
 
         matrix, parameters = fold.matrix(), self.parameters(fold)
         _make_room(fold)
-        return lightgbm.Dataset(matrix, categorical_feature=category_places(fold), params=parameters).construct()
+        return lightgbm.Dataset(matrix, categorical_feature=category_places(fold.inputs), params=parameters).construct()
 
     def _start(self, fold: Fold, rows: "lightgbm.Dataset", targets: Targets) -> "lightgbm.Booster":
         import lightgbm

@@ -15,7 +15,7 @@ from keyfold.errors import InputError, listing
 from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn, shares
-from keyfold.training.learners.boosting import category_places
+from keyfold.training.matrix import category_places
 
 MOST_LEVELS = 50  # One-hot columns for a category. Rarer values share one.
 _ROWS_AT_ONCE = 1 << 16
@@ -126,7 +126,7 @@ class Scikit(Learner):
 
         if has_nothing_to_learn(fold):
             return Constant.of(fold)
-        targets, categories, classes = Targets.of(fold), category_places(fold), fold.task.class_count
+        targets, categories, classes = Targets.of(fold), category_places(fold.inputs), fold.task.class_count
         pipeline, random = self._fit(fold, targets), np.random.default_rng(self.seed)
         # A column's importance is how far predictions move when it is shuffled, which suits every kind.
         rows = fold.matrix()[random.choice(fold.fitted, _SHUFFLED_ROWS)]
@@ -144,13 +144,15 @@ class Scikit(Learner):
         if has_nothing_to_learn(fold):
             return Constant.of(fold).repeated(len(fold.validated))
         pipeline = self._fit(fold, targets := Targets.of(fold))
-        predictions = _predict(pipeline, fold.matrix()[fold.validated], category_places(fold), fold.task.class_count)
+        predictions = _predict(
+            pipeline, fold.matrix()[fold.validated], category_places(fold.inputs), fold.task.class_count
+        )
         return predictions * targets.scale + targets.shift
 
     def _fit(self, fold: Fold, targets: Targets) -> Any:
         from sklearn.pipeline import make_pipeline
 
-        categories, labels, weights = category_places(fold), targets.labels, targets.weights
+        categories, labels, weights = category_places(fold.inputs), targets.labels, targets.weights
         preparation, estimator = _preparation(len(fold.columns), categories), self._estimator(fold)
         try:
             # They warn of slow convergence and collinear columns. Validation shows whether that matters.

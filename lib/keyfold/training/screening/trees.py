@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from keyfold.engine.runners.threads import usable_cores
 from keyfold.io.arrays import Array
-from keyfold.training.matrix import ModelInput
+from keyfold.training.matrix import ModelInput, category_places
 
 if TYPE_CHECKING:
     import lightgbm
@@ -27,6 +27,5 @@ def fit_trees(
     import lightgbm
 
     parameters = PARAMETERS | {"num_threads": usable_cores(), "objective": "binary"} | parameters
-    categories = [place for place, own in enumerate(inputs) if own.categories is not None]
-    rows = lightgbm.Dataset(values, labels, categorical_feature=categories, params=parameters)
+    rows = lightgbm.Dataset(values, labels, categorical_feature=category_places(inputs), params=parameters)
     return lightgbm.train(parameters, rows, rounds, keep_training_booster=True)
