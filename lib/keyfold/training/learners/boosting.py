@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice, repeat
@@ -32,6 +33,8 @@ class Booster(Learner):
     rounds: int | None = None
     size: int = 0  # The rows that defaults are chosen for. It is settled with the rounds, which suit no other rate.
 
+    at_once: int = 1  # The folds that share the cores.
+
     LIBRARY: ClassVar[str]
 
     @abstractmethod
@@ -48,6 +51,10 @@ class Booster(Learner):
     @abstractmethod
     def refusals(self) -> tuple[type[Exception], ...]:
         """What the library raises for a bad parameter."""
+
+    def folds_at_once(self, folds: Sequence[Fold]) -> int:
+        """How many to boost side by side. More than one needs `steps` that leave their work to the later rounds."""
+        return 1
 
     def usual_rate(self, fold: Fold) -> float:
         return (0.05 if self.size < SMALL_TABLE else 0.1) * stride(fold.task)
@@ -78,16 +85,23 @@ class Booster(Learner):
         return Validated([*others, *leading], replace(sized, rounds=rounds), rounds, curve, late_gain=late_gain)
 
     def _best_round(self, folds: Sequence[Fold], shared: Shared) -> tuple[int, list[float], list[Array]]:
-        runs = [self._run(fold, self.max_rounds, shared) for fold in folds]
-        judges, patience, merits = [fold.judge() for fold in folds], self.patience(folds[0]), list[float]()
-        best, best_predictions = 0, []
-        for rounds, predictions in enumerate(islice(zip(*runs, strict=False), self.max_rounds), 1):
-            merits.append(mean_of([judge(own) for judge, own in zip(judges, predictions, strict=True)]))
-            if not best or merits[-1] > merits[best - 1]:
-                best, best_predictions = rounds, list(predictions)
-            folds[0].advance()
-            if rounds - best >= patience:
-                break
+        sharing = replace(self, at_once=self.folds_at_once(folds))
+        runs = [_judged(sharing._run(fold, self.max_rounds, shared), fold.judge()) for fold in folds]
+        patience, merits, best, best_predictions = self.patience(folds[0]), list[float](), 0, []
+        with ThreadPoolExecutor(sharing.at_once) as pool:
+            for rounds in range(1, self.max_rounds + 1):
+                # A first round reads the matrix, which the folds take turns to fill. The last folds are the largest.
+                each = map if rounds == 1 or sharing.at_once == 1 else pool.map
+                steps = list(each(lambda run: next(run, None), runs[::-1]))[::-1]
+                if not all(steps):
+                    break
+                predictions, scores = zip(*filter(None, steps), strict=True)
+                merits.append(mean_of(scores))
+                if not best or merits[-1] > merits[best - 1]:
+                    best, best_predictions = rounds, list(predictions)
+                folds[0].advance()
+                if rounds - best >= patience:
+                    break
         return best, [merit(folds[0].task.guide, own) for own in merits], best_predictions
 
     def _after(self, rounds: int, fold: Fold, shared: Shared) -> Array:
@@ -111,6 +125,10 @@ class Booster(Learner):
         except refusals as error:
             said = str(error).strip().splitlines()[0][:300].rstrip(" .")
             raise InputError(f"{self.LIBRARY} refused the job: {said}. Check `model.params`.") from None
+
+
+def _judged(run: Iterator[Array], judge: Callable[[Array], float]) -> Iterator[tuple[Array, float]]:
+    return ((predictions, judge(predictions)) for predictions in run)
 
 
 def stride(task: Task) -> int:

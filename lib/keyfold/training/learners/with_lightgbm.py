@@ -1,6 +1,6 @@
 """LightGBM, the default."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,13 @@ class LightGBM(Booster):
         }
         return defaults | given | monotone(fold, given)
 
+    def folds_at_once(self, folds: Sequence[Fold]) -> int:
+        """Within one tree, threads spend much of their time waiting for each other."""
+        return max(1, min(len(folds), self._cores(folds[0])))
+
+    def _cores(self, fold: Fold) -> int:
+        return max(int(self.parameters(fold)["num_threads"]), 0) or usable_cores()
+
     def refusals(self) -> tuple[type[Exception], ...]:
         import lightgbm
 
@@ -118,7 +125,8 @@ class LightGBM(Booster):
         import lightgbm
 
         _make_room(fold)
-        return lightgbm.Booster(self.parameters(fold), rows.set_label(targets.labels).set_weight(targets.weights))
+        parameters = self.parameters(fold) | {"num_threads": self._cores(fold) // self.at_once}
+        return lightgbm.Booster(parameters, rows.set_label(targets.labels).set_weight(targets.weights))
 
 
 def _make_room(fold: Fold) -> None:
