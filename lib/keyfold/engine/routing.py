@@ -69,10 +69,15 @@ class Route:
             sample = hashes[hashes <= np.uint64((2**64 - 1) // max(1, len(hashes) // _SAMPLED_ROWS))]
             if _mostly_distinct(sample) and sums.count(dealt, buckets).max() <= 2 * rows.count / buckets + 64:
                 order, bounds = sort_by(dealt, buckets)
-                none = np.empty(0, np.int32)
-                hot_entries = none.reshape(0, buckets)
                 return cls(
-                    invert(order), columns, order, gather(hashes, order), bounds.astype(int), none, hot_entries, True
+                    ids=invert(order),
+                    keys=columns,
+                    order=order,
+                    hashes=gather(hashes, order),
+                    bounds=bounds.astype(np.int64),
+                    hot_homes=np.empty(0, np.int32),
+                    hot_entries=np.empty((0, buckets), np.int32),
+                    is_by_row=True,
                 )
         return cls.of(rows.groups(key), buckets)
 

@@ -15,6 +15,7 @@ OUTPUT_BYTES = 200 << 20  # Of a split's table, in memory.
 MOST_ROWS = 500_000  # Past this a split's groups fall out of the cache.
 FEWEST_BYTES = 4 << 20  # Below this a second task costs more than it saves.
 MOST_TASKS = 4000  # In a step. Messages number its square, so past this tasks grow instead.
+MOST_MESSAGES = 2 * MOST_TASKS**2  # In a shuffle, with room for the further splits that bytes may cut.
 MAX_ROWS = 20_000_000_000
 SAMPLED_SPLITS, SAMPLED_ROWS = 6, 4096
 
@@ -40,10 +41,11 @@ def _row_bytes(schema: pa.Schema) -> int:
 
 def bucket_count(rows: int, rows_per_split: int, splits: int, slots: int) -> int:
     """About one bucket to a split's worth of rows, in whole waves of tasks."""
-    buckets = max(math.ceil(rows / rows_per_split), splits - 2)  # Bytes may have cut splits shorter than rows would.
+    # Bytes may have cut splits shorter than rows would. The last of train and of test may be short in any case.
+    buckets = max(math.ceil(rows / rows_per_split), splits - 2)
     if buckets > slots:
         buckets = math.ceil(buckets / slots) * slots
-    return max(1, min(buckets, MOST_TASKS, MOST_TASKS**2 * 2 // splits))
+    return max(1, min(buckets, MOST_TASKS, MOST_MESSAGES // splits))
 
 
 def find_hot_keys(

@@ -16,7 +16,7 @@ from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Constant, Fitted, Learner, Targets, Validated, has_nothing_to_learn
 from keyfold.training.task import Task, mean_of, merit
 
-# Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the first few decide.
+# Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the last few decide.
 IN_STEP_BYTES = 1 << 28
 _BYTES_A_ROW = 50  # Scores, gradients and row numbers, beside a byte for each column.
 SMALL_TABLE = 20_000  # Rows, below which small steps cost little and noise calls for them.
