@@ -10,7 +10,8 @@ import pytest
 
 from keyfold.errors import InputError
 from keyfold.io import expressions
-from keyfold.io.expressions import compile_expression
+from keyfold.io.expressions import compile_expression, names_in
+from keyfold.io.sql import connection
 
 STAMPS = [datetime(2024, 3, 10, 7, 0, 0, 1), datetime(1960, 1, 1), None, datetime(9999, 12, 30), datetime(1883, 1, 1)]
 COLUMNS = {
@@ -77,3 +78,52 @@ def test_a_dictionary_of_long_texts_is_never_spelled_out_row_by_row():
     failing_on_unused = "if(coded = 'unused', error('seen'), length(coded))"
     result = compile_expression("derive.z", failing_on_unused, TYPES).evaluate(columns, 20_000)
     assert result[:3].to_pylist() == [2000, 3000, None]
+
+
+def values(sql, **columns):
+    arrays = {name: pa.array(column) for name, column in columns.items()}
+    expression = compile_expression("derive.z", sql, {name: array.type for name, array in arrays.items()})
+    together = expression.evaluate(arrays, 2).to_pylist()
+    assert expression.evaluate({name: array[:1] for name, array in arrays.items()}, 1).to_pylist() == together[:1]
+    assert names_in(sql) == set(columns)
+    return together
+
+
+def test_any_keyword_but_a_literal_names_a_column():
+    query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
+    words = {word for (word,) in connection().execute(query).fetchall()} - {"true", "false", "null"}
+    for word in [*sorted(words), "user", "current_date", "day"]:
+        assert values(f"case when {word} > 0 then 2 * {word} else abs({word}) end", **{word: [5, -7]}) == [10, 7]
+
+
+@pytest.mark.parametrize(
+    ("sql", "columns", "expected"),
+    [
+        ("hour(at)", {"at": STAMPS[:2]}, [7, 0]),
+        ("AT is not null", {"at": STAMPS[1:3]}, [True, False]),
+        ("hour(at at time zone 'Asia/Tokyo')", {"at": STAMPS[:2]}, [22, 15]),
+        ("case when end > 0 then 1 end", {"end": [1, 0]}, [1, None]),
+        ("case case when 1 then end else -end end", {"case": [1, 0], "end": [3, 4]}, [3, -4]),
+        (
+            "left(left, 2) || ' é left' /* left */ || right",
+            {"left": ["abc", ""], "right": ["!", None]},
+            ["ab é left!", None],
+        ),
+        ("extract(year from from) - to", {"from": STAMPS[:2], "to": [24, 60]}, [2000, 1900]),
+        ("date > date '2000-01-01' and time < 3", {"date": STAMPS[:2], "time": [1, 2]}, [True, False]),
+        ("order > all and (group in (1, 2))", {"order": [2, 2], "all": [1, 1], "group": [1, 3]}, [True, False]),
+        ("abs(all - table) + (desc)", {"all": [1, 9], "table": [4, 4], "desc": [0, 1]}, [3, 6]),
+        ("default = 'default'", {"default": ["default", "paid"]}, [True, False]),
+    ],
+)
+def test_a_word_is_a_column_or_a_keyword_by_where_it_stands(sql, columns, expected):
+    assert values(sql, **columns) == expected
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [("hour(at) 5", 'syntax error at or near "5"'), ("n + end", 'no column named "end"'), ("current_date", "no clock")],
+)
+def test_an_error_beside_a_keyword_is_about_the_real_mistake(sql, said):
+    with pytest.raises(InputError, match=said):
+        compile_expression("derive.z", sql, TYPES | {"at": pa.timestamp("us")})

@@ -16,7 +16,8 @@ from pyarrow import types as kinds
 from keyfold.config.patterns import folded
 from keyfold.errors import InputError, suggest
 from keyfold.io.arrays import texts
-from keyfold.io.sql import connection, prepared
+from keyfold.io.keywords import with_columns_quoted
+from keyfold.io.sql import connection, prepared, syntax_tree
 from keyfold.io.types import decoded, is_number, is_time, plain, without_nan
 
 MAX_LENGTH = 100_000
@@ -72,6 +73,7 @@ class Expression:
 
 def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -> Expression:
     """Checks that `sql` is one row-wise expression over these columns, and finds its type."""
+    sql = _as_duckdb_reads(sql)
     nodes = list(_walk(_parse(sql)))
     if refused := _first_refused(nodes):
         raise InputError(f"{refused} is not allowed. {_ONE_ROW}: no aggregates, windows, clocks or random numbers.")
@@ -88,7 +90,13 @@ def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -
 
 def names_in(sql: str) -> set[str]:
     """The columns that an expression names, folded."""
-    return {word for node in _walk(_parse(sql)) if (word := _word(node))}
+    return {word for node in _walk(_parse(_as_duckdb_reads(sql))) if (word := _word(node))}
+
+
+def _as_duckdb_reads(sql: str) -> str:
+    if len(sql) > MAX_LENGTH:
+        raise InputError(f"an expression may be {MAX_LENGTH:,} characters long at most. Cut it into steps.")
+    return with_columns_quoted(sql)
 
 
 def _select(sql: str, columns: Mapping[str, pa.Array], rows: int, prefix: str = "") -> pa.Array:
@@ -175,11 +183,7 @@ def _first_line(message: str) -> str:
 
 @functools.lru_cache(8)  # Each is asked for several times in a row.
 def _parse(sql: str) -> Any:
-    if len(sql) > MAX_LENGTH:
-        raise InputError(f"an expression may be {MAX_LENGTH:,} characters long at most. Cut it into steps.")
-    serialise = "SELECT json_serialize_sql(?, skip_empty := true, skip_null := true)"
-    [(text,)] = connection().execute(serialise, [f"SELECT {sql}"]).fetchall()
-    tree = _from_deep_json(text)
+    tree = _from_deep_json(syntax_tree(f"SELECT {sql}"))
     if tree["error"] and _DEPTH_ERROR in tree["error_message"]:
         raise InputError(_TOO_DEEP)
     if tree["error"]:

@@ -27,6 +27,13 @@ def prepared(query: str) -> str:
     return _thread.statements[query]
 
 
+def syntax_tree(query: str) -> str:
+    """As JSON, which holds the error if there is one."""
+    serialise = "SELECT json_serialize_sql(?, skip_empty := true, skip_null := true)"
+    [(tree,)] = connection().execute(serialise, [query]).fetchall()
+    return tree
+
+
 @functools.cache
 def _database() -> "duckdb.DuckDBPyConnection":
     """One for the process, since a server may start a thread for each request. Each query runs on its caller's."""
