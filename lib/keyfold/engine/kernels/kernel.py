@@ -1,13 +1,18 @@
 """The one way in which keyfold compiles a loop."""
 
 import functools
+import os
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core import serialize
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
@@ -21,6 +26,13 @@ Flags = NDArray[np.bool_]
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+# A fork waits for a kernel that another thread is loading, or the child could load none.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -54,15 +66,36 @@ def _with_cache(function: Callable) -> Callable:
     return compiled
 
 
+class _Checksummed(CompileResultCacheImpl):
+    """Damage within the machine code would still unpickle, and then be run."""
+
+    def reduce(self, compiled: Any) -> tuple[int, bytes]:
+        content = serialize.dumps(super().reduce(compiled))
+        return zlib.crc32(content), content
+
+    def rebuild(self, context: Any, saved: tuple[int, bytes]) -> Any:
+        checksum, content = saved
+        return super().rebuild(context, pickle.loads(content)) if checksum == zlib.crc32(content) else None
+
+
 class _Cache(FunctionCache):
+    _impl_class = _Checksummed
+
     def load_overload(self, argument_types: tuple, context: Any) -> Any:
         """numba's own first imports its whole compiler, which is a third of a small job's time."""
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        try:
             found = self._load_overload(argument_types, context)
-            # Processes that compile one kernel for different types at once can mix up its files.
-            return found if found and found.signature.args == tuple(argument_types) else None
-        return None
+        except Exception:  # A damaged file, as a power cut leaves it, can make pickle raise anything.
+            with suppress(OSError):
+                self.flush()
+            return None
+        # Processes that compile one kernel for different types at once can mix up its files.
+        return found if found and found.signature.args == tuple(argument_types) else None
+
+    def save_overload(self, argument_types: tuple, compiled: Any) -> None:
+        with suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
+            super().save_overload(argument_types, compiled)
 
 
 def _read_only(value: Any) -> Any:

@@ -42,16 +42,16 @@ def version() -> str:
 
 def zipped() -> Path:
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files().items():
-            archive.writestr(name, text)
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in files().items():  # With no date, so that the same files give the same bytes.
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
     return keep(f"keyfold-{version()}.zip", content.getvalue())
 
 
 def keep(name: str, content: bytes) -> Path:
-    """Writes a file in the private folder unless it is there, so `name` must tell one content from another."""
+    """Writes a file in the private folder unless it is there and whole. `name` must tell contents apart."""
     path = _private_folder() / name
-    if not path.exists():
+    if not path.exists() or path.read_bytes() != content:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as attempt:
             attempt.write(content)
