@@ -7,12 +7,14 @@ from typing import Any
 from keyfold.api.frames import Frame, as_frame
 from keyfold.config.job import Data, Job
 from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.config.values import plain
 from keyfold.errors import InputError, suggest
 from keyfold.io import catalog
 from keyfold.io.location import Location
 
 Sections = dict[str, Any]
 
+_TAKE_LISTS = ("columns", "padded", "missing")
 _DATA_IS_A_MAPPING = 'job, data: this should be a mapping of "name: value" lines.'
 
 
@@ -31,18 +33,19 @@ def as_sections(settings: Mapping[str, Any]) -> Sections:
     sections: Sections = {"data": {}}
     for name, value in {**settings.get("data", {}), **settings}.items():
         if name in Data.settings():
-            if name not in OWN_ROLES and hasattr(value, "shape"):
+            holds_values = hasattr(value, "shape") and value.shape != ()
+            if holds_values and name not in (*OWN_ROLES, *_TAKE_LISTS):
                 raise InputError(f"{name}= takes a name, not values. Put the values in a column of the frame.")
             sections["data"][name] = value
         elif name not in Job.settings():
             raise InputError(f'no setting named "{name}". {suggest(name, [*Job.settings(), *Data.settings()])}')
         elif name != "data":
             sections[name] = value
-    sections = _copied(sections)
+    sections = _copied(plain(sections))
     for _, holder, key in [*_slots(sections), ("output", sections, "output")]:
         path = holder.get(key)
-        if isinstance(path, str | os.PathLike) and not catalog.is_table(str(path)):
-            holder[key] = str(Location.parse(os.fspath(path)))
+        if isinstance(path, str) and not catalog.is_table(path):
+            holder[key] = str(Location.parse(path))
     return sections
 
 
@@ -54,8 +57,6 @@ def merged(job: Mapping[str, Any], given: Sections) -> Sections:
     result = job | given | {"data": job["data"] | given["data"]}
     if isinstance(tables := job.get("tables"), dict) and isinstance(given.get("tables"), dict):
         result["tables"] = tables | {name: tables.get(name, {}) | table for name, table in given["tables"].items()}
-    if isinstance(result.get("output"), os.PathLike):
-        result["output"] = os.fspath(result["output"])
     return result
 
 
@@ -69,9 +70,7 @@ def take_frames(sections: Sections) -> dict[Role, Frame]:
     """Removes the frames from what `as_sections` or `merged` returned. One frame in two places stays one."""
     given = {}
     for role, holder, key in _slots(sections):
-        if is_path(holder.get(key)):
-            holder[key] = os.fspath(holder[key])
-        elif holder.get(key) is not None:
+        if not isinstance(holder.get(key), str | None):
             given[role] = holder.pop(key)
     frames: dict[int, Frame] = {}
     for role, table in given.items():

@@ -15,6 +15,7 @@ from keyfold.config.features import family_of
 from keyfold.config.job import NO_TARGET, Job
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.config.values import plain
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError
 from keyfold.io.expressions import names_in
@@ -59,7 +60,7 @@ class Call:
             raise InputError(f"a job is a path, a dict or a result, not a {type(job).__name__}. Pass rows as train=.")
         if spark is not None and not hasattr(spark, "createDataFrame"):
             raise InputError(f"spark= takes a SparkSession, not a {type(spark).__name__}.")
-        before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else job))
+        before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else plain(job)))
         if before.temporary and before.temporary.is_closed:
             raise InputError("this result was removed by close(). Run the job again.")
         given, was = as_sections(settings), before.text.settings

@@ -3,15 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from keyfold.api.arguments import as_sections, is_path, take_frames
 from keyfold.api.call import Call
 from keyfold.api.frames import as_frame, for_files, shown
 from keyfold.api.result import Result
 from keyfold.commands import show as showing
+from keyfold.config.durations import Duration, seconds
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES
+from keyfold.config.values import plain
 from keyfold.errors import InputError
 from keyfold.io.location import Location
 from keyfold.store.manifest import Manifest
@@ -185,7 +190,7 @@ def init(
     target: str,
     out: Path | None = None,
     *,
-    budget: float | None = None,
+    budget: float | timedelta | None = None,
     force: bool = False,
     verbose: bool = False,
     **settings: Any,
@@ -198,7 +203,8 @@ def init(
     """
     from keyfold.api.proposing import propose
 
-    return propose(_call(None, settings | {"train": train, "target": target}, verbose=verbose), out, budget, force)
+    call = _call(None, settings | {"train": train, "target": target}, verbose=verbose)
+    return propose(call, out, _in_seconds(budget), force)
 
 
 def check(job: JobLike = None, **settings: Any) -> dict[str, Any]:
@@ -231,6 +237,15 @@ def _call(
     job: JobLike, settings: Mapping[str, Any], spark: "SparkSession | None" = None, verbose: bool = False
 ) -> Call:
     return Call.of(job._call if isinstance(job, Result) else job, settings, spark, verbose)
+
+
+def _in_seconds(budget: Any) -> float | None:
+    if not isinstance(given := plain(budget), str):
+        return given
+    try:
+        return float(seconds(TypeAdapter(Duration).validate_python(given)))
+    except ValidationError:
+        raise InputError(f'budget: "{given}" is not a length of time. Give a number of seconds.') from None
 
 
 def _as_in(job: JobLike, job_file: JobFile) -> JobFile:

@@ -27,7 +27,7 @@ def propose(call: Call, out: str | os.PathLike[str] | None, seconds: float | Non
         job_file.faults.raise_any()
         paths = paths_in(job_file.job.model_dump())
         written = {role: table if role in call.frames else relative(table, path) for role, table in paths.items()}
-        given = json.loads(json.dumps(with_paths(call.text.settings, written), default=_plain))
+        given = json.loads(json.dumps(with_paths(call.text.settings, written), default=list))
         given["data"] = {name: value for name, value in given["data"].items() if value is not None}
         given["output"] = given["output"] if has_output else f"out/{Path(path.name).stem}"
         text = propose_job(given, path, seconds, call.progress).text
@@ -42,8 +42,3 @@ def propose(call: Call, out: str | os.PathLike[str] | None, seconds: float | Non
     job = with_paths(job, {role: tables[table] for role, table in paths_in(job).items()})
     output = str(Location.parse(job.pop("output"), path.parent.path))
     return job | {"output": output} if out or has_output else job
-
-
-def _plain(value: Any) -> Any:
-    """A NumPy number as Python's, and a path as text."""
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)

@@ -235,13 +235,13 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         target = NO_TARGET if labels is None else _LABEL
         # With `columns` at its default, the job would name every column of X.
         data |= {"target": target, "columns": [target]} | ({"weight": _WEIGHT} if is_weighted else {})
-        sections = as_sections({"data": data, "tables": self.tables})
+        given = {"features": features, "keys": self.keys, "derive": self.derive, "tables": self.tables}
+        sections = as_sections(given | {"data": data, "folds": {"name": OWN_FOLD, **(self.folds or {})}})
         frames = take_frames(sections)
         usable = {role: f for role, f in frames.items() if isinstance(f, InMemory) and not role.endswith("]")}
         if paths_in(sections) or len(usable) < len(frames):
             raise InputValueError("tables: a transformer takes each table as a frame in memory, and joins none.")
-        sections |= {"features": features, "keys": self.keys, "derive": self.derive, "output": "none"}
-        sections["folds"] = {"name": OWN_FOLD, **(self.folds or {})}
+        sections["output"] = "none"
         paths = {role: role for role in ("train", *frames)}  # A job must name paths, though none is read.
         return JobText(with_paths(sections, paths), ".", "KeyFeatures").load(), usable
 

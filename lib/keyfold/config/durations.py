@@ -1,6 +1,7 @@
 """Lengths of time, such as `90s`, `1h` and `14 days`."""
 
 import re
+from datetime import timedelta
 from fractions import Fraction
 from typing import Annotated, Literal
 
@@ -14,6 +15,16 @@ _LONGEST = 100 * 366 * 86_400
 
 def seconds(duration: str) -> Fraction:
     return Fraction(duration[:-1]) * _SECONDS[duration[-1]]
+
+
+def spelled(length: timedelta) -> str:
+    """In the largest unit, up to days, of which it is a whole number."""
+    microseconds = length // timedelta(microseconds=1)
+    for unit in "dhms":
+        count, rest = divmod(microseconds, _SECONDS[unit] * 1_000_000)
+        if not rest:
+            return f"{count}{unit}"
+    return f"{length.total_seconds():f}".rstrip("0") + "s"
 
 
 def _duration(text: str) -> str:
