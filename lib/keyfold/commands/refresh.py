@@ -9,6 +9,7 @@ from keyfold.progress import Progress, Stopwatch
 from keyfold.store.held import Held, Sources
 from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Draft, Pointer, Store
+from keyfold.training import libraries
 
 
 def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool = False) -> Manifest:
@@ -27,7 +28,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
                 job_file, sources, draft, runner, Stopwatch(progress), Gatekeeper(job, before, accept, progress)
             )
         runner.release()
-        if not _model_is_current(before, job):
+        if not _model_is_current(before, job, store, progress):
             return _retrain(job_file, before, draft, Stopwatch(progress), Gatekeeper(job, before, accept, progress))
         if (pointer := draft.started_from) and len(pointer.kept) > job.keep:  # Old runs may hold rows that had to go.
             kept = sorted(pointer.kept, key=lambda run: run == pointer.current)[-job.keep :]
@@ -45,8 +46,13 @@ def _features_are_current(before: Manifest, job: Job, sources: Sources) -> bool:
     return same_job and same_names and is_as_built and not Held(tables.inputs).compare(sources)
 
 
-def _model_is_current(before: Manifest, job: Job) -> bool:
-    return bool(before.model and before.model.features_run == before.features.run and before.model.was_fitted_as(job))
+def _model_is_current(before: Manifest, job: Job, store: Store, progress: Progress) -> bool:
+    model = before.model
+    if not model or model.features_run != before.features.run or not model.was_fitted_as(job):
+        return False
+    if cause := libraries.mismatch_in(store.folder(model.run) / "model"):
+        progress.note(f"Fitting again: {cause}.")
+    return not cause
 
 
 def _rebuild(

@@ -20,6 +20,7 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
+from keyfold.training import libraries
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.learners import saving
 from keyfold.training.learners.base import Fitted
@@ -42,6 +43,7 @@ class ModelFacts(BaseModel):
     threshold: float | None  # The probability from which a binary model that says labels says the second.
     exposure: str | None  # The column that the model's rate is multiplied by.
     link: Link | None = None  # For an amount. Without it, contributions are on the fitted model's own scale.
+    libraries: dict[str, str] = {}  # The version of each that fitted a part of it. Set when it is saved.
 
 
 def label_names(job: Job, task: Task, table: PublishedTable) -> list[Label]:
@@ -72,10 +74,19 @@ class Predictor:
     @lru_cache(maxsize=2)  # A published folder never changes, and each of a worker's tasks needs the same one.
     def load(cls, folder: Location) -> "Predictor":
         saved = json.loads((folder / "model.json").read())
-        return cls(ModelFacts.model_validate(saved), saving.load(saved["model"], folder))
+        facts = ModelFacts.model_validate(saved | {"libraries": libraries.fitted_with(saved, folder)})
+        return cls(facts, saving.load(saved["model"], folder))
+
+    def __post_init__(self) -> None:
+        libraries.check(self.facts.libraries)
+
+    def __reduce__(self) -> tuple[type["Predictor"], tuple[ModelFacts, Fitted]]:
+        """So that a copy is checked against the libraries of the process that it comes to."""
+        return type(self), (self.facts, self.model)
 
     def save(self, folder: Location) -> None:
-        saved = self.facts.model_dump(mode="json") | {"model": saving.save(self.model, folder)}
+        model = saving.save(self.model, folder)
+        saved = self.facts.model_dump(mode="json") | {"model": model, "libraries": libraries.installed_for(model)}
         (folder / "model.json").write(json.dumps(saved).encode())
 
     @cached_property

@@ -112,6 +112,10 @@ class ScikitModel(Fitted):
         except skops.io.exceptions.UntrustedTypesFoundException:
             others = sorted(set(skops.io.get_untrusted_types(data=self.pipeline)) - set(TRUSTED))
             raise InputError(f"the saved model holds {listing(others)}, which keyfold does not load.") from None
+        except (TypeError, ImportError, AttributeError) as error:  # As for a file that a later skops wrote.
+            raise InputError(
+                f"skops cannot load the saved model ({error}). Fit it again with `keyfold train`."
+            ) from None
 
     def predict(self, matrix: Array, threads: int) -> Array:
         return _predict(self._pipeline, matrix, self.categories, self.class_count)
