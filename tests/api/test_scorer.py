@@ -1,8 +1,12 @@
 """`keyfold.load` gives the values of `keyfold score`, and `observe` those of `append`."""
 
+import copy
 import datetime
+import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -10,6 +14,7 @@ import pytest
 import keyfold
 from tests import batches
 from tests.families import entries, events, sections
+from tests.harness import process
 from tests.oracles import assert_same
 
 OTHERS = [
@@ -71,6 +76,30 @@ def test_a_tables_files_that_no_append_has_taken_are_seen(project):
     probe = later(5, 9, start=170_000).drop_columns("y")
     expected = batches.score(project, project.write("probe.parquet", probe)).to_pylist()
     assert_same(keyfold.load(project.job_file).score(probe.to_pylist()), expected)
+
+
+def test_a_copy_has_what_was_observed_and_goes_its_own_way(project):
+    members = ["lightgbm", "xgboost", "catboost", "logistic"]
+    model = {"kind": "average", "members": members, "max_rounds": 2}
+    define(project, {"time": "t"}, model=model, folds={"count": 2}).run()
+    scorer, probe = keyfold.load(project.job_file), later(12, 9, start=220_000).drop_columns("y").to_pylist()
+    as_loaded = scorer.score(probe)
+    scorer.observe(later(30, 1))
+    scorer.observe(logins(later(30, 1)), table="logins")
+    expected = scorer.score(probe)
+    assert [row["card_count"] for row in expected] != [row["card_count"] for row in as_loaded]
+
+    joblib.dump((scorer, probe), saved := project.folder / "scorer.joblib")
+    (project.folder / "out").rename(project.folder / "gone")
+    program = "import joblib, sys; s, rows = joblib.load(sys.argv[1]); joblib.dump(s.score(rows), sys.argv[1])"
+    assert process(sys.executable, "-c", program, saved).err == ""
+    assert joblib.load(saved) == expected
+    for twin in pickle.loads(pickle.dumps(scorer)), copy.deepcopy(scorer), copy.copy(scorer):
+        twin.observe(later(30, 1))  # It knows these.
+        assert twin.score(probe) == expected
+        twin.observe(later(30, 2))
+        assert twin.score(probe) != expected
+    assert scorer.score(probe) == expected
 
 
 def test_threads_see_each_observation_whole(project):

@@ -1,6 +1,5 @@
 """`keyfold.load`: scores rows from memory, one or a few at a time."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from keyfold.engine.input.rows import HELD
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputError, InputValueError, listing, suggest
 from keyfold.io.arrays import present, to_arrow
+from keyfold.io.forks import ForkSafeLock
 from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, conform, decoded, is_time
 from keyfold.plan.in_memory import Columns, lookup
@@ -54,7 +54,11 @@ class Scorer:
     """A published run in memory. Its methods are safe to call from several threads. Make one with `keyfold.load`."""
 
     def __init__(self, loaded: Loaded) -> None:
-        self._current, self._observing = _Snapshot(loaded), threading.Lock()
+        self._current, self._observing = _Snapshot(loaded), ForkSafeLock()
+
+    def __reduce__(self) -> tuple[type["Scorer"], tuple[Loaded]]:
+        """A copy has the rows that were observed so far, and needs no file."""
+        return type(self), (self._current.loaded,)
 
     @property
     def run(self) -> str:

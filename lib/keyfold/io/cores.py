@@ -1,11 +1,16 @@
-"""How many threads are worth starting."""
+"""How many threads are worth starting, and whether other programs leave them the cores."""
 
 import functools
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+LOAD_SECONDS = 0.2  # The kernel counts in hundredths, so a shorter span says little.
+_NEGLIGIBLE_CORES = 1 / 3
 
 
 def usable_cores() -> int:
@@ -19,6 +24,39 @@ def usable_cores() -> int:
 
 def visible_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class _Load:
+    at: float
+    of_others: float  # The seconds for which other processes have had this one's cores, plus a constant.
+    is_busy: bool
+
+
+_load: _Load | None = None
+
+
+def are_busy() -> bool:
+    """Whether other processes have lately left this one fewer than its usable cores. Only Linux tells."""
+    global _load
+    last, now = _load, time.monotonic()
+    if last and now - last.at < LOAD_SECONDS:
+        return last.is_busy
+    try:
+        of_others = _busy_seconds() - time.process_time()
+    except OSError:
+        return False
+    spare = visible_cores() - usable_cores() + _NEGLIGIBLE_CORES
+    is_busy = not last or (of_others - last.of_others) / (now - last.at) > spare  # Until measured, the safer guess.
+    _load = _Load(now, of_others, is_busy)
+    return is_busy
+
+
+def _busy_seconds() -> float:
+    """For which any process has run on this one's cores: the columns user, nice and system."""
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    own = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    return sum(int(ticks) for line in lines if line[0] in own for ticks in line[1:4]) / os.sysconf("SC_CLK_TCK")
 
 
 @functools.cache

@@ -4,12 +4,14 @@ A row group can only be decoded from its start. So a task leaves its decoder beh
 process that wants later rows carries on with it. That saves time, and no result depends on it.
 """
 
-import threading
+import os
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 import pyarrow as pa
+
+from keyfold.io.forks import ForkSafeLock
 
 MOST_KEPT = 4
 
@@ -39,8 +41,9 @@ class _Cursor:
     decoder: Future[_Decoder | None]  # Set once the task that has it is done, to None if that task failed.
 
 
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 _cursors: list[_Cursor] = []
+os.register_at_fork(after_in_child=_cursors.clear)  # Their tasks would never finish there.
 
 
 def read_rows(

@@ -3,7 +3,6 @@
 import functools
 import json
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pyarrow import types as kinds
 from keyfold.config.patterns import folded
 from keyfold.errors import InputError, suggest
 from keyfold.io.arrays import texts
+from keyfold.io.forks import ForkSafeLock
 from keyfold.io.keywords import with_columns_quoted
 from keyfold.io.sql import connection, prepared, syntax_tree
 from keyfold.io.types import decoded, is_number, is_time, plain, without_nan
@@ -36,7 +36,7 @@ _REFUSED_NODES = {
     "PARAMETER": "a parameter",
 }
 _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-_recursion_limit_lock = threading.Lock()
+_recursion_limit_lock = ForkSafeLock()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The DuckDB connections that evaluate SQL on Arrow columns. They can read no file, and download nothing."""
 
 import functools
+import os
 import threading
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ if TYPE_CHECKING:
     import duckdb
 
 _thread = threading.local()
+_inherited: list[object] = []
 
 
 def connection() -> "duckdb.DuckDBPyConnection":
@@ -39,4 +41,17 @@ def _database() -> "duckdb.DuckDBPyConnection":
     """One for the process, since a server may start a thread for each request. Each query runs on its caller's."""
     import duckdb
 
-    return duckdb.connect(config={"threads": 1, "enable_external_access": False})
+    # With any thread of its own, a forked child would crash as it ends, joining threads that it does not have.
+    return duckdb.connect(config={"threads": 1, "async_threads": 0, "enable_external_access": False})
+
+
+def _start_afresh() -> None:
+    """Another of the parent's threads may have held one of the database's locks, even for closing it."""
+    global _thread
+    if _database.cache_info().currsize:
+        _inherited.extend([_database(), _thread])
+        _database.cache_clear()
+        _thread = threading.local()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -13,6 +13,7 @@ from keyfold.io.location import Location
 from keyfold.io.types import decoded, plain
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.matrix import columns_of, matrix_of
+from keyfold.training.openmp import isolated
 from keyfold.training.predictor import Predictor
 
 
@@ -48,6 +49,7 @@ class FittedModel:
         return self.predictor.model.predict(self.matrix(rows), usable_cores())
 
     @cached_property
+    @isolated
     def native(self) -> Any:
         """The library's own model, in the target's units. It takes `matrix(rows)`, and LightGBM's takes frames too."""
         model = self.predictor.model.native(self.feature_names)

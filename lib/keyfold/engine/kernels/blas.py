@@ -3,11 +3,12 @@
 Tasks fill the cores already. Left alone, BLAS starts as many threads again, and they spin while they wait.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-_lock, _limit, _tasks = threading.Lock(), ExitStack(), 0
+from keyfold.io.forks import ForkSafeLock
+
+_lock, _limit, _tasks = ForkSafeLock(), ExitStack(), 0
 
 
 @contextmanager

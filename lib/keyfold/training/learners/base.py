@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,10 @@ class Fitted(ABC):
 
     def __init_subclass__(cls) -> None:
         Fitted.FORMS[cls.__name__] = cls
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the library's objects that it has cached, whose pickles suit one version only."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}  # type: ignore[arg-type]
 
     @abstractmethod
     def predict(self, matrix: Array, threads: int) -> Array: ...

@@ -17,6 +17,7 @@ from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
 from keyfold.training.learners.base import Constant, Fitted, Learner, Validated, has_nothing_to_learn
 from keyfold.training.metrics import HIGHER_IS_BETTER
+from keyfold.training.openmp import P, R, isolated
 from keyfold.training.task import Task, mean_of, merit
 
 # Folds are boosted in step while they fit in this much. Larger ones have curves so alike that the last few decide.
@@ -44,6 +45,7 @@ class Booster(Learner):
     shared: Shared = field(default=None, compare=False, repr=False)  # What validation left for the final fit.
 
     LIBRARY: ClassVar[str]
+    USES_OPENMP: ClassVar = True
 
     @abstractmethod
     def parameters(self, fold: Fold) -> dict[str, Any]:
@@ -81,7 +83,7 @@ class Booster(Learner):
             return self.validate(fold.inner()).learner.fit(fold)
         with self._explained():
             targets = Targets.of(fold)
-            return targets.restoring(self.grow(fold, targets, self.rounds), fold, usable_cores())
+            return targets.restoring(self._calling(self.grow)(fold, targets, self.rounds), fold, usable_cores())
 
     def validate(self, folds: Sequence[Fold]) -> Validated:
         sized = replace(self, size=max(len(fold.fitted) for fold in folds))
@@ -90,13 +92,16 @@ class Booster(Learner):
         to_beat = folds[0].to_beat if together >= len(folds) else -np.inf  # It is a mean over all the folds.
         # The last go first: in time, they are the most like the final fit.
         with self._explained():
-            rounds, curve, leading = sized._best_round(folds[-together:], shared, to_beat)
-            others = [sized._after(rounds, fold, shared) for fold in folds[:-together]]
+            rounds, curve, leading = self._calling(sized._best_round)(folds[-together:], shared, to_beat)
+            others = [self._calling(sized._after)(rounds, fold, shared) for fold in folds[:-together]]
         merits = [merit(folds[0].task.guide, score) for score in curve]
         late_gain = merits[rounds - 1] - max(merits[: len(merits) // 2 or 1]) if len(curve) == self.max_rounds else 0
         return Validated(
             [*others, *leading], replace(sized, rounds=rounds, shared=shared), rounds, curve, late_gain=late_gain
         )
+
+    def _calling(self, method: Callable[P, R]) -> Callable[P, R]:
+        return isolated(method) if self.USES_OPENMP else method
 
     def _best_round(
         self, folds: Sequence[Fold], shared: Shared, to_beat: float

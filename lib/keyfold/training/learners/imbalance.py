@@ -15,6 +15,7 @@ from keyfold.training.explanation import Explanation
 from keyfold.training.folds import Fold, in_memory
 from keyfold.training.learners.base import Adjusted, Fitted, Learner, Validated, shares
 from keyfold.training.matrix import category_places
+from keyfold.training.openmp import isolated
 
 NEIGHBOURS = 5
 
@@ -118,11 +119,8 @@ def _between(rows: Array, starts: Array, categories: list[int], random: np.rando
     numbers = np.ma.masked_invalid(rows.astype(np.float64))
     numbers[:, categories] = np.ma.masked
     points = ((numbers - numbers.mean(axis=0)) / numbers.std(axis=0)).filled(0)
-    near = (
-        NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(rows)))
-        .fit(points)
-        .kneighbors(points, return_distance=False)
-    )
+    neighbours = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, len(rows))).fit(points)
+    near = isolated(neighbours.kneighbors)(points, return_distance=False)
     ends = near[starts, random.integers(min(1, len(rows) - 1), near.shape[1], size=len(starts))]
     steps = (numbers[ends] - numbers[starts]).filled(0) * random.random((len(starts), 1))
     is_whole = (numbers == numbers.round()).filled(True).all(axis=0)

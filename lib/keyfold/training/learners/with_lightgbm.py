@@ -18,6 +18,7 @@ from keyfold.training.learners.base import Fitted, shares
 from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, column_share, monotone
 from keyfold.training.learners.native import allowed_names, on_raw_scale
 from keyfold.training.matrix import category_places, give_back_memory
+from keyfold.training.openmp import isolated
 
 if TYPE_CHECKING:
     import lightgbm
@@ -51,10 +52,10 @@ class LightGBMTrees(Fitted):
     def _booster(self) -> "lightgbm.Booster":
         import lightgbm
 
-        return lightgbm.Booster(model_str=self.trees.decode())
+        return isolated(lightgbm.Booster)(model_str=self.trees.decode())
 
     def predict(self, matrix: Array, threads: int) -> Array:
-        return np.asarray(self._booster.predict(matrix, num_threads=threads))
+        return np.asarray(isolated(self._booster.predict, threads)(matrix, num_threads=threads))
 
     def importances(self, width: int) -> Floats:
         return shares(self._booster.feature_importance("gain"))
@@ -65,7 +66,7 @@ class LightGBMTrees(Fitted):
         return _LINKS.get(found[1].decode() if found else "", "identity")
 
     def explain(self, matrix: Array, threads: int) -> Explanation:
-        values = np.asarray(self._booster.predict(matrix, pred_contrib=True, num_threads=threads))
+        values = np.asarray(isolated(self._booster.predict, threads)(matrix, pred_contrib=True, num_threads=threads))
         by_class = (len(matrix), -1, matrix.shape[1] + 1)
         return Explanation.of_shap(values.reshape(by_class) if self._link == "softmax" else values, self._link)
 

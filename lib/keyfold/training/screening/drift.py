@@ -4,7 +4,9 @@ import numpy as np
 
 from keyfold.config.screening import Screen
 from keyfold.io.arrays import Array
+from keyfold.io.cores import usable_cores
 from keyfold.training.metrics import auc
+from keyfold.training.openmp import isolated
 from keyfold.training.screening.evidence import Evidence
 from keyfold.training.screening.findings import Outcome, worst_first
 from keyfold.training.screening.statistics import crosstab, one_column_auc, some_of
@@ -83,7 +85,7 @@ def with_joint_model(outcome: Outcome, evidence: Evidence) -> Outcome:
     values, inputs = values[:, places], [inputs[place] for place in places]
     trees = fit_trees(values[is_fitted], is_test[is_fitted], inputs, rounds=15, seed=evidence.seed)
     truth = is_test[~is_fitted]
-    score = auc(truth, trees.predict(values[~is_fitted]))
+    score = auc(truth, isolated(trees.predict)(values[~is_fitted], num_threads=usable_cores()))
     error = np.sqrt((1 / truth.sum() + 1 / (1 - truth).sum()) / 12)
     if score < 0.5 + max(SURE * error, 0.03):
         summary = f"A model of all columns cannot tell train from test: its AUC is {score:.3f}."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from keyfold.io.arrays import Array
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.matrix import ModelInput, category_places
+from keyfold.training.openmp import isolated
 
 if TYPE_CHECKING:
     import lightgbm
@@ -21,6 +22,7 @@ PARAMETERS = {
 }
 
 
+@isolated
 def fit_trees(
     values: Array,
     labels: Array,
