@@ -168,3 +168,24 @@ def test_a_booster_that_cannot_catch_its_rival_gives_up():
         for merit in (0.99999, alone.merit(folds) - 0.001)
     )
     assert len(hopeless.curve) < len(hopeful.curve) == len(alone.curve)
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        ("xgboost", {"booster": "dart", "rate_drop": 0.5, "one_drop": True}),
+        ("xgboost", {"booster": "gblinear", "updater": "coord_descent", "feature_selector": "greedy", "top_k": 1}),
+        ("xgboost", {"tree_method": "exact", "nthread": 1}),
+        ("xgboost", {"interaction_constraints": [[0], [1]]}),
+        ("lightgbm", {"interaction_constraints": [[0], [1]]}),
+        ("catboost", {"verbose": False, "feature_weights": {"0": 0.01}}),
+    ],
+)
+def test_a_librarys_rarer_parameters_are_taken_and_have_an_effect(project, kind, params):
+    a, b = np.random.default_rng(0).normal(size=(2, 300))
+    rows, model = {"a": a, "b": b, "y": 3 * a + b + a * b}, {"kind": kind, "max_rounds": 5}
+    usual, changed = (project.define(rows, model=model | {"params": given}).run() for given in ({}, params))
+    assert changed.values("prediction", "out_of_fold") != usual.values("prediction", "out_of_fold")
+    name = next(reversed(params))
+    project.define(rows, model=model | {"params": {name + "x": 1}})
+    assert f'Did you mean "{name}"' in project.refusal("run")

@@ -56,7 +56,8 @@ def _typed(given: Any) -> Any:
     return {"true": True, "false": False}.get(given.lower(), given)
 
 
-Value = Annotated[bool | int | float | str | list[int | float | str] | dict[str, int] | None, BeforeValidator(_typed)]
+_Item = int | float | str | list[int]
+Value = Annotated[bool | int | float | str | list[_Item] | dict[str, int | float] | None, BeforeValidator(_typed)]
 
 MOST_MEMBERS = 20
 # How few and how many members each combining kind takes.

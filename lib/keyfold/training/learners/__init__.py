@@ -34,7 +34,7 @@ def monotone_signs(recipe: Recipe) -> dict[str, int]:
     """The monotone constraints of a model and of its members, by column."""
     given = next((recipe.params[name] for name in _MONOTONE if name in recipe.params), None)
     signs = {name: sign for member in recipe.members for name, sign in monotone_signs(member).items()}
-    return signs | ({name: sign for name, sign in given.items() if sign} if isinstance(given, dict) else {})
+    return signs | ({name: int(sign) for name, sign in given.items() if sign} if isinstance(given, dict) else {})
 
 
 def library_of(recipe: Recipe) -> str:

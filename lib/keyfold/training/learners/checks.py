@@ -20,6 +20,7 @@ _SET_BY = {
     "model.metric": "metric eval_metric",
     "model.objective": "objective loss_function",
     "model.tweedie_power": "tweedie_variance_power",
+    "model.quantile": "quantile_alpha",
     "model.categories": "categorical_feature cat_features feature_types enable_categorical",
     "model.imbalance": "is_unbalance scale_pos_weight class_weights auto_class_weights",
     "model.seed": "seed random_seed random_state",

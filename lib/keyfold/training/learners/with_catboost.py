@@ -35,10 +35,12 @@ _LOSSES = {
 }
 _NEVER = -50.0  # The raw score of a class that no fitted row has.
 _ALIASES = {"eta": "learning_rate", "max_depth": "depth", "reg_lambda": "l2_leaf_reg"}
+_UNLISTED = ("bayesian_matrix_reg", "force_unit_auto_pair_weights")  # No constructor names them.
 
 
 def parameter_names() -> dict[str, str]:
-    return {name: name for name in inspect.signature(extra("catboost").CatBoostClassifier).parameters} | _ALIASES
+    listed = inspect.signature(extra("catboost").CatBoostClassifier).parameters
+    return {name: name for name in (*listed, *_UNLISTED)} | _ALIASES
 
 
 def _pool(matrix: Array, categories: Sequence[int], **more: Any) -> Any:
@@ -113,6 +115,7 @@ class CatBoostTrees(Fitted):
 
 class CatBoost(Booster):
     LIBRARY = "CatBoost"
+    USES_OPENMP = False  # And only on the main thread can its fit be interrupted.
 
     def parameters(self, fold: Fold) -> dict[str, Any]:
         task, given = fold.task, {_ALIASES.get(name, name): value for name, value in self.params.items()}
@@ -122,9 +125,10 @@ class CatBoost(Booster):
             "learning_rate": 0.1,
             "random_seed": self.seed,
             "thread_count": usable_cores(),
-            "logging_level": "Silent",
             "allow_writing_files": False,
         }
+        if given.keys().isdisjoint(["verbose", "silent"]):  # CatBoost takes only one of the three.
+            defaults["logging_level"] = "Silent"
         if task.kind == "binary":
             defaults["boost_from_average"] = True  # It would otherwise start from even odds.
         return defaults | given | monotone(fold, given)
