@@ -11,6 +11,7 @@ KEYS = {"card": ["card"], "both": ["card", "shop"]}
 WINDOWS = {"": math.inf, "_20m": 1200, "_5h": 18_000}
 STATS = ["sum", "mean", "std", "min", "max", "median", "q10", "difference", "zscore"]
 HALF_LIFE = 7200
+LAGGED = ["x", "device"]
 
 
 def events(rows=200, seed=0, hot=0.6, first_id=0):
@@ -45,7 +46,7 @@ def entries(table=None, looks_back=True):
         *(entry | {"window": ["20m", "5h"]} for entry in plain),
         {"count": by, "half_life": "2h"},
         {"aggregate": "x", "by": by, "stats": ["sum", "mean"], "half_life": "2h"},
-        {"previous": ["x", "device"], "by": by, "lag": [1, 3]},
+        {"previous": LAGGED, "by": by, "lag": [1, 3]},
         {"last_known": "x", "by": by},
         {"since": by, "lag": [1, 2]},
     ]
@@ -87,11 +88,12 @@ def looking_back(row, rows, table=None, delay=0):
         found[f"{prefix}{name}_count_decay_2h"] = by_loop.decayed(earlier, row["t"], None, HALF_LIFE)[0]
         found[f"{prefix}x_sum_by_{name}_decay_2h"] = total if weight else None
         found[f"{prefix}x_mean_by_{name}_decay_2h"] = total / weight if weight else None
-        for column in "x", "device":
+        for column in LAGGED:
             for word, steps in ("previous", 1), ("previous_3", 3):
-                values = by_loop.known(by_loop.back(earlier, steps), column)
-                found[f"{prefix}{column}_{word}_by_{name}"] = max(values, default=None)
-        last = max(by_loop.known(by_loop.back([r for r in earlier if r["x"] is not None], 1), "x"), default=None)
+                found[f"{prefix}{column}_{word}_by_{name}"] = by_loop.picked(by_loop.back(earlier, steps), LAGGED)[
+                    column
+                ]
+        last = by_loop.picked(by_loop.back([r for r in earlier if r["x"] is not None], 1), LAGGED)["x"]
         found[f"{prefix}x_last_known_by_{name}"] = last if table or row["x"] is None else row["x"]
         for word, steps in ("previous", 1), ("previous_2", 2):
             then = by_loop.back(earlier, steps)

@@ -80,7 +80,8 @@ def expected(rows, pooled, built):
 def assert_agrees(found, expected):
     assert set(found.column_names) - {"id", "y", "fold", *V} == expected.keys()
     for name, values in expected.items():
-        assert found[name].type == (pa.int32() if name.endswith("missing") else pa.float32())
+        float_type = pa.float64() if name.endswith(("_row_sum", "_row_min", "_row_max")) else pa.float32()
+        assert found[name].type == (pa.int32() if name.endswith("missing") else float_type)
         assert found[name].null_count == np.isnan(values).sum(), name
         np.testing.assert_allclose(np.array(found[name].to_pylist(), float), values, 1e-6, 1e-6, err_msg=name)
 

@@ -1,10 +1,16 @@
 """Labels from a table of their own."""
 
+import shutil
 from decimal import Decimal
+from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
+import keyfold
+from keyfold.engine.state import merging
 from tests import batches
 from tests.oracles import assert_same, by_loop
 
@@ -14,9 +20,9 @@ TABLES = {"chargebacks": {"path": "chargebacks", "time": "reported", "derive": {
 FEATURES = [{"target": "k", "window": "past", "smoothing": 2}, {"target": "k"}]
 
 
-def define(project, labels=LABELS, tables=TABLES, features=FEATURES, **data):
+def define(project, labels=LABELS, tables=TABLES, features=FEATURES, engine=None, **data):
     data = {"id": "id", "time": "t", "labels": labels, "label_every": 0} | data
-    return project.define(project.folder / "days", data=data, tables=tables, features=features)
+    return project.define(project.folder / "days", data=data, tables=tables, features=features, engine=engine)
 
 
 def history(project, rows=200):
@@ -110,3 +116,160 @@ def test_ids_match_across_types(project):
 def test_bad_input_names_its_cause(project, settings, cause):
     history(project)[1]("0", 0, 30)
     assert cause in define(project, **settings).refusal()
+
+
+def as_known_at(time, rows, reports, final_after):
+    """Each row with the label that it had just before a time, and since when it had that."""
+    known = []
+    for row in rows:
+        given = sorted((report["reported"], report["y"]) for report in reports if report["id"] == row["id"])
+        if not any(at <= row["t"] + final_after for at, _ in given):
+            given.insert(0, (row["t"] + final_after, 0))
+        label = since = None
+        for at, value in dict(given).items():
+            if at < time and value != label:
+                label, since = value, at
+        known.append(row | {"y": label, "known": since})
+    return known
+
+
+def late_history(rows=120):
+    """Half of the reports come after `final_after`, and some take an earlier one back. One key has most rows."""
+    random = np.random.default_rng(1)
+    times, ids = START + 3600 * np.sort(random.integers(0, 60 * 24, rows)), random.integers(0, rows, rows)
+    payments = {"id": np.arange(rows), "t": times, "k": random.choice(3, rows, p=[0.8, 0.1, 0.1])}
+    reports = {"id": ids, "reported": times[ids] + DAY * random.integers(0, 21, rows), "y": random.random(rows) < 0.7}
+    return pa.table(payments), pa.table(reports | {"y": reports["y"].astype(int)})
+
+
+WITH_LABELS = {"chargebacks": {"path": "chargebacks", "time": "reported"}}
+WINDOWS = {"4d": 4 * DAY, "past": float("inf")}
+OVER_WINDOWS = [{"target": "k", "window": [*WINDOWS], "smoothing": 2, "stats": ["mean", "count"]}]
+
+
+def seen_live(row, payments, reports):
+    def labels_at(time):
+        return as_known_at(time, payments.to_pylist(), reports.to_pylist(), 10 * DAY)
+
+    found, known = {}, labels_at(row["t"])
+    before = by_loop.known(labels_at(row["t"] // 3600 * 3600), "y")
+    for name, window in WINDOWS.items():
+        labels = by_loop.known(by_loop.seen(known, row, ["k"], window, "known"), "y")
+        prior = np.mean(before or labels) if before or labels else None
+        found[f"k_target_{name}"] = None if prior is None else (sum(labels) + 2 * prior) / (len(labels) + 2)
+        found[f"k_target_count_{name}"] = len(labels)
+    return found
+
+
+@pytest.mark.parametrize("buckets", [1, 6])
+def test_each_row_sees_the_labels_as_they_stood_at_its_time(project, runner, buckets):
+    project.runner, (payments, reports) = runner, late_history()
+    project.write("days/0.parquet", payments)
+    project.write("chargebacks/0.parquet", reports)
+    define(project, tables=WITH_LABELS, features=OVER_WINDOWS, engine={"split_rows": 50, "buckets": buckets})
+    rows = project.features().table("train").to_pylist()
+    assert_same(rows, [seen_live(row, payments, reports) for row in rows])
+
+
+def test_appends_a_merge_and_a_scorer_keep_what_earlier_rows_saw(project, monkeypatch):
+    monkeypatch.setattr(merging, "MOST_SEGMENTS", 3)
+    payments, reports = late_history()
+    for number, (since, until) in enumerate(pairwise([0, 30, 40, 50, 60, 90])):
+        for folder, table, time in ("days", payments, "t"), ("chargebacks", reports, "reported"):
+            is_new = (pc.field(time) >= START + since * DAY) & (pc.field(time) < START + until * DAY)
+            project.write(f"{folder}/{number}.parquet", table.filter(is_new))
+        if number:
+            batches.done(batches.append(project, "--accept"))
+        else:
+            define(project, tables=WITH_LABELS, features=OVER_WINDOWS, engine={"buckets": 4}).features()
+    for days in range(5, 85, 2), [58, 62, 66]:  # The later rows need no old events.
+        probes = [{"id": 900 + day, "k": day % 4 // 3, "t": START + day * DAY + 1} for day in days]
+        expected = [seen_live(probe, payments, reports) for probe in probes]
+        batch = project.write("probe.parquet", pa.Table.from_pylist(probes))
+        assert_same(batches.score(project, batch).to_pylist(), expected)
+        assert_same(keyfold.load(project.job_file).score(probes), expected)
+
+
+def test_a_late_chargeback_replaces_the_default_from_its_own_time_on(project):
+    times = [START + day * DAY for day in (0, 20, 55)]
+    project.write("days/0.parquet", {"id": [0, 1, 2], "t": times, "k": [1] * 3})
+    project.write("chargebacks/0.parquet", {"id": [0], "reported": [START + 50 * DAY]})
+    published = define(project, features=[{"target": "k", "window": "past", "stats": ["count", "sum"]}]).features()
+    assert published.values("y") == [1, 0, None]
+    assert published.values("k_target_count_past") == [0, 1, 2]
+    assert published.values("k_target_sum_past") == [0, 0, 1]
+
+
+@pytest.mark.parametrize("slip", [1e18, float("inf")])
+def test_an_amount_that_was_corrected_leaves_no_trace(project, slip):
+    project.write("days/0.parquet", {"id": [0, 1, 2], "t": [START + n * DAY for n in (0, 2, 4)], "k": [1] * 3})
+    reports = {"id": [0, 0, 1], "y": [slip, 0.1, 7], "reported": [START + n * DAY for n in (1, 3, 5)]}
+    project.write("chargebacks/0.parquet", reports)
+    features = [{"target": "k", "window": "past", "stats": "sum"}]
+    sums = define(project, {"from": "chargebacks"}, WITH_LABELS, features).features().values("k_target_sum_past")
+    assert sums == [0, slip if slip < float("inf") else 0, 0.1]
+
+
+@pytest.mark.parametrize(
+    ("table", "days_ahead"),
+    [
+        ("chargebacks", [18 * 365]),
+        ("chargebacks", [25]),
+        ("chargebacks", [365, 366, 368, 369]),
+        ("chargebacks", [200_000] * 30),
+        ("days", [18 * 365]),
+        ("days", [365] * 60),
+        ("days", [365, 366, 367]),
+    ],
+    ids=["2042", "day and month swapped", "a few years", "never", "a payment", "a whole file", "a few payments"],
+)
+def test_times_far_ahead_make_no_young_row_final(project, table, days_ahead):
+    history(project, 2000)[1]("0", 0, 30)
+    expected = define(project).features().values("y")
+    ahead, ids = [START + (30 + days) * DAY for days in days_ahead], 5000 + np.arange(len(days_ahead))
+    project.write(
+        f"{table}/1.parquet", {"id": ids, "t": ahead, "k": ids} if table == "days" else {"id": ids, "reported": ahead}
+    )
+    batches.done(batches.append(project, "--accept"))
+    probe = project.write("probe.parquet", {"id": range(9000, 9004), "k": range(4), "t": [START + 30 * DAY] * 4})
+    appended = batches.score(project, probe)["k_target"]
+    assert project.features().values("y")[: len(expected)] == expected
+    assert expected.count(None) > 400
+    assert appended == batches.score(project, probe)["k_target"]
+
+
+def test_test_rows_make_no_label_final_and_labels_that_keep_coming_do(project):
+    history(project, 2000)[1]("0", 0, 30)
+    young = define(project).features().values("y").count(None)
+    project.write("later.parquet", {"id": range(5000, 5030), "k": [0] * 30, "t": START + DAY * np.arange(30, 60)})
+    assert define(project, test="later.parquet").features().values("y").count(None) == young > 400
+    project.write("chargebacks/1.parquet", {"id": range(11), "reported": START + DAY * np.arange(30, 41)})
+    assert project.features().values("y").count(None) == 0
+
+
+@pytest.mark.parametrize(
+    "path", ["./chargebacks", "chargebacks/", "charge*/*.parquet", "chargebacks/1.parquet", "link", "copy"]
+)
+@pytest.mark.parametrize("place", ["tables.again", "data.join[0]", "tables.other.join[0]"])
+def test_the_labels_are_refused_under_any_other_name(project, path, place):
+    deliver = history(project)[1]
+    deliver("0", 0, 20), deliver("1", 20, 30)
+    (project.folder / "link").symlink_to("chargebacks")
+    shutil.copytree(project.folder / "chargebacks", project.folder / "copy")
+    project.write("other.parquet", {"id": [1], "k": [1]})
+    join, feature = {"table": path, "key": "id"}, {"count": "id", "from": "again"}
+    job = {
+        "tables.again": {"tables": TABLES | {"again": {"path": path, "static": True}}, "features": [feature]},
+        "data.join[0]": {"join": join},
+        "tables.other.join[0]": {"tables": TABLES | {"other": {"path": "other.parquet", "join": join, "static": True}}},
+    }[place]
+    assert f"{place}: this holds the labels" in define(project, **job).refusal()
+
+
+def test_a_frame_of_labels_is_refused_as_a_side_table():
+    payments, reports = late_history()
+    job = {"train": payments, "id": "id", "time": "t", "target": "y", "labels": LABELS}
+    for again in reports, reports.slice(0):
+        with pytest.raises(keyfold.InputError, match="holds the labels"):
+            tables = {"chargebacks": {"path": reports, "time": "reported"}}
+            keyfold.build_features(**job, tables=tables, join={"table": again, "key": "id"})

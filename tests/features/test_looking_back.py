@@ -52,7 +52,7 @@ def _features_of(rows, row):
             for stat in STATS:
                 yield f"x_{stat}_by_{name}_{ending}", by_loop.statistic(stat, by_loop.known(seen, "x"), row["x"])
         for column in "x", "device":
-            for lag, value in by_loop.lags(rows, row, key, column).items():
+            for lag, value in by_loop.lags(rows, row, key, column, ["x", "device"]).items():
                 yield f"{name}_{lag}" if lag.startswith("since") else f"{column}_{lag}_by_{name}", value
 
 
@@ -203,3 +203,44 @@ def test_a_key_with_most_of_the_rows_does_not_fill_one_task(tmp_path):
 )
 def test_what_cannot_look_back_is_refused(project, sections, cause):
     assert cause in project.define(events(), **sections).refusal()
+
+
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_lags_of_rows_at_one_instant_are_all_of_one_row(project, order):
+    """The two come in two appends, so far back that only what a segment keeps of its old events can answer."""
+    tied = pa.table({"k": [1, 1], "at": [1000, 1000], "balance": [900, 100], "debt": [0, 800]}).take(order)
+    others = {"k": [1] * 9 + [2], "at": [*range(9), 10**6], "balance": range(10), "debt": range(10)}
+    features = [{family: ["debt", "balance"], "by": "k", "from": "books"} for family in ("previous", "last_known")]
+    project.write("books/0.parquet", pa.concat_tables([pa.table(others), tied[:1]]))
+    job = {"tables": {"books": {"path": "books", "time": "at"}}, "features": features}
+    project.define({"k": [1, 2], "t": [5, 5], "y": [0, 1]}, data={"time": "t", "time_unit": "s"}, **job).features()
+    project.write("books/1.parquet", pa.concat_tables([pa.table(others), tied[1:]]))
+    batches.done(batches.append(project, "--accept"))
+    appended = batches.score(project, batch := project.write("batch.parquet", {"k": [1], "t": [10**7]}))
+    project.features()
+    for scored in appended, batches.score(project, batch):
+        assert [column[0].as_py() for column in scored.columns[2:]] == [0, 900, 0, 900]
+
+
+@pytest.mark.parametrize("data", [{}, {"time": "t", "time_unit": "s"}], ids=["pooled", "looking back"])
+def test_sums_extremes_and_repeated_values_keep_64_bits(project, data):
+    amount, stats = 1_234_567.89, ["sum", "min", "max"]
+    features = [{"aggregate": "x", "by": "k", "stats": [*stats, "mode"]}, {"across": ["x"], "stats": stats}]
+    features += [{"previous": "x", "by": "k"}, {"last_known": "x", "by": "k"}] * bool(data)
+    rows = {"k": [1, 1], "t": [1, 2], "x": [amount, None], "y": [0, 1]}
+    first, second = project.define(rows, data=data, features=features).features().table("train").to_pylist()
+    assert {value for name, value in second.items() if "_by_" in name} == {amount}
+    assert {value for name, value in first.items() if "_row_" in name} == {amount}
+
+
+def test_an_infinite_value_is_missing_under_a_half_life(project):
+    rows = {
+        "k": [1] * 4,
+        "t": [0, 3600, 7200, 150 * 3600],
+        "x": [math.inf, 1_234_567.89, -math.inf, 0],
+        "y": [0, 1] * 2,
+    }
+    features = [{"aggregate": "x", "by": "k", "stats": ["sum", "mean"], "half_life": "1h"}]
+    published = project.define(rows, data={"time": "t"}, features=features).features()
+    assert published.values("x_sum_by_k_decay_1h") == [None, None, 1_234_567.89 / 2, 1_234_567.89 / 2**149]
+    assert published.values("x_mean_by_k_decay_1h")[2:] == pytest.approx([1_234_567.89] * 2)

@@ -20,7 +20,7 @@ DATA = {"id": "id", "time": "t"}
 TABLES = {
     "logins": {"path": "logins", "time": "at", "delay": "10m"},
     "failed": {"path": "logins", "time": "at", "where": "cheap", "derive": {"cheap": "x < 4"}},
-    "cards": {"path": "logins"},
+    "cards": {"path": "logins", "static": True},
     "own": {"where": "shop = 'a'"},
 }
 JOB = sections(entries("logins"), entries("failed"), entries("cards", looks_back=False), entries("own"))
@@ -245,7 +245,8 @@ OTHER = {"k": [1], "name": ["1"], "at": [NOW], "n": [20240501], "y": [1], "x": [
 def define(project, table, features, time=NOW):
     project.write("other.parquet", OTHER)
     rows = {"k": [1, 2], "name": [1, 2], "only_here": [1, 2], "t": [time, time], "y": [0, 1]}
-    tables = {"other": {"path": "other.parquet"} | table}
+    is_static = "time" not in table and table.get("path", True)
+    tables = {"other": {"path": "other.parquet", "static": bool(is_static)} | table}
     return project.define(rows, data={"time": "t"}, tables=tables, features=[{"from": "other"} | f for f in features])
 
 

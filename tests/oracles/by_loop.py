@@ -51,18 +51,20 @@ def target(rows, row, key, window, smoothing):
     return (sum(labels) + smoothing * prior) / (len(labels) + smoothing) if labels else prior
 
 
-def latest(rows):
-    last = max((row["t"] for row in rows), default=None)
-    return [row for row in rows if row["t"] == last]
+def picked(rows, columns):
+    """Of rows at one instant, the greatest by these columns in order of name. A missing value is the least."""
+    order = sorted(columns)
+    return max(rows, key=lambda row: [(row[c] is not None, row[c] or 0) for c in order], default=dict.fromkeys(order))
 
 
-def lags(rows, row, key, column):
+def lags(rows, row, key, column, columns):
+    """`columns` are all that the job takes lags of."""
     earlier = seen(rows, row, key, math.inf)
-    last_known = max(known(latest([other for other in earlier if other[column] is not None]), column), default=None)
+    last_known = picked(back([other for other in earlier if other[column] is not None], 1), columns)[column]
     return {
-        "previous": max(known(latest(earlier), column), default=None),
+        "previous": picked(back(earlier, 1), columns)[column],
         "last_known": last_known if row[column] is None else row[column],
-        "since_previous": row["t"] - latest(earlier)[0]["t"] if earlier else None,
+        "since_previous": row["t"] - back(earlier, 1)[0]["t"] if earlier else None,
         "since_first": row["t"] - min(other["t"] for other in [row, *earlier]),
     }
 

@@ -24,7 +24,8 @@ from keyfold.engine.identity.index import IndexedFile
 from keyfold.engine.identity.indexing import Indexer
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.source import OWN_TABLE, table_of
-from keyfold.engine.input.timing import DAY, FOREVER
+from keyfold.engine.input.timing import DAY
+from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.kernels.hashing import hashes_alike
 from keyfold.engine.operators.global_statistics import Findings, Later, compute_statistics
 from keyfold.engine.sinks import TableSink
@@ -134,9 +135,9 @@ class Batch:
         return map_splits(partial(read_id_range, self._reader, splits, names), splits, "Reading the ids", place)
 
     @property
-    def now(self) -> int | None:
-        """With a table of labels, the newest time in the files that have been read before, if that still holds."""
-        return None if any(todo.forgets_now for todo in self.pending.values()) else self.saved.facts.now
+    def watermark(self) -> Watermark | None:
+        """With a table of labels, that of the files that have been read before, if it still holds."""
+        return None if any(todo.forgets_now for todo in self.pending.values()) else self.saved.facts.watermark
 
     @property
     def _reader(self) -> RowReader:
@@ -183,9 +184,9 @@ class Batch:
 
     def read(self, sources: Sources, place: Workplace, share_files: bool = True) -> Readable:
         """The rows of some of the batch's files."""
-        roles, now = {role for role, _ in sources}, -FOREVER if self.now is None else self.now
+        roles = {role for role, _ in sources}
         files = self._as_parquet({*sources, *_needed_beside(self.plan, roles, [*self.rows_by_file()])})
-        return readable(self.plan, self._reader, files, self.saved.facts.split_rows, place, share_files, now)
+        return readable(self.plan, self._reader, files, self.saved.facts.split_rows, place, share_files, self.watermark)
 
     def index(self, sources: Sources, indexer: Indexer, place: Workplace, share_files: bool) -> list[IndexedFile]:
         """Of some train and test files. Side tables are joined only if `data.where` needs them."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from keyfold.commands.prepare import Prepared, preparing
-from keyfold.commands.reading import Readable, Workplace, main_files, readable
+from keyfold.commands.reading import Readable, Workplace, main_files, readable_for_build
 from keyfold.commands.row_index import (
     index_columns,
     index_files,
@@ -13,7 +13,7 @@ from keyfold.commands.row_index import (
     refuse_training_rows_in_test,
     say_repeats,
 )
-from keyfold.commands.saved_state import SavedState, StateFacts, save_facts, segment_at
+from keyfold.commands.saved_state import RULES, SavedState, StateFacts, save_facts, segment_at
 from keyfold.commands.stages import run_stages
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
@@ -62,12 +62,12 @@ class Built:
 
 
 def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
-    job, progress = job_file.job, Stopwatch(progress)
+    progress = Stopwatch(progress)
     with preparing(job_file, runner, progress) as (prepared, draft):
         built, model = build_features(prepared, draft, runner, progress), None
         if (before := draft.before) and before.model:
             renumbered = any(statistic.binds_model for statistic in prepared.plan.statistics)
-            is_alike = not before.features.differences_from(job) and before.features.columns == built.features.columns
+            is_alike = before.features.are_like(built.features)
             if is_alike and not renumbered and not SavedState.as_built(job_file, before.features).ignores_weights:
                 model, was = before.model, before.deliveries
                 built.deliveries.were_fitted_on = was.were_fitted_on or (
@@ -93,7 +93,8 @@ def build_features(
         split_rows = job.engine.split_rows or sizing.split_rows(row_count, plan.schemas()["train"], runner.slots)
         held, listed = Held(before.state.files if before else []), [(f.role, f.source, f.rows) for f in inputs.files]
         records = held.records_for(listed, LATER_BUDGET if is_scheduled else 1)
-    rows, state = readable(plan, plan.reader, files, split_rows, place), state_record(plan, draft.run, records)
+    plan, rows = readable_for_build(plan, files, split_rows, place)
+    state = state_record(plan, draft.run, records)
     by_source = {
         (role, file): record for (role, file, _), record in zip(listed, records, strict=True) if role in OWN_ROLES
     }
@@ -107,15 +108,18 @@ def build_features(
 
     plan, label_source = built.plan, rows.reader.label_source
     _name_unmatched_keys(plan, built.outcome.matched, progress)
+    _name_default_delays(plan, progress)
     facts = StateFacts(
         split_rows=job.engine.split_rows or sizing.most_rows(plan.schemas()["train"]),
         conventions=inputs.conventions,
-        now=label_source.now if label_source else None,
+        watermark=label_source.watermark if label_source else None,
+        rules=RULES,
     )
     save_facts(draft.folder / "state", facts, inputs.types, plan.findings)
     tables = FeatureTables(
         run=draft.run,
         definition=job.definition(),
+        defaults=plan.defaults,
         reading=job.reading(),
         inputs=records,
         rows=built.counts,
@@ -176,7 +180,7 @@ class _Build:
         buckets = job.engine.buckets or place.buckets_for(rows.splits, size)
         runner, progress = place.runner, place.progress
         feeding = [split for split in rows.own if plan.execution(Stage()).feeds(split.role)]
-        plan = plan.knowing(compute_statistics(plan.statistics, rows.reader, feeding, {}, runner, progress))
+        plan = plan.knowing(compute_statistics(plan.statistics, rows.reader, feeding, plan.findings, runner, progress))
         check_output_names(job, plan, plan.job_file.faults)
         plan.job_file.faults.raise_any()
         reader, schemas = replace(rows.reader, labelling=plan.reader.labelling), plan.schemas()
@@ -213,6 +217,15 @@ def state_record(plan: Plan, run: str, files: list[InputRecord]) -> StateRecord:
     return StateRecord(
         run=run, segments=segments, other_files=[f for f in files if table_of(f.role) not in plan.tables]
     )
+
+
+def _name_default_delays(plan: Plan, progress: Progress) -> None:
+    for name, table in plan.job.tables.items():
+        if not table.delay and (delay := (plan.defaults or {}).get(f"tables.{name}", {}).get("delay")):
+            progress.note(
+                f'The table "{name}" has coarser times than the job\'s rows, so each of its rows is seen {delay} late. '
+                "Its `delay` changes that."
+            )
 
 
 def _name_unmatched_keys(plan: Plan, matched: set[str], progress: Progress) -> None:

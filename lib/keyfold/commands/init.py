@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from keyfold.commands.prepare import Prepared, prepare
-from keyfold.commands.reading import Workplace, readable
+from keyfold.commands.reading import Workplace, readable_for_build
 from keyfold.commands.sources import find_sources
 from keyfold.config import document
 from keyfold.config.job import Job
@@ -22,9 +22,10 @@ from keyfold.io import catalog, memory
 from keyfold.io.inputs import Inputs, folded
 from keyfold.io.location import Location
 from keyfold.io.splits import as_parquet
-from keyfold.plan.plan import compile_plan
+from keyfold.plan.plan import Plan, compile_plan
 from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
+from keyfold.search import advice
 from keyfold.search.budget import USUAL_SECONDS, Budget
 from keyfold.search.proposal import Proposal
 from keyfold.search.sample import Sample, most_rows, take_sample
@@ -78,7 +79,7 @@ def init(
     try:
         result = propose_job(given, path, seconds, progress)
     except InputError as error:
-        setting = re.search(r"(?<!, )\b(data\.(?!target)[a-z_.]*[a-z]|tables\.[\w-]+\.time_unit)", str(error))
+        setting = re.search(r"(?<!, )\b(data\.(?!target)[a-z_.]*[a-z]|tables\.[\w-]+\.time_(unit|zone))", str(error))
         if setting and "--set" not in str(error):
             raise InputError(f"{error}\nTo give init a setting, add --set {setting[0]}=VALUE.") from None
         raise
@@ -94,14 +95,16 @@ def propose_job(given: Mapping[str, Any], path: Location, seconds: float | None,
         Budget(seconds or USUAL_SECONDS),
     )
     # Whether a column is named "fold" is not known yet.
-    job_file = _loaded(_without_delays(given), path, [f"folds.name={_SPARE_FOLD_NAME}"])
+    job_file = _loaded(_timeless_as_static(given), path, [f"folds.name={_SPARE_FOLD_NAME}"])
     prepared, sample = _read(job_file, progress)
     proposal = search(job_file, sample, given, budget, progress)
     taken = [*prepared.plan.known_names, *proposal.roles]
     if "fold" in map(folded, taken) and not job_file.job.folds.column:
         proposal.settings["folds", "name"] = _SPARE_FOLD_NAME, 'a column is named "fold"'
-    text = job_text(given, proposal, taken)
-    features = _count_features(_loaded(document.parse(text, path.name), path), job_file.job, prepared.inputs)
+    draft = _loaded(document.parse(job_text(given, proposal, taken), path.name), path)
+    plan = _checked(draft, job_file.job, prepared.inputs)
+    proposal.assumption = advice.assumption(proposal, plan)
+    text, features = job_text(given, proposal, taken), len(plan.features)
     return Initialised(text, str(path), proposal, features, sample.all_train_rows, sample.train_rows, sample.entity)
 
 
@@ -125,12 +128,13 @@ def relative(table: str, job: Location) -> str:
     return f"./{path}" if path.startswith("~") or catalog.is_table(path) else path
 
 
-def _without_delays(given: dict[str, Any]) -> dict[str, Any]:
-    """A delay is refused for a table whose time is still to be found."""
+def _timeless_as_static(given: dict[str, Any]) -> dict[str, Any]:
+    """A table whose time is still to be found would be refused for having none, and for its delay."""
     if not isinstance(tables := given.get("tables"), dict):
         return given
     timeless = {name: table for name, table in tables.items() if isinstance(table, dict) and not table.get("time")}
-    return given | {"tables": tables | {name: table | {"delay": None} for name, table in timeless.items()}}
+    for_now = {name: table | {"delay": None, "static": True} for name, table in timeless.items() if table.get("path")}
+    return given | {"tables": tables | for_now}
 
 
 def _loaded(settings: dict[str, Any], path: Location, overrides: Sequence[str] = ()) -> JobFile:
@@ -153,7 +157,8 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, Sample]:
             role: [field.name for field, origin in columns if origin in ("input", "kept", "derived")]
             for role, columns in plan.columns.items()
         }
-        rows = readable(plan, plan.reader, files, most_rows(len(names["train"])), Workplace(runner, progress, folder))
+        place = Workplace(runner, progress, folder)
+        plan, rows = readable_for_build(plan, files, most_rows(len(names["train"])), place)
         sample = take_sample(rows.reader, rows.own, names, progress)
         sample = replace(sample, name=Path(job.data.train).name.partition(".")[0])
         return prepared, with_tables(sample, plan, files, progress) if job.tables else sample
@@ -172,10 +177,10 @@ def _scratch(is_in_memory: bool) -> Iterator[Location]:
             yield Location.parse(name)
 
 
-def _count_features(job_file: JobFile, given: Job, inputs: Inputs) -> int:
+def _checked(job_file: JobFile, given: Job, inputs: Inputs) -> Plan:
     """Checks the job as a run will. It reads the files that were `given`, some of them in other roles."""
     types = {path: inputs.types[role] for role, path in given.paths().items()}
     plan = compile_plan(job_file, {role: types[path] for role, path in job_file.job.paths().items()}, inputs.why_text)
     check_model_section(job_file.job, plan, job_file.faults)
     job_file.faults.raise_any()
-    return len(plan.features)
+    return plan

@@ -1,6 +1,7 @@
 """Cuts input files into splits, and joins to them what must be there before any feature: side tables and labels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -10,10 +11,12 @@ from keyfold.config.tables import OWN_ROLES
 from keyfold.engine import sizing
 from keyfold.engine.input.label_table import LISTED, LISTED_AT
 from keyfold.engine.input.reader import RowReader, Sidecar
-from keyfold.engine.input.source import table_of
-from keyfold.engine.input.timing import FOREVER
+from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.source import Source, table_of
+from keyfold.engine.input.watermark import Activity, Watermark
 from keyfold.engine.operators.join import JoinJob, LabelJoinJob
 from keyfold.engine.shuffle.job import Runner
+from keyfold.engine.skew import SAMPLED_SPLITS, heads, sample_rows
 from keyfold.io.arrays import texts
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
@@ -22,6 +25,7 @@ from keyfold.io.types import conform
 from keyfold.plan.plan import Plan
 from keyfold.progress import Progress
 
+_THOROUGH_ROWS = 1_000_000
 _NARROW = pa.schema([(name, pa.int64()) for name in ("key", "time", "value")])  # Other tables are not written out.
 
 
@@ -50,6 +54,15 @@ class Readable:
     @property
     def own(self) -> list[Split]:
         return [split for split in self.splits if split.role in OWN_ROLES]
+
+    def sample(self, source: Source, names: Collection[str], is_thorough: bool) -> list[Rows]:
+        """The heads of a few splits or, to be thorough, all of a small table and whole splits of a large one."""
+        splits = [split for split in self.splits if table_of(split.role) == source.table]
+        if is_thorough:
+            splits = splits[:: math.ceil(sum(split.rows for split in splits) / _THOROUGH_ROWS) or 1]
+        else:
+            splits = heads(splits, SAMPLED_SPLITS)
+        return sample_rows(self.reader, source, splits, names)
 
 
 def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[ParquetSource]:
@@ -80,9 +93,25 @@ def readable(
     split_rows: int,
     place: Workplace,
     share_files: bool = True,
-    now: int = -FOREVER,
+    earlier: Watermark | None = None,
 ) -> Readable:
-    """Side tables and a table of labels are among the files. `now` is the newest time in earlier inputs."""
+    """Side tables and a table of labels are among the files. `earlier` is of the inputs that were read before."""
+    return _with_labels(plan, _joined(plan, reader, files, split_rows, place, share_files), split_rows, place, earlier)
+
+
+def readable_for_build(
+    plan: Plan, files: Sequence[ParquetSource], split_rows: int, place: Workplace
+) -> tuple[Plan, Readable]:
+    """All of a job's files, and the plan once it has seen what their times are like."""
+    rows = _joined(plan, plan.reader, files, split_rows, place, share_files=True)
+    plan = plan.having_seen(rows.sample)
+    rows = replace(rows, reader=replace(plan.reader, sidecars=rows.reader.sidecars))
+    return plan, _with_labels(plan, rows, split_rows, place, None)
+
+
+def _joined(
+    plan: Plan, reader: RowReader, files: Sequence[ParquetSource], split_rows: int, place: Workplace, share_files: bool
+) -> Readable:
     labels = reader.label_source if any(file.role == "train" for file in files) else None
     tables = [*plan.tables[:-1], *([labels.source.table] if labels else [])]
     splits = cut(main_files(files, reader), split_rows, share_files)
@@ -101,23 +130,29 @@ def readable(
             )
             place.runner.run(job, place.progress.within("Joining"))
             reader = reader.with_sidecar(sidecar)
-    if not labels:
-        return Readable(splits, reader)
+    return Readable(splits, reader)
 
+
+def _with_labels(plan: Plan, rows: Readable, split_rows: int, place: Workplace, earlier: Watermark | None) -> Readable:
+    reader, labels = rows.reader, rows.reader.label_source
+    kept = [split for split in rows.splits if table_of(split.role) in plan.tables]
+    if not labels or not (numbers := {split.number for split in rows.splits if split.role == "train"}):
+        return Readable(kept, reader)
     role, key = labels.source.table, (reader.labelling.identity,)
-    dated = [split for split in splits if split.role in (*OWN_ROLES, role)]
-    now = max(
-        [now, *place.runner.map(_NewestTime(reader, dated), len(dated), "Finding the newest time", place.progress)]
+    # Test rows say nothing of how far the labels reach.
+    both = [split for split in rows.splits if split.role in ("train", role)]
+    days = place.runner.map(_Activity(reader, both), len(both), "Finding the newest time", place.progress)
+    of_rows, of_labels = (
+        Activity.merge(part for split, part in zip(both, days, strict=True) if split.role == of)
+        for of in ("train", role)
     )
-    both = [split for split in dated if split.role != "test"]
-    numbers = {split.number for split in both if split.role == "train"}
     sidecar = Sidecar(place.scratch / digest("labels"), [LISTED, LISTED_AT], numbers)
     job = LabelJoinJob(
         reader, both, place.buckets_for(both, split_rows), role, key, sidecar, {}, labels.source.key_types
     )
     place.runner.run(job, place.progress.within("Finding the labels"))
-    reader = replace(reader.with_sidecar(sidecar), label_source=replace(labels, now=now))
-    return Readable([split for split in splits if table_of(split.role) in plan.tables], reader)
+    labels = replace(labels, watermark=(earlier or Watermark()).after(of_rows, of_labels))
+    return Readable(kept, replace(reader.with_sidecar(sidecar), label_source=labels))
 
 
 def _after(earlier: Sequence[Split], splits: Sequence[Split]) -> list[Split]:
@@ -125,14 +160,14 @@ def _after(earlier: Sequence[Split], splits: Sequence[Split]) -> list[Split]:
 
 
 @dataclass(frozen=True)
-class _NewestTime:
+class _Activity:
     reader: RowReader
     splits: Sequence[Split]
 
-    def __call__(self, number: int) -> int:
+    def __call__(self, number: int) -> Activity:
         split, labels, timing = self.splits[number], self.reader.label_source, self.reader.labelling.timing
-        assert labels and labels.source.timing and timing
-        if split.role in OWN_ROLES:
-            return int(timing.times(self.reader.read(split, [timing.column], in_folds=False)).max(initial=-FOREVER))
-        rows = labels.source.view(self.reader.read(split, labels.source.with_sources(())), ())
-        return int(labels.source.timing.times(rows).max(initial=-FOREVER)) - labels.source.timing.delay
+        assert labels and timing
+        source = Source(timing=timing) if split.role == "train" else labels.source
+        assert source.timing
+        [rows] = sample_rows(self.reader, source, [split], ())
+        return Activity.of(source.timing.times(rows) - source.timing.delay, timing.ticks("1d"))

@@ -6,17 +6,19 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, model_validator
 
 from keyfold.config.by_key import TargetSpec
 from keyfold.config.load import JobFile
 from keyfold.config.tables import Role
 from keyfold.engine.input.source import OWN_TABLE
+from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.operators.global_statistics import Findings, Later
 from keyfold.engine.state.format_1 import FORMAT_1_ENCODINGS, Layer
 from keyfold.engine.state.in_parquet import ParquetSegment, read_whole
 from keyfold.engine.state.segment import Segment
 from keyfold.engine.state.state import State
+from keyfold.features.resolver import OF_FIRST_RULES
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
@@ -26,14 +28,22 @@ from keyfold.plan.plan import Plan, compile_plan
 from keyfold.store.manifest import FeatureTables, SegmentRecord, StateRecord
 from keyfold.store.runs import Store
 
+RULES = 2  # Those of a new build. `docs/stored-format.md` says how they differ from the first.
+
 
 class StateFacts(BaseModel):
     split_rows: int  # For later batches.
     conventions: dict[str, Any] = {}  # How each table's text is read, such as its decimal mark.
-    now: int | None = None  # With a table of labels, the newest time in the inputs, in ticks.
+    watermark: Watermark | None = None  # With a table of labels.
+    rules: int = 1  # By which its features are computed.
     roles: list[Role] = []
     statistics: list[str] = Field([], validation_alias=AliasChoices("statistics", "surveys"))
     buckets: int | None = Field(None, exclude=True)  # Only format 1 has them here.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _now_is_a_watermark(cls, stored: Any) -> Any:
+        return stored if stored.get("now") is None else stored | {"watermark": {"now": stored["now"]}}
 
 
 def save_facts(folder: Location, facts: StateFacts, types: Mapping[Role, Types], findings: Findings) -> None:
@@ -82,6 +92,8 @@ class SavedState:
     @cached_property
     def plan(self) -> Plan:
         findings = {name: read_whole(self._folder / f"{name}.parquet") for name in self.facts.statistics}
+        if self.facts.rules == 1:
+            findings |= OF_FIRST_RULES
         if self.facts.buckets is not None:
             findings[FORMAT_1_ENCODINGS] = format_1.encodings_table({})
         plan = compile_plan(self.job_file, self.types, findings=findings)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from keyfold.commands.label_files import refuse_labels_elsewhere
 from keyfold.config.job import Role
 from keyfold.config.load import JobFile
 from keyfold.config.tables import place_of
@@ -41,6 +42,7 @@ def find_sources(job_file: JobFile, paths: Mapping[Role, str], session: Session,
             job_file.faults.add(place_of(role), f"{file} is given as both {first_role} and {role}. Give each its own.")
         elif first is not file:
             job_file.faults.add(place_of(role), f"{file} and {first} are the same file. Remove one.")
+    refuse_labels_elsewhere(job_file, sources, _identity)
     if {role for role, _ in sources} != paths.keys():
         raise job_file.faults.error()
     return sources

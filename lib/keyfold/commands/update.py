@@ -40,7 +40,7 @@ class Update:
         before, files = self.batch.saved.record, self.batch.rows_by_file()
         self.segments, self.made = [*before.segments], list[SegmentRecord]()
         self.fed: list[Readable] = []  # The job's own rows that have fed.
-        self._findings, self._now = {**self.batch.saved.plan.findings}, self.batch.now
+        self._findings, self._watermark = {**self.batch.saved.plan.findings}, self.batch.watermark
         records = Held(before.files).records_for([(*source, rows) for source, rows in files.items()], LATER_BUDGET)
         self._records = dict(zip(files, records, strict=True))
         for source, file in self.indexes.items():
@@ -67,7 +67,7 @@ class Update:
         self._findings |= found
         self.fed += [rows] if rows.own else []
         if labels := rows.reader.label_source:
-            self._now = labels.now if self._now is None else max(labels.now, self._now)
+            self._watermark = labels.watermark.merge(self._watermark or labels.watermark)
         return self.batch.pooled(found)
 
     def replace(self, table: Role, stale: list[SegmentRecord], files: Sources) -> None:
@@ -101,15 +101,16 @@ class Update:
         self.replace(OWN_TABLE, stale, [source for source in files if source not in set_apart])
 
     def _is_final(self, file: IndexedFile) -> bool:
-        plan, now = self.batch.plan, self.batch.now
+        plan, watermark = self.batch.plan, self.batch.watermark
         timing, ranges = plan.reader.labelling.timing, [part.times for part in file.parts if part.rows]
-        if now is None or not timing or plan.feeds_on_features or plan.padded or not (ranges and all(ranges)):
+        if not (watermark and timing) or plan.feeds_on_features or plan.padded or not (ranges and all(ranges)):
             return False
         is_temporal = pa.types.is_temporal(plan.reader.types["train"][timing.column])
         # The index rounds a time to whole units, or down to a microsecond.
         newest = np.array([max(pair[1] for pair in ranges if pair) + is_temporal])
         column = to_arrow(newest, type_=pa.timestamp("us") if is_temporal else None)
-        return int(timing.times(Rows(1, {timing.column: column}))[0]) + plan.reader.labelling.final_after <= now
+        final = int(timing.times(Rows(1, {timing.column: column}))[0]) + plan.reader.labelling.final_after
+        return final <= watermark.now
 
     def _merge(self, table: Role) -> None:
         saved, records = self.batch.saved, [segment for segment in self.segments if segment.table == table]
@@ -131,7 +132,7 @@ class Update:
             self._merge(table)
         if not self.state.totals.get("", Totals()).cells:
             raise InputError("no training row is left in the inputs. Restore them, or run `keyfold refresh`.")
-        facts = saved.facts.model_copy(update={"conventions": batch.inputs.conventions, "now": self._now})
+        facts = saved.facts.model_copy(update={"conventions": batch.inputs.conventions, "watermark": self._watermark})
         findings = self._findings | dict(merged_shares(batch.plan, self.state, {}))
         save_facts(self.draft.folder / "state", facts, batch.plan.reader.types, findings)
         # Side tables are read only when there are rows to join them to. Until then their changes stay pending.

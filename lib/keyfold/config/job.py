@@ -11,6 +11,7 @@ from keyfold.config.model import Model
 from keyfold.config.patterns import matches
 from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
+from keyfold.config.zones import TimeZone
 
 MAX_FOLDS = 100
 MAX_FORWARD_FOLDS = 20
@@ -34,6 +35,7 @@ class Data(Section):
     exposure: OptionalColumn = None
     time: OptionalColumn = None
     time_unit: TimeUnit | None = None
+    time_zone: TimeZone | None = None
     pooled: bool | None = None
     label_every: Duration | None = None
     label_table: LabelTable | None = Field(None, alias="labels")
@@ -190,7 +192,7 @@ class Job(Section):
         without_paths = {"join": {"__all__": {"table"}}}
         left_out: Any = dict.fromkeys(["model", "engine", "gates", "output", "keep"], True) | {
             "data": dict.fromkeys(["train", "test", "csv", "where"], True) | without_paths,
-            "tables": {"__all__": {"path": True} | without_paths},
+            "tables": {"__all__": {"path": True, "static": True} | without_paths},
         }
         settings = self.model_dump(mode="json", exclude=left_out)
         for name, table in settings.get("tables", {}).items():

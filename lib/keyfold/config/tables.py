@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from keyfold.config.durations import Duration, TimeUnit
 from keyfold.config.section import Name, Names, OneOrMany, OptionalColumn, Section
+from keyfold.config.zones import TimeZone
 
 # A set of input files, by its place in the job: "train", "test", "join[0]", "tables.NAME" or "tables.NAME.join[0]".
 Role = str
@@ -23,7 +24,9 @@ class Table(Section):
     path: Name | None = None
     time: OptionalColumn = None
     time_unit: TimeUnit | None = None
+    time_zone: TimeZone | None = None
     delay: Duration | None = None
+    static: bool = False
     derive: dict[Name, Name] = {}
     where: Name | None = None
     join: Annotated[list[Join], OneOrMany] = []
@@ -32,6 +35,14 @@ class Table(Section):
     def _joins_need_a_path(self) -> Self:
         if self.join and not self.path:
             raise ValueError("a table without a path is the job's own rows. Put its join in `data.join`")
+        return self
+
+    @model_validator(mode="after")
+    def _static_has_no_time(self) -> Self:
+        if self.static and (self.time or not self.path):
+            raise ValueError(
+                'a static table is seen whole, so it needs a "path" and takes no "time". Keep one of the two'
+            )
         return self
 
 

@@ -1,7 +1,7 @@
 """Finds hot keys from the heads of a few splits. A hot key that is missed costs time, and changes no value."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +27,8 @@ def with_skew(execution: Execution, reader: RowReader, splits: Sequence[Split], 
         feeding = [split for split in splits if table_of(split.role) == source.table]
         if not (operators and feeding) or _are_few_beside_the_state(execution, source, feeding):
             continue
-        samples = _sample(reader, source, feeding, SAMPLED_SPLITS, {name for op in operators for name in op.key})
+        keys = {name for operator in operators for name in operator.key}
+        samples = sample_rows(reader, source, heads(feeding, SAMPLED_SPLITS), keys)
         hot = {operator.name: operator.hot_keys(samples, buckets) for operator in operators}
         by_time = any(hot[operator.name] and operator.looks_back for operator in operators)
         cuts = _cuts(reader, source, feeding, min(buckets, MOST_PERIODS)) if by_time else []
@@ -49,13 +50,17 @@ def _are_few_beside_the_state(execution: Execution, source: Source, splits: Sequ
     return sum(split.rows for split in splits) <= 2 * max(rows_in_bucket, default=0)
 
 
-def _sample(reader: RowReader, source: Source, splits: Sequence[Split], most: int, names: set[str]) -> list[Rows]:
-    heads = [split.head(SAMPLED_ROWS) for split in splits[:: math.ceil(len(splits) / most)]]
-    return [source.view(reader.read(head, source.with_sources(names), in_folds=False), names) for head in heads]
+def heads(splits: Sequence[Split], most: int) -> list[Split]:
+    return [split.head(SAMPLED_ROWS) for split in splits[:: math.ceil(len(splits) / most) or 1]]
+
+
+def sample_rows(reader: RowReader, source: Source, splits: Sequence[Split], names: Collection[str]) -> list[Rows]:
+    return [source.view(reader.read(split, source.with_sources(names), in_folds=False), names) for split in splits]
 
 
 def _cuts(reader: RowReader, source: Source, splits: Sequence[Split], periods: int) -> list[int]:
     """Times that cut the events into about equal parts."""
     assert source.timing is not None
-    times = np.sort(np.concatenate([*map(source.timing.times, _sample(reader, source, splits, MOST_PERIODS, set()))]))
+    samples = sample_rows(reader, source, heads(splits, MOST_PERIODS), ())
+    times = np.sort(np.concatenate([*map(source.timing.times, samples)]))
     return np.unique(times[np.arange(1, periods) * len(times) // periods]).tolist() if len(times) else []

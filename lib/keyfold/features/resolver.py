@@ -23,6 +23,8 @@ from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, describe, is_number
 
 NAME_IT = 'Give this entry a "name" of its own.'  # The remedy for a clash, in a family that has that setting.
+# A finding that only a state of the first rules has. Its features go on as they were, since a model was fitted on them.
+OF_FIRST_RULES = {"first-rules": pa.table({"none": pa.nulls(0)})}
 
 
 class Resolver:
@@ -50,6 +52,8 @@ class Resolver:
         self.labelling = Labelling(Target(job.data.target), job.folds, job.data.id or PLACE)
         self.statistics: dict[str, GlobalStatistic] = {}
         self.findings, self._why_text = findings, why_text
+        self.has_first_rules = OF_FIRST_RULES.keys() <= findings.keys()
+        self.defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default follows from the data.
         self._train_only = inputs["train"].keys() - inputs.get("test", inputs["train"]).keys()
         self._test_only = inputs.get("test", {}).keys() - inputs["train"].keys()
         self._owners = {folded(name): "an input column" for types in inputs.values() for name in types}
@@ -123,17 +127,23 @@ class Resolver:
 
     def _foresee(self, names: set[str]) -> None:
         """Until the rows are read, a feature such as `size_is_*` stands for each name that it may come to."""
-        patterns = [] if self.findings else [name for name in self.features if name.endswith("_*")]
+        are_read = self.statistics.keys() <= self.findings.keys()
+        patterns = [] if are_read else [name for name in self.features if name.endswith("_*")]
         for name in names.difference(map(folded, self.types)) if patterns else ():
             for pattern in (pattern for pattern in patterns if name.startswith(folded(pattern[:-1]))):
                 self.features[name], self.types[name] = self.features[pattern], self.types[pattern]
                 if pattern in self.uses_labels:
                     self.uses_labels.add(name)
 
+    @property
+    def sum_type(self) -> pa.DataType:
+        """For sums and extremes, which people check against their books. float32 has only seven digits."""
+        return pa.float32() if self.has_first_rules else pa.float64()
+
     def exact_type(self, column: str) -> pa.DataType:
-        """For a feature that repeats a column's values. Only floats become float32, since the rest may be codes."""
+        """For a feature that repeats a column's values."""
         is_float = pa.types.is_floating(type_ := self.types[column])
-        return pa.float32() if is_float and column != self.time_column else type_
+        return pa.float32() if is_float and self.has_first_rules and column != self.time_column else type_
 
     def exists(self, setting: str, name: str, others: Iterable[str] = ()) -> bool:
         if name not in self.types and name not in self.broken:
@@ -256,7 +266,7 @@ class TableResolver(Resolver):
         super().__init__(
             rows.job, {"train": dict(rows.types) if types is None else types}, rows._why_text, rows.faults, {}
         )
-        self._rows, self.name, self.holds_labels = rows, name, False
+        self._rows, self.name, self.holds_labels, self.has_first_rules = rows, name, False, rows.has_first_rules
         self.labelling, self.broken = rows.labelling, set(rows.broken) if types is None else set()
         if types is None:
             self.types, self._train_only = ChainMap({}, rows.types), rows._train_only

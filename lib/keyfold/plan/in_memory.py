@@ -14,13 +14,14 @@ from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.execution import Stage
 from keyfold.engine.in_memory import Executed, Part, execute
 from keyfold.engine.input.rows import HELD, PLACE, Rows
-from keyfold.engine.input.source import OWN_TABLE
+from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.operators.global_statistics import Findings, Later
 from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.engine.state.merging import compacted
 from keyfold.engine.state.state import State
 from keyfold.io.arrays import to_arrow
 from keyfold.plan.plan import Plan
+from keyfold.plan.table_times import Sample
 
 Columns = dict[str, pa.Array]
 
@@ -33,14 +34,20 @@ class Built(NamedTuple):
 
 def build(plan: Plan, tables: Mapping[Role, Columns]) -> Built:
     """As `keyfold features`: every table feeds a new state, and the job's own rows get their features."""
+    if plan.job.data.time:
+        plan = plan.having_seen(sample_of(_parts(plan, tables, in_folds=False)))
     if plan.statistics:
-        plan = plan.knowing(_findings(plan, _parts(plan, tables, in_folds=False), list(Later)))
+        plan = plan.knowing({**plan.findings, **_findings(plan, _parts(plan, tables, in_folds=False), list(Later))})
     parts = _parts(plan, tables)
     executed = run_stages(plan, parts, saves=True)
     _keep_shares(plan, plan.findings, executed)
     state = State().with_segments(executed.segments)
     state.totals[""].check(plan.reader.labelling)
     return Built(plan, state, {role: executed.columns[n] for n, (role, _) in enumerate(parts) if role in OWN_ROLES})
+
+
+def sample_of(parts: Sequence[Part]) -> Sample:
+    return lambda source, names, _: [source.view(rows, names) for role, rows in parts if table_of(role) == source.table]
 
 
 def lookup(plan: Plan, state: State, columns: Columns) -> Rows:

@@ -30,6 +30,7 @@ from keyfold.io.types import describe
 from keyfold.plan import tables
 from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
+from keyfold.plan.table_times import Sample, check_untimed, date_delays
 from keyfold.plan.times import timing_for
 from keyfold.store.manifest import ColumnRecord, Origin
 
@@ -53,6 +54,7 @@ class Plan:
     column_types: Mapping[str, Mapping[str, pa.DataType]]  # By source, with features, and keys as hashed.
     columns: Mapping[Role, Columns]  # Of the published tables.
     known_names: frozenset[str]  # Every name that the job may mention, published or not, sound or faulty.
+    defaults: Mapping[str, Mapping[str, str]] | None = None  # By section, those that follow from the data.
 
     @property
     def job(self) -> Job:
@@ -65,6 +67,16 @@ class Plan:
         plan = compile_plan(self.job_file, self.reader.types, findings=findings)
         self.job_file.faults.raise_any()
         return plan
+
+    def having_seen(self, sample: Sample) -> "Plan":
+        """For a full build: compiled again with what its tables' times turn out to be."""
+        timing, labels = self.reader.labelling.timing, self.reader.label_source
+        if not timing:
+            return self
+        sources = [*{op.source: None for op in self.operators if op.source.name}, *([labels.source] if labels else [])]
+        check_untimed(self.job, timing, {source: self.column_types[source.name] for source in sources}, sample)
+        delays = date_delays(replace(timing, label_known=self.job.data.label_known), sources, sample)
+        return self.knowing({**self.findings, **delays}) if delays else self
 
     def merged_shares(self, state: State, more: Findings) -> Findings:
         """The pooled statistics of a state's rows, and of the rows whose shares are `more`."""
@@ -154,19 +166,6 @@ class Plan:
     def out_of_fold(self) -> list[TargetEncoding | Formula]:
         return out_of_fold(self.features)
 
-    def assumptions(self) -> str:
-        """What a validated score takes for granted about the rows that will be scored."""
-        data, timing = self.job.data, self.reader.labelling.timing
-        if timing:
-            rows = "all rows, later ones included" if data.is_pooled else "only earlier rows"
-        else:
-            rows = "the training rows and its whole batch" if data.is_pooled else "the training rows and itself"
-        labels = "the labels that the model was fitted on"
-        if timing and self.job.has_label_windows:
-            wait = timing.label_every if timing.ticks(timing.label_every) else None
-            labels = f"each label {f'{wait} after' if wait else 'as soon as'} it is known"
-        return f"This assumes that a scored row sees {rows}, and {labels}."
-
     def schemas(self) -> dict[Role, pa.Schema]:
         return {role: pa.schema(field for field, _ in columns) for role, columns in self.columns.items()}
 
@@ -239,6 +238,7 @@ def compile_plan(
         | {name: {**t.types, **t.source.key_types} for name, t in resolver.tables.items() if t},
         columns=columns,
         known_names=frozenset(known),
+        defaults=resolver.defaults,
     )
 
 

@@ -15,7 +15,7 @@ from keyfold.errors import suggest
 from keyfold.features.resolver import Resolver, TableResolver
 from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, describe
-from keyfold.plan.times import table_timing
+from keyfold.plan.times import check_not_seen_whole, table_timing
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,7 @@ def name_tables(resolver: Resolver, inputs: Mapping[Role, Types], sides: Mapping
         chosen = selection(rows, f"tables.{name}", table.derive, table.where)
         rows.source = Source(name, role or OWN_TABLE, table_timing(resolver, rows), chosen)
         resolver.tables[name] = rows if len(resolver.faults.lines) == faults_before else None
+        check_not_seen_whole(resolver, rows)
 
 
 def name_keys(resolver: Resolver) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.engine.input.labelling import FIRST_KNOWN, Target
+from keyfold.engine.input.labelling import LATEST, Target
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.operators.global_statistics import GlobalStatistic
 from keyfold.errors import InputError, listing
@@ -30,7 +30,7 @@ class Classes(GlobalStatistic):
         return []
 
     def share(self, rows: Rows) -> pa.Table:
-        column = FIRST_KNOWN if FIRST_KNOWN in rows.columns else self.column
+        column = LATEST if LATEST in rows.columns else self.column
         values = rows.groups((column,)).keys[0].decode().drop_null() if rows.labelling else pa.nulls(0)
         return pa.table({"class": values[: MAX_CLASSES + 1].cast(pa.string())})
 

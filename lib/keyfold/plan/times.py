@@ -21,6 +21,7 @@ from keyfold.features.resolver import Resolver, TableResolver
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.inputs import Types
 from keyfold.io.types import describe, is_number, is_time
+from keyfold.plan.clocks import Clock
 
 _MOST_DAYS = 10_000  # That a table spans.
 # Where our years lie as yymmdd, yyyyww, hours since 1970 and days since the year 1; and as yyyyddd and Julian days.
@@ -32,6 +33,8 @@ _DIGITS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Ways to write a da
     "ddmmyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000 % 100 * 100 + n // 1_000_000) * (n < 1e8),
     "mmddyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000) * (n < 1e8),
 }
+# A build's finding: the delay of each table whose times are only dates, by its section, and that of `label_known`.
+DATE_DELAYS, LABEL_KNOWN = "delays-of-dates", "data.label_known"
 _OTHER_UNIT = 30  # Times of one unit that differ by this factor, and never overlap, are not met with.
 
 
@@ -144,10 +147,14 @@ def timing_for(resolver: Resolver, inputs: Mapping[Role, Types]) -> Timing | Non
         data.time,
         ticks_per_second(has_nanoseconds),
         unit=data.time_unit or (None if longest else "s"),
-        label_delay=data.label_delay,
+        label_delay=data.label_delay or _date_delay(resolver, LABEL_KNOWN),
         label_known=data.known_column,
         label_every=data.label_every or "1d",
     )
+    own = Clock("data", data.time, resolver.types.get(data.time), data.time_unit, data.time_zone)
+    known = replace(own, column=str(data.label_known), type=resolver.types.get(data.label_known or ""))
+    others = [known, *(_clock_of(job, name, type_) for name, type_ in zip(job.tables, in_tables, strict=True))]
+    timing = replace(timing, zone=own.zone_beside(others, resolver), known_zone=known.zone_beside([own], resolver))
     is_in_doubt = bool(types and is_number(types[0]) and not timing.unit)
     if not (is_in_doubt or (job.has_label_windows and data.label_every is None)):
         return timing
@@ -177,7 +184,41 @@ def table_timing(resolver: Resolver, rows: TableResolver) -> Timing | None:
         resolver.fault(f"{section}.time", _no_unit(column, timing.column, section))
     elif is_number(ours) and is_time(theirs) and not data.time_unit:
         resolver.fault(f"{section}.time", _no_unit(timing.column, column, "data"))
-    return Timing(column, timing.ticks_per_second, table.time_unit or timing.unit, section, timing.ticks(table.delay))
+    own = Clock("data", timing.column, ours, data.time_unit, data.time_zone)
+    clock = replace(_clock_of(resolver.job, rows.name, theirs), column=column)
+    own.check_beside(clock, resolver)
+    zone = clock.zone_beside([replace(own, zone=own.zone or timing.zone)], resolver)
+    if default := _date_delay(resolver, section):
+        resolver.defaults.setdefault(section, {})["delay"] = default
+    delay = timing.ticks(table.delay or default)
+    return Timing(column, timing.ticks_per_second, table.time_unit or timing.unit, section, delay, zone=zone)
+
+
+def check_not_seen_whole(resolver: Resolver, rows: TableResolver) -> None:
+    """By its columns' types and names. A full build looks at their values too."""
+    time, table = resolver.job.data.time, resolver.job.tables[rows.name]
+    is_seen_whole = table.path and not (table.time or table.delay or rows.holds_labels)
+    times = [name for name, type_ in rows.types.items() if is_time(type_) or name == time]
+    if time and times and is_seen_whole and not table.static:
+        resolver.fault(f"tables.{rows.name}", seen_whole(times[0]))
+
+
+def seen_whole(column: str) -> str:
+    return (
+        f'"{column}" holds times, and without `time` every row would see the whole table, its future included. '
+        f"Set `time: {column}`, or `static: true` if the table tells of nothing that happens later."
+    )
+
+
+def _date_delay(resolver: Resolver, setting: str) -> str | None:
+    found = resolver.findings.get(DATE_DELAYS)
+    return None if found is None else dict(zip(*found.to_pydict().values(), strict=True)).get(setting)
+
+
+def _clock_of(job: Job, name: str, type_: pa.DataType | None) -> Clock:
+    table, data = job.tables[name], job.data
+    unit, zone = table.time_unit or data.time_unit, table.time_zone or data.time_zone
+    return Clock(f"tables.{name}", table.time or "", type_, unit, zone)
 
 
 def check_tables_meet(job: Job, totals: TotalsBySource, sources: list[Source]) -> None:

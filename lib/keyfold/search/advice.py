@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 from keyfold.errors import listing
+from keyfold.plan.assumptions import label_wait, rows_seen
+from keyfold.plan.plan import Plan
 from keyfold.search.holdout import Holdout
 from keyfold.search.order import Leak
+from keyfold.search.proposal import Proposal
 from keyfold.search.roles import Role
 from keyfold.search.study import Study
 
@@ -27,22 +30,15 @@ def suggest_time(study: Study, leaks: Sequence[Leak]) -> None:
         )
 
 
-def state_assumption(study: Study, holdout: Holdout) -> None:
-    """Which rows a scored row sees, and how fresh its labels are."""
-    data, entries = study.job.data, study.proposal.entries
-    if data.is_pooled:
-        rows = "all training and test rows" + (", later ones too" if data.time else "")
-    else:
-        rows = "only earlier rows" if data.time else "the training rows and itself"
-    if any(entry.family == "target" and entry.window for entry in entries):
-        timing = study.bench.labelling.timing
-        wait = timing and timing.ticks(timing.label_every) and timing.label_every
-        labels = f"each label {f'{wait} after' if wait else 'as soon as'} it is known"
-    else:
-        labels = "no label of its own period" if holdout.is_forward else "only the training rows' labels"
-    if data.time and (
-        whole := {entry.table: None for entry in entries if entry.table and not study.tables[entry.table].time}
-    ):
-        rows += f" but all of {listing(list(whole))}, where no time was found"
-    order = "" if data.time else " It takes new rows to be like these; if they come later, give --time."
-    study.proposal.assumption = f"The score assumes that a row sees {rows}, and {labels}.{order}"
+def labels_seen(study: Study, holdout: Holdout) -> str:
+    """How fresh the held-out rows' labels were."""
+    if any(entry.family == "target" and entry.window for entry in study.proposal.entries):
+        assert study.bench.labelling.timing
+        return label_wait(study.bench.labelling.timing)
+    return "no label of its own period" if holdout.is_forward else "only the training rows' labels"
+
+
+def assumption(proposal: Proposal, plan: Plan) -> str:
+    """`plan` is of the proposed job."""
+    order = "" if plan.job.data.time else " It takes new rows to be like these; if they come later, give --time."
+    return f"The score assumes that a row sees {rows_seen(plan)}, and {proposal.labels_seen}.{order}"

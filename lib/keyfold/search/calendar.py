@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config import durations
-from keyfold.engine.kernels.arrays import floats
-from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.types import is_time
+from keyfold.plan.time_columns import timestamp_seconds
 from keyfold.search import roles
 from keyfold.search.roles import Role, quoted
 from keyfold.search.study import Study
@@ -39,11 +38,6 @@ _IN_SECONDS = {
 
 def seconds_sql(name: str, type_: pa.DataType, unit: str | None) -> str:
     return f"epoch({quoted(name)})" if is_time(type_) else _IN_SECONDS[unit or "s"].format(quoted(name))
-
-
-def timestamp_seconds(column: pa.Array) -> Floats:
-    """A column of timestamps or dates as seconds since 1970."""
-    return floats(column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())) / 1e6
 
 
 def time_sql(study: Study) -> str:

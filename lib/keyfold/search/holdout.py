@@ -122,7 +122,8 @@ def _by_time(study: Study) -> Holdout | None:
     parts = _labelled(labels, np.searchsorted(starts, times, side="right"))
     if parts.max() < 2 or any(np.ptp(labels[parts == part]) == 0 for part in range(parts.max() + 1)):
         return None
-    usable = np.maximum(times + timing.ticks(study.job.folds.gap), timing.label_times(study.bench.rows))
+    gap = max(timing.ticks(study.job.folds.gap), study.bench.labelling.final_after)
+    usable = np.maximum(times + gap, timing.label_times(study.bench.rows))
     known_before = (np.searchsorted(starts, usable, side="right") + 1).astype(np.int32)
     holdout = Holdout(parts, np.arange(len(labels), dtype=np.uint64), "the latest", True, known_before=known_before)
     if len(np.unique(parts[holdout.chosen_by])) < 2:

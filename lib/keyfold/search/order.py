@@ -19,8 +19,8 @@ from keyfold.engine.kernels.grouping import Groups, invert, sort_by
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
 from keyfold.io.types import is_number
+from keyfold.plan.names import is_named_as_time
 from keyfold.search.holdout import Holdout
-from keyfold.search.names import is_named_as_time
 from keyfold.search.proposal import Entry
 from keyfold.search.residuals import Evidence, Residuals, binned
 from keyfold.search.roles import FEWEST_CODES, Role, correlation

@@ -92,5 +92,6 @@ class Proposal:
     dropped: dict[str, str] = field(default_factory=dict)  # The columns to keep from the model, and why.
     giveaways: list[str] = field(default_factory=list)  # Sentences.
     verdict: Verdict | None = None
+    labels_seen: str = ""  # By the held-out rows.
     assumption: str = ""  # What the verdict's score takes for granted, as a sentence.
     notes: list[str] = field(default_factory=list)

@@ -79,7 +79,7 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     # Validation fits a model for each fold. Three are too few to tell whether features help, but enough for a score.
     if sample.all_train_rows >= MANY_ROWS and not chosen.entries and not job.folds.column:
         study.suggest("folds", "count", 3, "with this many rows, more folds would only take longer")
-    advice.state_assumption(study, trials.holdout)
+    proposal.labels_seen = advice.labels_seen(study, trials.holdout)
     if schema:
         selection.settle(study, schema, given)
     return proposal

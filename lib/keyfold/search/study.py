@@ -121,7 +121,8 @@ class Study:
     def add_table(self, table: Table) -> None:
         """Lets features come from it. Its columns must all be there by now."""
         self.tables[table.name] = table
-        settings = {"time": table.time, "time_unit": table.time_unit, "delay": table.time and table.given.get("delay")}
+        given = {name: table.given.get(name) for name in ("delay", "time_zone")}
+        settings = {"time": table.time, "time_unit": table.time_unit, **given} if table.time else {"static": True}
         self.bench.add_table(table.name, table.columns, **settings)
 
     def compute(self, entries: Sequence[Entry], rows: Rows | None = None) -> dict[Entry, list[Array]]:

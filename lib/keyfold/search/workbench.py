@@ -16,6 +16,8 @@ from keyfold.config.tables import Role, Table
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.execution import Execution
 from keyfold.engine.in_memory import execute
+from keyfold.engine.input.label_table import replaced_defaults
+from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
 from keyfold.engine.kernels.kernel import Counts, Ids
@@ -26,7 +28,9 @@ from keyfold.io.arrays import to_arrow
 from keyfold.io.expressions import compile_expression
 from keyfold.io.inputs import folded
 from keyfold.io.types import plain
+from keyfold.plan.in_memory import sample_of
 from keyfold.plan.plan import expand, resolve, stages_of
+from keyfold.plan.table_times import date_delays
 
 _FOLD, _KEY = " fold of the search", " key "
 
@@ -38,7 +42,8 @@ class Workbench:
         # A search deals its own folds. It asks for a windowed target only where they run forward.
         kind = "group" if job.folds.by else "forward" if job.data.time else "random"
         folds = job.folds.model_copy(update={"kind": kind, "column": None, "name": _FOLD})
-        data = job.data.model_copy(update={"join": [], "where": None, "label_table": None})
+        known = job.data.known_column  # The sample has its labels already.
+        data = job.data.model_copy(update={"join": [], "where": None, "label_table": None, "label_known": known})
         # An entry with a label window has the plan work out the default of `data.label_every`.
         label_window = [FAMILIES["target"].model_validate({"target": _KEY, "window": "past"})] * bool(job.data.time)
         self._job = job.model_copy(
@@ -49,7 +54,11 @@ class Workbench:
         self._findings: dict[str, pa.Table] = {}
         self.keys: dict[str, tuple[str, ...]] = {}  # Further named keys, for entries to use.
         self.rows = Rows(count, dict(columns))
+        self._find_dates()
         self.labelling = replace(self._resolved([])[0].labelling, folds=Folds(kind="column", column=_FOLD))
+        if (labels := job.data.label_table) and (timing := self.labelling.timing):
+            self.labelling = replace(self.labelling, final_after=timing.ticks(labels.final_after))
+            columns = columns | replaced_defaults(self.rows, self.labelling, labels.default)
         # With one fold for all, which only a plain target encoding would mind.
         self.rows = Rows(count, columns | {_FOLD: to_arrow(np.zeros(count, np.int32))}, self.labelling, in_folds=True)
         self.labels = self.labelling.target.labels(self.rows)
@@ -65,6 +74,13 @@ class Workbench:
         self._job = self._job.model_copy(update={"tables": self._job.tables | {name: table}})
         if columns is not None:
             self._tables[f"tables.{name}"] = Rows(len(next(iter(columns.values()))), dict(columns))
+            self._find_dates()
+
+    def _find_dates(self) -> None:
+        resolver = self._resolved([])[0]
+        if timing := resolver.labelling.timing:
+            sources = [table.source for table in resolver.tables.values() if table]
+            self._findings |= date_delays(timing, sources, sample_of([("train", self.rows), *self._tables.items()]))
 
     def class_rows(self) -> Counts:
         return np.bincount(self.labels[~np.isnan(self.labels)].astype(int))
@@ -108,7 +124,7 @@ class Workbench:
             role: {n: plain(c.type) for n, c in rows.columns.items() if n != _FOLD}
             for role, rows in self._tables.items()
         }
-        types["train"] = {name: plain(column.type) for name, column in self.rows.columns.items() if name != _FOLD}
+        types["train"] = {n: plain(c.type) for n, c in self.rows.columns.items() if n not in (_FOLD, REPLACED)}
         specs = [FAMILIES[str(family_of(entry))].model_validate(entry) for entry in entries]
         while True:
             resolver = resolve(JobFile(self._job, "", self._faults, ()), types, lambda _: None, self._findings)[0]

@@ -10,6 +10,7 @@ from keyfold.io.sources import SourceFile, real_location
 from keyfold.store.row_index import Deliveries, IndexColumns, IndexPart, RowSet
 
 FORMAT = 2
+_NO_EFFECT = {"delay": "0s", "time_zone": "UTC"}
 
 # A "kept" column is published because keyfold needs it, though `data.columns` leaves it out.
 Origin = Literal["input", "kept", "derived", "feature", "fold"]
@@ -59,6 +60,7 @@ class ColumnRecord(BaseModel):
 class FeatureTables(BaseModel):
     run: str  # The run whose folder holds the tables, and the state that they were made from.
     definition: dict[str, Any]
+    defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default followed from the data.
     reading: dict[str, Any]  # The settings that chose and parsed the rows.
     inputs: list[InputRecord]
     rows: dict[Role, int]
@@ -66,11 +68,32 @@ class FeatureTables(BaseModel):
 
     def differences_from(self, job: Job) -> list[str]:
         """The sections in which a job defines other features than these."""
-        return [
-            f'"{section}"'
-            for section, now in job.definition().items()
-            if _differs({"": self.definition.get(section)}, {"": now})
-        ]
+        was, now = self._in_effect(self.definition), self._in_effect(job.definition())
+        return [f'"{section}"' for section in now if _differs({"": was.get(section)}, {"": now[section]})]
+
+    def are_like(self, other: "FeatureTables") -> bool:
+        """Whether a model that was fitted on these suits the others. It takes every float in 32 bits."""
+
+        def shape(tables: FeatureTables) -> list[object]:
+            widened = {"float": "double"}
+            columns = {
+                role: [(c.name, widened.get(c.type, c.type), c.origin) for c in records]
+                for role, records in tables.columns.items()
+            }
+            return [tables._in_effect(tables.definition), columns]
+
+        return not _differs(shape(self), shape(other))
+
+    def _in_effect(self, definition: dict[str, Any]) -> dict[str, Any]:
+        """With these defaults filled in, and without the values that are as good as none."""
+
+        def filled(section: str, settings: dict[str, Any]) -> dict[str, Any]:
+            chosen = {name: settings.get(name) or self.defaults.get(section, {}).get(name) for name in _NO_EFFECT}
+            rest = {name: value for name, value in settings.items() if name not in chosen}
+            return rest | {name: value for name, value in chosen.items() if value != _NO_EFFECT[name]}
+
+        tables = {name: filled(f"tables.{name}", table) for name, table in definition.get("tables", {}).items()}
+        return definition | {"data": filled("data", definition["data"]), "tables": tables}
 
     def was_read_as(self, job: Job) -> bool:
         return not _differs(self.reading, job.reading())

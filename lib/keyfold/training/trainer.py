@@ -7,6 +7,7 @@ import numpy as np
 from keyfold.config.job import Job
 from keyfold.engine.state.state import State
 from keyfold.errors import InputError
+from keyfold.plan.assumptions import assumptions
 from keyfold.plan.plan import Plan
 from keyfold.progress import Progress
 from keyfold.training import judging
@@ -91,7 +92,7 @@ def train(
         scores={name: score for name, each in by_fold.items() if (score := judging.summed_up(each))},
         baselines=baselines,
         verdict=" ".join([judging.verdict(baselines), *notes]),
-        assumptions=plan.assumptions(),
+        assumptions=assumptions(plan),
         warnings=warnings,
         rounds=validated.rounds,
         curve=validated.curve,

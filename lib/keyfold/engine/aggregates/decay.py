@@ -37,7 +37,8 @@ class Decay(Aggregator):
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         values = rows.floats(self.column) if self.column else np.ones(rows.count)
-        n, times = (values == values).astype(np.int64), self.in_half_lives(raw(rows.columns[TIME]))
+        # An infinite value would never fade, so it counts as missing.
+        n, times = np.isfinite(values).astype(np.int64), self.in_half_lives(raw(rows.columns[TIME]))
         return self._named(*_merge(n, n.astype(np.float64), values, times, ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:

@@ -96,4 +96,4 @@ class KnownLabels(LabelAggregator):
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         assert rows.labelling and rows.labelling.timing
         is_known = rows.labelling.timing.label_times(rows) != FOREVER
-        return self._add_up(rows, np.where(is_known, rows.labelling.target.first_known(rows), np.nan), ids, count)
+        return self._add_up(rows, np.where(is_known, rows.labelling.target.as_reported(rows), np.nan), ids, count)

@@ -11,15 +11,17 @@ from keyfold.config.job import MAX_FOLDS, Folds
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels import hashing
-from keyfold.engine.kernels.arrays import floats, gather
+from keyfold.engine.kernels.arrays import floats, gather, take
 from keyfold.engine.kernels.grouping import Coded, Groups, Vocabulary
 from keyfold.engine.kernels.kernel import Counts, Flags, Floats, Hashes, Ids
 from keyfold.errors import InputError
-from keyfold.io.arrays import is_true, present, texts, to_arrow
+from keyfold.io.arrays import is_true, present, raw, texts, to_arrow
 from keyfold.io.types import decoded, without_nan
 
 STRATUM_BINS = 1 << 16
-FIRST_KNOWN = " first known label"  # With a table of labels, a row's label before it is final.
+# With a table of labels: a row's label whether or not it is final, and a list of the labels that it had before.
+LATEST, REPLACED = " latest label", " replaced labels"
+_EARLIER = " earlier label"
 # "None" and "unknown" are not here, since they often name a class.
 _NO_LABEL = ("", "?", "na", "n/a", "#n/a", "nan", "null", "\\n")
 
@@ -36,11 +38,10 @@ class Target:
         """NaN for a row without one."""
         return rows.once(("labels", self.column), lambda: self._read(rows, self.column))
 
-    def first_known(self, rows: Rows) -> Floats:
+    def as_reported(self, rows: Rows) -> Floats:
         """The labels as windows see them. A chargeback counts from when it is reported, though its row is young."""
-        if FIRST_KNOWN not in rows.columns:
-            return self.labels(rows)
-        return rows.once(("labels", FIRST_KNOWN), lambda: self._read(rows, FIRST_KNOWN))
+        column = next(name for name in (_EARLIER, LATEST, self.column) if name in rows.columns)
+        return rows.once(("labels", column), lambda: self._read(rows, column))
 
     def has_label(self, rows: Rows) -> Flags:
         if self.positive is not None:
@@ -48,10 +49,13 @@ class Target:
         return present(without_nan(decoded(rows.columns[self.column])))
 
     def _read(self, rows: Rows, column: str) -> Floats:
+        is_mended = column == _EARLIER  # Whatever was wrong with such a label, it is no fault any more.
         if self.positive is None and self.classes is None:
-            if np.isinf(labels := rows.floats(column)).any():
+            if not (is_infinite := np.isinf(labels := rows.floats(column))).any():
+                return labels
+            if not is_mended:
                 raise InputError(f'the target "{self.column}" holds an infinite value. Mend it, or make it missing.')
-            return labels
+            return np.where(is_infinite, np.nan, labels)
         seen = rows.groups((column,))
         values = seen.keys[0].decode()
         if self.positive is not None and not pa.types.is_string(values.type):
@@ -63,7 +67,7 @@ class Target:
             is_unknown = is_true(pc.is_in(words, texts(_NO_LABEL))) & (labels == 0)
             return gather(np.where(is_unknown, np.nan, labels), seen.ids)
         numbers = pc.index_in(values.cast(pa.string()), texts(self.classes or ()))
-        if numbers.null_count > values.null_count:
+        if numbers.null_count > values.null_count and not is_mended:
             new = values.filter(pc.and_(numbers.is_null(), values.is_valid()))[0]
             raise InputError(f'the target "{self.column}" has a new class, "{new}". Run `keyfold refresh` to learn it.')
         return gather(floats(numbers), seen.ids)
@@ -107,6 +111,15 @@ class Labelling:
             for name in (self.target.column, self.identity, self.folds.column, *self.group, *times, *self.weights)
             if name
         ]
+
+    def replaced_labels(self, rows: Rows) -> tuple[Rows, Counts]:
+        """A row for each label that a later one replaced, with its place among `rows`, and when that one arrived."""
+        assert self.timing and self.timing.label_known
+        places = raw(pc.list_parent_indices(rows.columns[REPLACED])).astype(np.int32)
+        label, known, until = rows.columns[REPLACED].flatten().flatten()
+        columns = {name: take(rows.columns[name], places) for name in (self.timing.column, *self.weights)}
+        replaced = Rows(len(places), columns | {_EARLIER: label, self.timing.label_known: known}, self, places=places)
+        return replaced, self.timing.label_arrivals(Rows(len(places), columns | {self.timing.label_known: until}))
 
     def row_hashes(self, rows: Rows) -> Hashes:
         def hash_rows() -> Hashes:

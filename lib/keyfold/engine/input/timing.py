@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as kinds
 
 from keyfold.config import durations
 from keyfold.config.durations import TimeUnit
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels.arrays import floats
-from keyfold.engine.kernels.kernel import Counts, Flags
+from keyfold.engine.kernels.kernel import Counts, Flags, Floats
 from keyfold.errors import InputError
-from keyfold.io.arrays import Array, present, raw
+from keyfold.io.arrays import Array, present, raw, to_arrow
 
 FOREVER = 2**63 - 1
 DAY = 86_400
@@ -33,6 +35,8 @@ class Timing:
     label_delay: str | None = None
     label_known: str | None = None
     label_every: str | None = None
+    zone: str | None = None  # Where the clock hangs that `column` was read from, unless it holds instants.
+    known_zone: str | None = None  # The same for `label_known`.
 
     def ticks(self, duration: str | None) -> int:
         if duration == durations.PAST:
@@ -49,7 +53,7 @@ class Timing:
                 )
             return ticks + self.delay if self.delay else ticks
 
-        return rows.once(("times", self.column, self.unit, self.delay), read)
+        return rows.once(("times", self.column, self.unit, self.delay, self.zone), read)
 
     def check_beside(self, new: tuple[int, int] | None, saved: tuple[int, int] | None) -> None:
         """Each is a first and a last time. A number in a coarser unit, such as 20240131, is read as one in 1970."""
@@ -77,7 +81,7 @@ class Timing:
                     f'"{self.label_known}" is decades {"earlier" if is_early else "later"} than "{self.column}" in '
                     "every row, so it has another unit. Save both as timestamps, or as numbers of one unit."
                 )
-        return np.where(known, np.maximum(ticks, times), FOREVER)
+        return np.where(known, np.maximum(ticks + self.ticks(self.label_delay), times), FOREVER)
 
     def label_arrivals(self, rows: Rows) -> Counts:
         """From when the state has each label, which is what a window may count on."""
@@ -85,7 +89,17 @@ class Timing:
         return np.where(known == FOREVER, FOREVER, np.minimum(known, _FURTHEST) + self.ticks(self.label_every))
 
     def in_ticks(self, rows: Rows, name: str) -> tuple[Counts, Flags]:
-        """A column of times, with 0 where it is missing, and where it is not."""
+        """A column of times, and where it is not missing."""
+        ticks, known = self._on_its_clock(rows, name)
+        if not (zone := self.zone if name == self.column else self.known_zone):
+            return ticks, known
+        # In the hour that clocks repeat, a row asks as early as it may be, and anything else is seen as late.
+        is_asking = self.setting == "data" and name == self.column
+        on_the_wall = to_arrow(ticks, type_=pa.timestamp("us" if self.ticks_per_second == 10**6 else "ns"))
+        ambiguous = "earliest" if is_asking else "latest"
+        return raw(pc.assume_timezone(on_the_wall, zone, ambiguous=ambiguous, nonexistent="latest")), known
+
+    def _on_its_clock(self, rows: Rows, name: str) -> tuple[Counts, Flags]:
         column = rows.columns[name]
         values = raw(column) if kinds.is_temporal(column.type) or kinds.is_integer(column.type) else floats(column)
         known = present(column) & (values == values)
@@ -121,6 +135,15 @@ class Timing:
                 f"Mend it, or check `{self.setting}.time_unit`."
             )
         return days
+
+
+def as_seconds(numbers: Floats, unit: str) -> Floats:
+    """Since 1970, with NaN for a number that is no time in this unit."""
+    if unit == "yyyymmdd":
+        days, are_dates = days_of_digits(np.nan_to_num(numbers))
+        return np.where(are_dates, days * DAY, np.nan)
+    length = Fraction(_SECONDS[unit])
+    return (numbers - _SPREADSHEET_1970 * (unit == "spreadsheet")) * length.numerator / length.denominator
 
 
 def days_of_digits(digits: Array) -> tuple[Counts, Flags]:

@@ -9,7 +9,7 @@ from pyarrow import types as kinds
 from keyfold.engine.kernels.kernel import Counts, Flags, Floats, Ids, kernel
 from keyfold.io.arrays import Array, present, raw, to_arrow
 
-_FLOAT32 = pa.float32()
+FLOAT32 = pa.float32()
 _UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 
 
@@ -38,11 +38,19 @@ def integers(column: pa.Array, missing: int) -> Ids:
 
 
 def float32_column(values: Array) -> pa.Array:
+    return float_column(values, FLOAT32)
+
+
+def float_column(values: Array, type_: pa.DataType) -> pa.Array:
     """A feature column, null where it is NaN."""
-    values = as_float32(values)
+    values = as_floats(values, type_)
     validity, missing = _not_nan(values)
     buffers = [pa.py_buffer(validity) if missing else None, pa.py_buffer(values)]
-    return pa.Array.from_buffers(_FLOAT32, len(values), buffers, missing)
+    return pa.Array.from_buffers(type_, len(values), buffers, missing)
+
+
+def as_floats(values: Array, type_: pa.DataType) -> Array:
+    return as_float32(values) if type_ == FLOAT32 else np.ascontiguousarray(values, np.float64)
 
 
 def as_float32(values: Array) -> Array:

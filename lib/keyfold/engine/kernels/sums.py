@@ -33,6 +33,23 @@ def count_and_sum(values: Floats, ids: Ids, size: int) -> tuple[Counts, Floats]:
 
 
 @kernel
+def add_over_ranges(values: Array, starts: Ids, stops: Ids, size: int) -> Array:
+    """For each place, the sum of the values whose ranges cover it. A segment tree does so without subtracting."""
+    tree = np.zeros(2 * size, values.dtype)
+    for i, value in enumerate(values):
+        low, high = np.int64(starts[i]) + size, np.int64(stops[i]) + size
+        while low < high:
+            if low & 1:
+                tree[low] += value
+            if high & 1:
+                tree[high - 1] += value
+            low, high = (low + 1) // 2, high // 2
+    for node in range(2, 2 * size):
+        tree[node] += tree[node // 2]
+    return tree[size:]
+
+
+@kernel
 def running_total(n: Array) -> Counts:
     """The sum before each place, and the sum of all."""
     totals = np.zeros(len(n) + 1, np.int64)

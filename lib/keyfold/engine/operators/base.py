@@ -15,6 +15,7 @@ from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.input.rows import ROUTE, Key, Rows
 from keyfold.engine.input.source import Source
+from keyfold.engine.kernels.arrays import FLOAT32
 from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, key_columns
 from keyfold.engine.shuffle.routing import Route, Skew, hot_keys
 from keyfold.io.digest import digest
@@ -25,10 +26,11 @@ class Feature:
     """One output column."""
 
     name: str
+    float_type: pa.DataType = field(default=FLOAT32, kw_only=True)
 
     @property
     def type(self) -> pa.DataType:
-        return pa.float32()
+        return self.float_type
 
     @property
     def is_never_missing(self) -> bool:

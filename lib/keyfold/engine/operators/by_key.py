@@ -16,7 +16,7 @@ from keyfold.engine.aggregates.merger import PLAIN_ROWS, Merger
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.input.timing import Timing
-from keyfold.engine.kernels.arrays import float32_column, gather, take
+from keyfold.engine.kernels.arrays import float_column, gather, take
 from keyfold.engine.kernels.grouping import Coded, Pairs, pair_up
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators.answers import Answer, onto_rows, reply
@@ -65,7 +65,7 @@ class KeyedFeature(OperatorFeature, ABC):
             return value.cast(self.type)
         if self.is_never_missing:
             return to_arrow(value.astype(self.type.to_pandas_dtype(), copy=False))
-        return float32_column(value)
+        return float_column(value, self.type)
 
     @property
     def operator_identity(self) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from keyfold.engine.aggregates.base import Aggregator
 from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.aggregates.totals import Totals
+from keyfold.engine.input import labelling
 from keyfold.engine.input.rows import TIME, Key, Rows
 from keyfold.engine.input.timing import FOREVER, Timing
 from keyfold.engine.kernels.arrays import gather
@@ -33,6 +34,7 @@ from keyfold.engine.operators.history import (
     values_table,
 )
 from keyfold.engine.operators.old_events import OLD, SUMMARY, Old, state_columns
+from keyfold.engine.operators.replaced_labels import REPLACED, ReplacedLabels
 from keyfold.engine.operators.timeline import Periods, States, Timeline
 from keyfold.engine.shuffle.payload import Payload, Stack, Table, as_numbers, take_rows
 from keyfold.engine.shuffle.routing import Route
@@ -62,6 +64,16 @@ class PastFeature(OperatorFeature, ABC):
     def lags(self) -> int:
         """How many of a key's latest instants it tells apart, if that is all that it needs of them."""
         return 0
+
+    @property
+    def skips_gaps(self) -> bool:
+        """Whether it needs a key's latest value, however far back that lies."""
+        return False
+
+    @property
+    def picks_a_row(self) -> bool:
+        """Whether, of several rows at one instant, it must take the same as the others that do."""
+        return False
 
     @property
     def grain(self) -> int:
@@ -118,7 +130,7 @@ class ByTime(Operator):
 
     @property
     def label_tables(self) -> Sequence[str]:
-        return [LABELS, *(LABELS + name for name in HALOS)]
+        return [table + part for table in (LABELS, REPLACED) for part in ("", *HALOS)]
 
     @property
     def _grain(self) -> int:
@@ -144,6 +156,11 @@ class ByTime(Operator):
     @cached_property
     def _columns(self) -> list[str]:
         return list(dict.fromkeys(name for feature in self.features for name in feature.event_columns))
+
+    @cached_property
+    def _picked_columns(self) -> list[str]:
+        """By name, so that the order of a job's entries changes no value."""
+        return sorted({name for feature in self.features if feature.picks_a_row for name in feature.event_columns})
 
     @cached_property
     def _reach(self) -> int:
@@ -194,6 +211,21 @@ class ByTime(Operator):
             payload[LABELS] = route.by_bucket(gather(entries, filled), table)
             if self._has_halo(route):
                 payload |= self._halos(LABELS, route, entries, times, states)
+            if labelling.REPLACED in rows.columns:
+                payload |= self._replaced_labels(rows, route)
+        return payload
+
+    def _replaced_labels(self, rows: Rows, route: Route) -> Payload:
+        versions, until = rows.labelling.replaced_labels(rows)
+        since, until = (t // self._grain * self._grain for t in (self._source_timing.label_arrivals(versions), until))
+        entries = self._periods.entries(replace(route, ids=gather(route.ids, versions.places)), since)
+        states = state_columns(self._states(LABELS, versions, None, versions.count))
+        replaced = ReplacedLabels(entries, route.count, since, until, states).take(since < until)
+        replaced = replaced.flattened() if self._grain > 1 else replaced
+        payload = {REPLACED: route.by_bucket(replaced.key_ids, replaced.columns())}
+        if self._has_halo(route):
+            copies, entries = self._periods.crossing(route, replaced.key_ids, replaced.since, replaced.until)
+            payload[REPLACED + HALOS[0]] = route.by_bucket(entries, replaced.take(copies).columns())
         return payload
 
     def _states(self, timeline: str, rows: Rows, ids: Ids | None, count: int) -> States:
@@ -218,7 +250,7 @@ class ByTime(Operator):
         else:
             times = as_numbers(asked["time"]).astype(np.int64, copy=False)
             questions = Timeline.of(merger.key_ids_in(question.place, table), merger.groups.count, times)
-        lookback = Lookback(history, questions)
+        lookback = Lookback(history, questions, self._picked_columns)
         return {name: reply(asked, questions.places, feature.answer(lookback)) for name, feature in self._by_aggregator}
 
     def attach(self, rows: Rows, use: Use, in_folds: bool, answers: Payload, route: Route) -> dict[str, pa.Array]:
@@ -231,7 +263,7 @@ class ByTime(Operator):
         }
 
     def cutoff(self, totals: Totals) -> int | None:
-        if totals.times is None or self._grain > 1:
+        if totals.times is None:
             return None
         first, last = totals.times
         # The margin lets a batch start a little before the segment's end, as when some of its rows came late.
@@ -249,9 +281,8 @@ class ByTime(Operator):
         return table.removeprefix(OLD).removeprefix(SUMMARY)
 
     def update(self, merger: Merger, totals: Totals) -> Payload:
-        history, old, state = History(merger, has_halos=False), None, Payload()
-        if (cutoff := self.cutoff(totals)) is not None:
-            old = Old.of(cutoff, merger.groups.count, [*map(history.timeline, self._summarised)])
+        history, cutoff, state = History(merger, has_halos=False), self.cutoff(totals), Payload()
+        old = None if cutoff is None else self._old(history, cutoff)
         if merger.stack(EVENTS).parts:
             rows = history.events(self._columns)
             columns: Table = {column_name(name): decoded(rows.columns[name]) for name in self._columns}
@@ -262,6 +293,12 @@ class ByTime(Operator):
                 ids, count = timeline.instant_ids, len(timeline.instants)
                 states = {a: a.merge(Stack(parts, field_name(a, "")), ids, count) for a in self._aggregators[name]}
                 state |= old_events.set_apart(name, timeline.instants, {**state_columns(states)}, old)
+        if (stack := merger.stack(REPLACED)).parts:
+            timeline = history.timeline_of(REPLACED)
+            names = [field_name(a, field) for a in self._aggregators[LABELS] for field in a.fields]
+            columns = {name: stack.numbers(name)[timeline.order] for name in names}
+            columns["since"] = stack.numbers("since", np.int64)[timeline.order]
+            state |= old_events.set_apart(REPLACED, timeline, columns, old)
         for name in map(values_table, self._columns):
             if (stack := merger.stack(name)).parts:
                 timeline = history.timeline_of(name)
@@ -278,14 +315,18 @@ class ByTime(Operator):
         """The timelines that some feature looks back over without end."""
         return list(dict.fromkeys(timeline_name(f.aggregator) if f.aggregator else ROWS for f in self._unbounded))
 
+    def _old(self, history: History, cutoff: int) -> Old:
+        old = Old.of(cutoff, history.merger.groups.count, [*map(history.timeline, self._summarised)])
+        for column in dict.fromkeys(name for f in self.features if f.skips_gaps for name in f.event_columns):
+            old = old.sparing_latest(history.values(column).timeline)
+        lags = max(feature.lags for feature in self.features)
+        return old.without_last(lags, history.timeline(ROWS).instants) if lags else old
+
     def _summary(self, history: History, old: Old) -> Payload:
-        lags, summary = max(feature.lags for feature in self.features), {}
-        for name in self._summarised:
-            summary[SUMMARY + name], instants = old_events.summarise_states(
-                history, name, self._aggregators[name], old, lags
-            )
-        for column in dict.fromkeys(filter(None, (feature.values_of for feature in self._unbounded))):
-            all_values = any(feature.values_of == column and not feature.lags for feature in self._unbounded)
-            table = old_events.summarise_values(history.values(column), old, instants, all_values)
-            summary[SUMMARY + values_table(column)] = table
+        summary = {
+            SUMMARY + name: old_events.summarise_states(history, name, self._aggregators[name], old)
+            for name in self._summarised
+        }
+        for column in dict.fromkeys(f.values_of for f in self._unbounded if f.values_of and not f.lags):
+            summary[SUMMARY + values_table(column)] = old_events.summarise_values(history.values(column), old)
         return summary

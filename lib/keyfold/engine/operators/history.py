@@ -19,6 +19,7 @@ from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.arrays import gather, take
 from keyfold.engine.kernels.grouping import Coded
 from keyfold.engine.kernels.kernel import Counts, Ids
+from keyfold.engine.operators.replaced_labels import REPLACED, ReplacedLabels
 from keyfold.engine.operators.timeline import Timeline
 from keyfold.engine.shuffle.payload import Partitioned, Stack
 from keyfold.io.arrays import Array, to_arrow
@@ -50,6 +51,9 @@ class Values:
     timeline: Timeline
     values: Coded
     n: Counts
+
+    def take(self, places: Ids) -> "Values":
+        return Values(self.timeline.take(places), self.values[places], gather(self.n, places))
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,15 @@ class History:
         aggregated = aggregator.for_sliding(aggregator.merge(parts, _each(count := len(timeline) - singly), count))
         return sliding.take_states(aggregator.each_row(self.events(aggregator.needs)), aggregated, timeline.order)
 
+    def replaced_labels(self, aggregator: Aggregator) -> ReplacedLabels | None:
+        tables = [table for table in self._aggregated(REPLACED) if self.merger.stack(table).parts]
+        if not tables or timeline_name(aggregator) != LABELS:
+            return None
+        stack, key_ids = self._stack(tables), np.concatenate([*map(self.merger.key_ids, tables)])
+        since, until = (stack.numbers(name, np.int64) for name in ("since", "time"))
+        sums = {field: stack.numbers(field_name(aggregator, field)) for field in aggregator.fields}
+        return ReplacedLabels(key_ids, self.merger.groups.count, since, until, sums)
+
     def values(self, column: str) -> Values:
         return self.merger.once(("values", column), lambda: self._values(column))
 
@@ -149,8 +162,9 @@ def timeline_name(aggregator: Aggregator) -> str:
 class Lookback:
     """A history as some questions see it. It keeps one aggregator's states at a time, so features go by aggregator."""
 
-    def __init__(self, history: History, questions: Timeline) -> None:
-        self.history, self.questions = history, questions
+    def __init__(self, history: History, questions: Timeline, picked_columns: Sequence[str]) -> None:
+        """`picked_columns` decide which of several rows at one instant a lag takes."""
+        self.history, self.questions, self.picked_columns = history, questions, picked_columns
         self._ranges: dict[tuple[int, int], tuple[Ids, Ids]] = {}
         self._aggregator: Aggregator | None = None
         self._windows: dict[int, Numbers] = {}
@@ -176,5 +190,8 @@ class Lookback:
             self._states = self.history.for_sliding(aggregator)
             self._timeline = self.history.timeline(timeline_name(aggregator))
         if window not in self._windows:
-            self._windows[window] = aggregator.over_ranges(self._states, *self.ranges(self._timeline, window))
+            state = aggregator.over_ranges(self._states, *self.ranges(self._timeline, window))
+            if replaced := self.history.replaced_labels(aggregator):
+                state = {name: state[name] + more for name, more in replaced.seen_by(self.questions, window).items()}
+            self._windows[window] = state
         return self._windows[window]

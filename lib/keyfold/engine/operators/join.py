@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.engine.aggregates.merger import Merger
-from keyfold.engine.input.label_table import LISTED, LISTED_AT
+from keyfold.engine.input.label_table import LISTED, LISTED_AT, as_lists
 from keyfold.engine.input.reader import Sidecar
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.input.source import Selection
@@ -18,11 +18,11 @@ from keyfold.engine.kernels.grouping import Groups, code, sort_by
 from keyfold.engine.kernels.kernel import Flags, Ids
 from keyfold.engine.operators.answers import onto_rows
 from keyfold.engine.operators.rows_job import RowsJob
-from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, as_arrow, as_numbers, key_columns
+from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, as_arrow, key_columns
 from keyfold.engine.shuffle.routing import CHECK, Route
 from keyfold.engine.shuffle.serialization import Inbox, pack
 from keyfold.errors import InputError
-from keyfold.io.arrays import present, to_arrow
+from keyfold.io.arrays import present, raw, to_arrow
 from keyfold.io.parquet import part_name, write_own
 from keyfold.io.splits import Split
 from keyfold.io.types import conform, decoded, without_nan
@@ -75,17 +75,19 @@ class JoinJob(RowsJob):
         inbox = Inbox(messages)
         asked, offered = inbox.payload(_ASKED), inbox.payload(_OFFERED)
         if not offered:  # The side table has no rows yet.
-            found = key_columns([pa.nulls(len(asked[KEYS]))] * len(self.sidecar.names))
+            found = self._nothing(len(asked[KEYS]))
         else:
-            merger = Merger([asked, offered])
-            rows = gather(self._row_of_each_key(merger.groups, merger.ids[1], offered[_VALUES]), merger.ids[0])
-            places = to_arrow(rows, rows >= 0)
-            found = {name: as_arrow(column).take(places) for name, column in offered[_VALUES].columns.items()}
-        answer = {CHECK: asked[CHECK], _VALUES: Partitioned(found, asked[KEYS].bounds)}
+            found = self._found(Merger([asked, offered]), [*map(as_arrow, offered[_VALUES].columns.values())])
+        answer = {CHECK: asked[CHECK], _VALUES: Partitioned(key_columns(found), asked[KEYS].bounds)}
         return pack([(_ASKED, answer)], self.split_count), b""
 
-    def _row_of_each_key(self, groups: Groups, offered: Ids, values: Partitioned) -> Ids:
-        return row_of_each_key(groups, offered, self.side, self.key)
+    def _nothing(self, count: int) -> list[pa.Array]:
+        return [pa.nulls(count)] * len(self.sidecar.names)
+
+    def _found(self, merger: Merger, values: Sequence[pa.Array]) -> list[pa.Array]:
+        """The joined columns of the keys that ask, which are the merger's first payload."""
+        rows = gather(row_of_each_key(merger.groups, merger.ids[1], self.side, self.key), merger.ids[0])
+        return [column.take(to_arrow(rows, rows >= 0)) for column in values]
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
         if self.splits[split].role != self.side:
@@ -98,7 +100,7 @@ class JoinJob(RowsJob):
 
 @dataclass(frozen=True)
 class LabelJoinJob(JoinJob):
-    """Joins a table of labels by id. Of several entries the latest counts, as of when that label was first given."""
+    """Joins a table of labels by id. Each row gets all its entries, in order of time."""
 
     def _side_columns(self, split: Split) -> dict[str, pa.Array]:
         assert self.reader.label_source and self.reader.label_source.source.timing
@@ -109,18 +111,22 @@ class LabelJoinJob(JoinJob):
         label = conform(decoded(rows.columns[target]), self.reader.label_source.type, (), f"tables.{source.name}")
         return rows.columns | {LISTED: label, LISTED_AT: to_arrow(timing.times(rows))}
 
-    def _row_of_each_key(self, groups: Groups, offered: Ids, values: Partitioned) -> Ids:
-        labels = code(as_arrow(values["0"]))
-        # Entries of one time go in order of label, so that the result does not depend on the order of the files.
-        by_label = sort_by(labels.ranks(), len(labels.vocabulary))[0]
-        times = as_numbers(values["1"]).astype(np.int64)
-        order = by_label[np.lexsort([times[by_label], offered[by_label]])]
-        keys, codes = offered[order], labels.codes[order]
-        starts_run = np.ones(len(order), bool)
-        starts_run[1:] = (keys[1:] != keys[:-1]) | (codes[1:] != codes[:-1])
-        rows = np.full(groups.count, -1, np.int32)
-        np.maximum.at(rows, keys[starts_run], np.flatnonzero(starts_run).astype(np.int32))
-        return np.append(order, np.int32(-1))[rows]
+    def _nothing(self, count: int) -> list[pa.Array]:
+        assert self.reader.label_source
+        return [pa.nulls(count, pa.list_(type_)) for type_ in (self.reader.label_source.type, pa.int64())]
+
+    def _found(self, merger: Merger, values: Sequence[pa.Array]) -> list[pa.Array]:
+        assert self.reader.label_source
+        labels, times = decoded(values[0]).cast(self.reader.label_source.type), values[1].cast(pa.int64())
+        asking, keys = merger.ids
+        # Of entries at one time the greatest label counts, so that the order of the files plays no part.
+        order = np.lexsort([code(labels).ranks(), raw(times), keys]).astype(np.int32)
+        is_last_of_its_time = np.ones(len(order), bool)
+        is_last_of_its_time[:-1] = (np.diff(keys[order]) != 0) | (np.diff(raw(times)[order]) != 0)
+        kept = order[is_last_of_its_time]
+        return [
+            take(as_lists(take(column, kept), keys[kept], merger.groups.count), asking) for column in (labels, times)
+        ]
 
 
 def has_key(columns: Mapping[str, pa.Array], key: Key) -> Flags:

@@ -1,17 +1,18 @@
 """Sets a segment's old events apart, and summarises them, so that a later batch costs the same whatever the history.
 
 No window of a later row starts before the cutoff. So of the events before it, such a row needs only what a summary
-holds: each key's merged state, its distinct values, and its last few instants. A summary of a few events would be no
-smaller than they are, so such a key has none, and its events all count as recent.
+holds: each key's merged state and its distinct values. The instants that lags reach back to count as recent. So do all
+the events of a key that has only a few, since their summary would be no smaller.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers
-from keyfold.engine.kernels import sliding, sums
+from keyfold.engine.input.timing import FOREVER
+from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.grouping import pair_up
 from keyfold.engine.kernels.kernel import Counts, Flags, Ids, kernel
@@ -28,17 +29,29 @@ FEW_EVENTS = 6
 class Old:
     """Which events are old."""
 
-    cutoff: int
-    keys: Flags  # Those that have any.
+    cutoffs: Counts  # By key.
+    spared: Sequence[Counts] = ()  # Each has an instant for every key, which is recent though it lies before that.
 
     @classmethod
     def of(cls, cutoff: int, key_count: int, summarised: Sequence[Timeline]) -> "Old":
         """`summarised` are the timelines that need a summary."""
         counts = [_count_before(timeline.key_ids, key_count, timeline.times, cutoff) for timeline in summarised]
-        return cls(cutoff, np.max(counts, axis=0) > FEW_EVENTS if counts else np.ones(key_count, bool))
+        has_many = np.max(counts, axis=0) > FEW_EVENTS if counts else np.ones(key_count, bool)
+        return cls(np.where(has_many, cutoff, -FOREVER))
+
+    def without_last(self, count: int, instants: Timeline) -> "Old":
+        """Each key's last `count` old instants are recent too."""
+        return replace(self, cutoffs=_last_before(instants.key_ids, instants.times, self.cutoffs, count))
+
+    def sparing_latest(self, events: Timeline) -> "Old":
+        """So is the instant of each key's latest old event among these."""
+        return replace(self, spared=[*self.spared, _last_before(events.key_ids, events.times, self.cutoffs, 1)])
 
     def flags(self, timeline: Timeline) -> Flags:
-        return (timeline.times < self.cutoff) & gather(self.keys, timeline.key_ids)
+        is_old = timeline.times < gather(self.cutoffs, timeline.key_ids)
+        for instants in self.spared:
+            is_old &= timeline.times != gather(instants, timeline.key_ids)
+        return is_old
 
     def places(self, timeline: Timeline) -> Ids:
         return np.flatnonzero(self.flags(timeline)).astype(np.int32)
@@ -57,38 +70,22 @@ def state_columns(states: Mapping[Aggregator, Numbers]) -> dict[str, Array]:
     return {field_name(a, name): values for a, numbers in states.items() for name, values in numbers.items()}
 
 
-def summarise_states(
-    history: History, name: str, aggregators: Sequence[Aggregator], old: Old, lags: int
-) -> tuple[Partitioned, Timeline]:
-    """Each key's last `lags` old instants, after one event at its first time that stands for all the others."""
+def summarise_states(history: History, name: str, aggregators: Sequence[Aggregator], old: Old) -> Partitioned:
+    """For each key, one event at its first old time that stands for all its old ones."""
     timeline = history.timeline(name)
-    ids, firsts = _number_summary(timeline.key_ids, timeline.times, old.flags(timeline), lags)
+    ids, firsts = _number_summary(timeline.key_ids, old.flags(timeline))
     merged = {aggregator: history.states(aggregator, ids, len(firsts) + 1) for aggregator in aggregators}
     kept, columns = timeline.take(firsts), {name: values[1:] for name, values in state_columns(merged).items()}
-    return Partitioned.whole({KEY_ID: kept.key_ids, "time": kept.times, **columns}), kept
+    return Partitioned.whole({KEY_ID: kept.key_ids, "time": kept.times, **columns})
 
 
-def summarise_values(events: Values, which: Old, instants: Timeline, all_values: bool) -> Partitioned:
-    """Each key's values at the summary's `instants`, and its earlier ones each once, at their latest time.
-
-    Of the earlier ones, lags need only the very latest.
-    """
-    places = which.places(events.timeline)
-    old, values, n = events.timeline.take(places), events.values[places], gather(events.n, places)
-    # Each belongs to the summary's last instant that is no later than it.
-    instant = sliding.earlier_events(old.key_ids, old.times + 1, instants.key_ids, instants.times)[1] - 1
-    pairs = pair_up(instant, len(instants), values)
-    times = _latest(pairs.ids, len(pairs.key_ids), old.times)
-    table: Table = {
-        KEY_ID: gather(instants.key_ids, pairs.key_ids),
-        "time": times,
-        "value": pairs.values,
-        "n": sums.add_up(n, pairs.ids, len(times)),
-    }
-    if not all_values:
-        is_latest = times == gather(_latest(pairs.key_ids, len(instants), times), pairs.key_ids)
-        table = {name: take_rows(column, np.flatnonzero(is_latest).astype(np.int32)) for name, column in table.items()}
-    return Partitioned.whole(table)
+def summarise_values(events: Values, which: Old) -> Partitioned:
+    """Each key's old values, each once at its latest time."""
+    old = events.take(which.places(events.timeline))
+    pairs = pair_up(old.timeline.key_ids, len(which.cutoffs), old.values)
+    times = _latest(pairs.ids, len(pairs.key_ids), old.timeline.times)
+    n = sums.add_up(old.n, pairs.ids, len(times))
+    return Partitioned.whole({KEY_ID: pairs.key_ids, "time": times, "value": pairs.values, "n": n})
 
 
 @kernel
@@ -100,20 +97,27 @@ def _count_before(key_ids: Ids, key_count: int, times: Counts, cutoff: int) -> I
 
 
 @kernel
-def _number_summary(key_ids: Ids, times: Counts, is_old: Flags, lags: int) -> tuple[Ids, Ids]:
+def _last_before(key_ids: Ids, times: Counts, cutoffs: Counts, count: int) -> Counts:
+    """For each key, the time of its event so many back from its cutoff. With fewer, a time before all."""
+    found, passed = np.full(len(cutoffs), -FOREVER, np.int64), np.zeros(len(cutoffs), np.int32)
+    for i in range(len(times) - 1, -1, -1):
+        key_id = np.uint32(key_ids[i])
+        if times[i] < cutoffs[key_id]:
+            passed[key_id] += 1
+            if passed[key_id] == count:
+                found[key_id] = times[i]
+    return found
+
+
+@kernel
+def _number_summary(key_ids: Ids, is_old: Flags) -> tuple[Ids, Ids]:
     """For each old event its row in the summary, from 1 on, and 0 for any other. Also each row's first event."""
-    ids, firsts, instants = np.empty(len(times), np.int32), np.empty(len(times) + 1, np.int32), 0
-    for i in range(len(times) - 1, -1, -1):  # Marks the events that start a row.
-        is_first = i == 0 or key_ids[i] != key_ids[i - 1]
-        starts_instant = is_old[i] & (is_first or times[i] != times[i - 1])
-        instants += starts_instant
-        ids[i] = starts_instant & (is_first | (instants <= lags))
-        instants = 0 if is_first else instants
-    count = 0
-    for i in range(len(times)):
+    ids, firsts = np.empty(len(key_ids), np.int32), np.empty(len(key_ids) + 1, np.int32)
+    count, last_key = 0, -1
+    for i, key_id in enumerate(key_ids):
         firsts[count] = i
-        count += ids[i]
-        ids[i] = count if is_old[i] else 0
+        count += is_old[i] & (key_id != last_key)
+        ids[i], last_key = (count, key_id) if is_old[i] else (0, last_key)
     return ids, firsts[:count]
 
 

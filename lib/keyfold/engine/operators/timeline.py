@@ -87,6 +87,13 @@ class Periods:
     def _bucket(self, route: Route, periods: Counts | int) -> Counts:
         return np.asarray(periods) * route.buckets // (len(self.cuts) + 1)
 
+    def crossing(self, route: Route, entries: Ids, starts: Counts, ends: Counts) -> tuple[Counts, Ids]:
+        """A copy of each span of time for every later period that it reaches into: its place, and its entry there."""
+        keys = gather(route.hot_key, entries)
+        copies = [np.flatnonzero((keys >= 0) & (starts < cut) & (ends >= cut)) for cut in self.cuts]
+        to = [route.hot_entries[keys[spans], self._bucket(route, period)] for period, spans in enumerate(copies, 1)]
+        return np.concatenate(copies), np.concatenate(to)
+
     def halo(self, route: Route, entries: Ids, times: Counts, states: States) -> list[tuple[Ids, Counts, States]]:
         """What later periods need: single events, and sums of events. Each has entries in order, times and states."""
         hot = np.flatnonzero((keys := gather(route.hot_key, entries)) >= 0)

@@ -14,7 +14,7 @@ from keyfold.engine.aggregates.moments import Moments
 from keyfold.engine.aggregates.sums import Sum
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.input.rows import Key, Rows
-from keyfold.engine.kernels.arrays import as_float32, float32_column
+from keyfold.engine.kernels.arrays import FLOAT32, as_floats, float32_column
 from keyfold.engine.kernels.kernel import Floats, kernel
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
@@ -71,7 +71,7 @@ class Aggregate(KeyedFeature):
         return self.of
 
     def answer(self, state: AggregateState, totals: Totals) -> Table:
-        return {"value": as_float32(_statistic(self.statistic, state))}
+        return {"value": as_floats(_statistic(self.statistic, state), self.type)}
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Relative(KeyedFeature):
 
 @dataclass(frozen=True)
 class TimeExtreme(KeyedFeature):
-    """The first or last of a key's times, in the column's own type: float32 would round it to minutes."""
+    """The first or last of a key's times, in the column's own type."""
 
     statistic: str
     column: str
@@ -161,10 +161,14 @@ def _feature(spec: AggregateSpec, name: str, key: Key, column: str, statistic: s
         return Relative(name, key, statistic, Moments(column))
     if statistic in MOMENTS:  # Moments give sums and means too, but take over twice the bytes.
         has_moments = not set(spec.stats).isdisjoint(("std", *RELATIVE))
-        return Aggregate(name, key, statistic, Moments(column) if has_moments else Sum(column))
+        of, float_type = (
+            Moments(column) if has_moments else Sum(column),
+            table.sum_type if statistic == "sum" else FLOAT32,
+        )
+        return Aggregate(name, key, statistic, of, float_type=float_type)
     if statistic not in EXTREMES:
         return distribution.feature(name, key, statistic, column, table.exact_type(column))
     counts_seconds = column == table.time_column and (pa.types.is_integer(type_) or pa.types.is_floating(type_))
     if is_time(type_) or counts_seconds:
         return TimeExtreme(name, key, statistic, column, type_)
-    return Aggregate(name, key, statistic, Extremes(column, as_integers=False))
+    return Aggregate(name, key, statistic, Extremes(column, as_integers=False), float_type=table.sum_type)

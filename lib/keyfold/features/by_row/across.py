@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyfold.config.by_row import AcrossSpec
 from keyfold.engine.input.rows import Rows
-from keyfold.engine.kernels.arrays import as_float32
+from keyfold.engine.kernels.arrays import FLOAT32
 from keyfold.engine.kernels.kernel import Floats, kernel
 from keyfold.engine.operators.base import RowFeature
 from keyfold.features.by_row.columns import blocks, finite_column, group_name
@@ -55,16 +55,16 @@ class Across(RowFeature):
 
     def compute(self, rows: Rows) -> pa.Array:
         results = rows.once(("across", self.columns, self.together), lambda: self._all(rows))
-        return finite_column(results[self.statistic])
+        return finite_column(results[self.statistic], self.type)
 
     def _all(self, rows: Rows) -> dict[str, Array]:
-        results = {name: np.empty(rows.count, np.float32) for name in self.together}
+        results = {name: np.empty(rows.count) for name in self.together}
         for run, block in blocks(rows, self.columns):
             found = dict(zip(_OF_KERNEL, _describe(block, not _OF_DEVIATIONS.isdisjoint(results)), strict=True))
             if "median" in results:
                 found["median"] = _medians(block, found["n"].astype(int))
             for name, values in results.items():
-                values[run] = as_float32(found[name])
+                values[run] = found[name]
         return results
 
 
@@ -139,4 +139,8 @@ def expand(spec: AcrossSpec, resolver: Resolver) -> Iterator[RowFeature]:
         name = f"{spec.name or group_name(spec.across)}_row_{statistic}"
         if not resolver.is_free(name, NAME_IT):
             return
-        yield MissingCount(name, columns) if statistic == "missing" else Across(name, columns, statistic, together)
+        if statistic == "missing":
+            yield MissingCount(name, columns)
+        else:
+            float_type = resolver.sum_type if statistic in ("sum", "min", "max") else FLOAT32
+            yield Across(name, columns, statistic, together, float_type=float_type)

@@ -1,4 +1,4 @@
-"""What the row families share: many columns as a matrix, a name for them, and the way out as float32."""
+"""What the row families share: many columns as a matrix, a name for them, and the way out as a column."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.input.rows import Rows
-from keyfold.engine.kernels.arrays import as_float32, floats
+from keyfold.engine.kernels.arrays import FLOAT32, as_floats, floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array, to_arrow
 
@@ -29,9 +29,9 @@ def blocks(rows: Rows, columns: Sequence[str]) -> Iterator[tuple[slice, Floats]]
         yield slice(start, start + step), block
 
 
-def finite_column(values: Array) -> pa.Array:
-    """Missing where it is NaN or beyond float32."""
-    values = as_float32(values)
+def finite_column(values: Array, type_: pa.DataType = FLOAT32) -> pa.Array:
+    """Missing where it is NaN or beyond the type."""
+    values = as_floats(values, type_)
     return to_arrow(values, np.isfinite(values))
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyfold.engine.aggregates.decay import Decay
 from keyfold.engine.input.rows import Key, Rows
-from keyfold.engine.kernels.arrays import as_float32, float32_column
+from keyfold.engine.kernels.arrays import FLOAT32, as_floats, float_column
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.by_time import PastFeature
 from keyfold.engine.operators.history import Lookback
@@ -35,10 +35,11 @@ class Decayed(PastFeature):
                 value = state["sum"] * np.exp2(
                     state["time"] - self.decay.in_half_lives(lookback.questions.times + self.delay)
                 )
-        return {"value": as_float32(np.where(state["n"] > 0, value, 0 if self.statistic == "count" else np.nan))}
+        value = np.where(state["n"] > 0, value, 0 if self.statistic == "count" else np.nan)
+        return {"value": as_floats(value, self.type)}
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
-        return float32_column(answer["value"])
+        return float_column(answer["value"], self.type)
 
 
 def decayed(
@@ -51,7 +52,9 @@ def decayed(
     table: Resolver,
 ) -> Iterator[Decayed]:
     if timing := table.timing_for("half_life"):
+        float_type = table.sum_type if statistic == "sum" else FLOAT32
         for half_life in half_lives:
             decay = Decay(column, timing.ticks(half_life))
             for full_name, window in named_windows(f"{name}_decay_{half_life}", windows):
-                yield Decayed(full_name, key, timing, timing.ticks(window), decay, statistic, source=table.source)
+                how = key, timing, timing.ticks(window), decay, statistic
+                yield Decayed(full_name, *how, source=table.source, float_type=float_type)

@@ -1,7 +1,7 @@
 """`previous`, `last_known` and `since`: a key's latest earlier rows, and its first.
 
-Rows at the same instant never see each other, and count as one step back. Of several values at one instant, the
-greatest is taken.
+Rows at the same instant never see each other, and count as one step back. Of several rows at one instant, a
+key's lags all take the same: the greatest, by the columns that they read in order of name.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,13 @@ from keyfold.config.by_key import LastKnownSpec, PreviousSpec, SinceSpec
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import FOREVER
 from keyfold.engine.kernels import sliding
+from keyfold.engine.kernels.arrays import take
 from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Counts, Flags, Ids, kernel
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.by_time import PastFeature
-from keyfold.engine.operators.history import ROWS, Lookback, Values
+from keyfold.engine.operators.history import EVENTS, ROWS, History, Lookback, Values
+from keyfold.engine.operators.timeline import Timeline
 from keyfold.engine.shuffle.payload import Table
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import to_arrow
@@ -32,6 +34,7 @@ class EarlierValue(PastFeature):
     column: str
     result_type: pa.DataType
     lag: int | None  # None for the last value that is not missing.
+    is_of_one_row: bool = False  # Or else each column has its own greatest value among rows that tie.
 
     @property
     def type(self) -> pa.DataType:
@@ -46,6 +49,14 @@ class EarlierValue(PastFeature):
         return self.lag or 1
 
     @property
+    def skips_gaps(self) -> bool:
+        return self.lag is None
+
+    @property
+    def picks_a_row(self) -> bool:
+        return self.is_of_one_row
+
+    @property
     def _fills(self) -> bool:
         """Whether the row's own value comes first."""
         return self.lag is None and not self.source.name
@@ -56,9 +67,11 @@ class EarlierValue(PastFeature):
 
     def answer(self, lookback: Lookback) -> Table:
         events, asked = lookback.history.values(self.column), lookback.questions
+        if len(lookback.picked_columns) > 1:
+            events = self._of_picked_rows(events, lookback)
         keys, times = events.timeline.key_ids, events.timeline.times
         if self.lag is None:
-            starts, stops = lookback.ranges(events.timeline, FOREVER)
+            starts, stops = sliding.earlier_events(asked.key_ids, asked.times, keys, times)
         else:  # Just that instant, whose rows may have had no value.
             instant, exists = _instant_back(lookback, self.lag)
             after = np.where(exists, instant + 1, -FOREVER + 1)
@@ -66,6 +79,19 @@ class EarlierValue(PastFeature):
             starts = sliding.window_starts(after, starts, stops, times, 1)
         greatest = np.append(_greatest_at_instant(events), np.int32(-1))
         return {"value": events.values.pick(greatest[np.where(stops > starts, stops - 1, -1)]).for_answer(self.type)}
+
+    def _of_picked_rows(self, events: Values, lookback: Lookback) -> Values:
+        """Without the rows that lose a tie. For the last known value, only rows that have one take part."""
+        history = lookback.history
+        beaten_by = history.merger.once("ties", lambda: _greater_rows(history, lookback.picked_columns))
+        if not beaten_by.any():
+            return events
+        # Values that a summary stands for come after the events, and tie with none that is asked for.
+        beaten_by = np.take(np.append(beaten_by, 0), events.timeline.order, mode="clip")
+        if self.skips_gaps and len(beaten_by):
+            instants, firsts = sliding.number_instants(events.timeline.key_ids, events.timeline.times)
+            beaten_by -= np.minimum.reduceat(beaten_by, firsts)[instants]
+        return events.take(np.flatnonzero(beaten_by == 0).astype(np.int32))
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         value = answer["value"]
@@ -106,15 +132,34 @@ def _instant_back(lookback: Lookback, lag: int | None) -> tuple[Counts, Flags]:
     return np.append(instants.times, 0)[np.where(exists, places, -1)], exists
 
 
+def _ties(timeline: Timeline) -> tuple[Ids, Flags]:
+    """The events that share their instant, and for each whether it does so with the one before it."""
+    keys, times, is_tied = timeline.key_ids, timeline.times, np.zeros(len(timeline) + 1, bool)
+    is_tied[1:-1] = (times[1:] == times[:-1]) & (keys[1:] == keys[:-1])
+    tied = np.flatnonzero(is_tied[1:] | is_tied[:-1]).astype(np.int32)
+    return tied, is_tied[tied]
+
+
+def _greater_rows(history: History, columns: Sequence[str]) -> Counts:
+    """For each event as it was given, how many at its instant go before it. A missing value is the least."""
+    timeline = history.timeline_of(EVENTS)
+    (tied, continues), greater = _ties(timeline), np.zeros(len(timeline), np.int64)
+    if len(tied):
+        rows, instants = history.events(columns), np.cumsum(~continues) - 1
+        coded = [code(take(rows.columns[name], tied)) for name in reversed(columns)]
+        descending = [np.where(column.codes == column.vocabulary.missing, 1, -column.ranks()) for column in coded]
+        order = np.lexsort([*descending, instants])
+        greater[timeline.order[tied[order]]] = np.arange(len(tied)) - np.flatnonzero(~continues)[instants]
+    return greater
+
+
 def _greatest_at_instant(events: Values) -> Ids:
     """For each event, the greatest among it and those before it at the same instant. Only ties are ranked."""
-    keys, times, best = events.timeline.key_ids, events.timeline.times, np.arange(len(events.n), dtype=np.int32)
-    is_tied = np.zeros(len(best) + 1, bool)  # With the one before it.
-    is_tied[1:-1] = (times[1:] == times[:-1]) & (keys[1:] == keys[:-1])
-    if len(tied := np.flatnonzero(is_tied[1:] | is_tied[:-1]).astype(np.int32)):
+    (tied, continues), best = _ties(events.timeline), np.arange(len(events.n), dtype=np.int32)
+    if len(tied):
         values = events.values[tied]
         values = code(values.decode()) if len(tied) < len(values.vocabulary) else values
-        best[tied] = tied[_greatest_so_far(is_tied[tied], values.ranks())]
+        best[tied] = tied[_greatest_so_far(continues, values.ranks())]
     return best
 
 
@@ -139,7 +184,8 @@ def _earlier_values(
         for column, (key_name, key), word in product(table.columns(setting, getattr(spec, setting)), keys, lags):
             if timing:
                 name, type_ = f"{table.prefix}{column}_{word}_by_{key_name}", table.exact_type(column)
-                yield EarlierValue(name, key, timing, FOREVER, column, type_, lags[word], source=table.source)
+                how = column, type_, lags[word], not resolver.has_first_rules
+                yield EarlierValue(name, key, timing, FOREVER, *how, source=table.source)
 
 
 def expand_previous(spec: PreviousSpec, resolver: Resolver) -> Iterator[EarlierValue]:

@@ -15,7 +15,7 @@ from keyfold.config.by_key import TargetSpec
 from keyfold.engine.aggregates.labels import KnownLabels, Labels
 from keyfold.engine.input.rows import EVERYONE, Key, Rows
 from keyfold.engine.input.timing import FOREVER
-from keyfold.engine.kernels.arrays import as_float32, float32_column
+from keyfold.engine.kernels.arrays import as_floats, float32_column, float_column
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
 from keyfold.engine.operators.by_time import PastFeature
@@ -42,10 +42,10 @@ class LabelTally(LabelsSoFar):
     field: str
 
     def answer(self, lookback: Lookback) -> Table:
-        return {"value": as_float32(lookback.over_window(self.aggregator, self.window)[self.field])}
+        return {"value": as_floats(lookback.over_window(self.aggregator, self.window)[self.field], self.type)}
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
-        return float32_column(answer["value"])
+        return float_column(answer["value"], self.type)
 
 
 @dataclass(frozen=True)
@@ -110,5 +110,5 @@ def windowed_targets(
                 if statistic == "mean":
                     yield WindowedTarget(f"{name}_{window}", key, timing, ticks, labels, shrinkage)
                 else:
-                    field = "sum" if statistic == "sum" else "n"
-                    yield LabelTally(f"{name}_{statistic}_{window}", key, timing, ticks, Labels(labels.of_class), field)
+                    how = key, timing, ticks, Labels(labels.of_class), "sum" if statistic == "sum" else "n"
+                    yield LabelTally(f"{name}_{statistic}_{window}", *how, float_type=resolver.sum_type)

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from keyfold.config.durations import PAST
 from keyfold.io.types import is_number
+from keyfold.plan.names import is_named_as_id, words
 from keyfold.search import calendar, roles
-from keyfold.search.names import is_named_as_id, words
 from keyfold.search.proposal import Entry
 from keyfold.search.roles import quoted
 from keyfold.search.study import Study

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from keyfold.config.patterns import folded
 from keyfold.engine.kernels.arrays import floats
 from keyfold.io.types import common_type
-from keyfold.search.names import ID_WORDS, is_named_as_id, words
+from keyfold.plan.names import ID_WORDS, is_named_as_id, words
 from keyfold.search.roles import FEWEST_CODES, Values
 from keyfold.search.tables.table import Table
 

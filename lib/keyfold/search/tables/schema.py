@@ -18,13 +18,14 @@ from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import sort_by
 from keyfold.errors import InputError, suggest
 from keyfold.io.types import is_number, is_time
+from keyfold.plan.names import is_named_as_id
+from keyfold.plan.time_columns import Time
 from keyfold.search import roles
 from keyfold.search.calendar import DAY, seconds_sql
-from keyfold.search.names import is_named_as_id
 from keyfold.search.roles import FEWEST_CODES, Role, quoted
 from keyfold.search.tables.links import Basis, Link, links
 from keyfold.search.tables.table import Table
-from keyfold.search.tables.times import Time, choose_time, is_near, possible_times, time_in
+from keyfold.search.tables.times import choose_time, may_be_later, possible_times, time_in
 
 MOST_KEYS = 3  # For one table.
 MOST_JOIN_HOPS = 2
@@ -85,7 +86,7 @@ class _Discovery:
             self.schema.routes += self._last_resort(table)
 
     def _times_of(self, job: Job, table: Table) -> list[Time]:
-        if not self._job_time:
+        if not self._job_time or table.given.get("static"):
             return []
         times = possible_times(table, self._main, self._job_time)
         if not (name := (settings := job.tables[table.name]).time):
@@ -132,7 +133,7 @@ class _Discovery:
 
     def _join_to_main(self, table: Table) -> bool:
         main, given = self._main, table.given
-        if given.keys() - {"path"}:  # A join has no filter or time of its own.
+        if given.keys() - {"path", "static"}:  # A join has no filter or time of its own.
             return False
         found = [link for link in self._links_to_main(table) if link.basis > Basis.VALUES and not link.as_text]
         # The row numbers of a table of events may happen to be called what the training rows' are.
@@ -172,7 +173,8 @@ class _Discovery:
         """The share of a child's rows whose parent is dated later than they are."""
         places = floats(child.parent_rows(parent, key))
         matched = ~np.isnan(places)
-        return float((time.seconds[places[matched].astype(int)] > its_time.seconds[matched]).sum() / len(places))
+        latest = time.seconds[places[matched].astype(int)] + may_be_later(time, its_time)
+        return float((latest > its_time.seconds[matched]).sum() / len(places))
 
     def _take_from_parents(self, table: Table, tables: Sequence[Table]) -> None:
         own_time, inherited, columns = self._own_times[table], [], [*table.stored]
@@ -225,7 +227,7 @@ class _Discovery:
         is_job_dated = is_time(self._main.columns[self._job_time.column].type)
         are_seconds = not is_job_dated and {time.unit, self._job_time.unit} <= {None, "s"}
         table.time_unit = None if is_dated or are_seconds else time.unit
-        if is_dated and not is_job_dated and not self._job_time.unit and is_near(time, self._job_time):
+        if is_dated and not is_job_dated and not self._job_time.unit and time.is_near(self._job_time):
             self.schema.time_unit = "s"
         if np.isnan(time.seconds).any():
             whole, sql = table, f"{quoted(table.time)} is not null"

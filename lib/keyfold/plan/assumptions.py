@@ -1,0 +1,58 @@
+"""What a validated score takes for granted. It follows from how the plan's operators see each of their sources."""
+
+from keyfold.engine.input.source import OWN_TABLE
+from keyfold.engine.input.timing import Timing
+from keyfold.engine.operators.by_key import ByKey
+from keyfold.engine.operators.global_statistics import Later
+from keyfold.errors import listing
+from keyfold.plan.plan import Plan
+from keyfold.store.held import FRAMES
+
+
+def assumptions(plan: Plan) -> str:
+    return f"This assumes that a scored row sees {rows_seen(plan)}, and {_labels_seen(plan)}."
+
+
+def rows_seen(plan: Plan) -> str:
+    data, whole = plan.job.data, _tables_seen_whole(plan)
+    if not data.time:
+        rows = "the training rows and its whole batch" if data.is_pooled else "the training rows and itself"
+    elif _sees_later_rows(plan):
+        rows = "all rows, later ones included"
+    else:
+        rows = "earlier rows" if whole else "only earlier rows"
+    if not whole:
+        return rows
+    return f"{rows}, the whole of {listing(whole)}" + (" whatever was written there later" if data.time else "")
+
+
+def _sees_later_rows(plan: Plan) -> bool:
+    """Whether anything is worked out over the job's own rows with no regard to their times, labels apart."""
+    operators = [op for op in plan.operators if op.source.table == OWN_TABLE and not op.looks_back]
+    counts_all = any(operator.counts_asking_row or not isinstance(operator, ByKey) for operator in operators)
+    pools_statistics = any(statistic.later is Later.POOL for statistic in plan.statistics)
+    return plan.job.data.is_pooled and (counts_all or pools_statistics)
+
+
+def _tables_seen_whole(plan: Plan) -> list[str]:
+    """Those without a time, and the side tables of every table that is read for a feature."""
+    untimed = [op.source.name for op in plan.operators if op.source.table != OWN_TABLE and not op.looks_back]
+    joins = plan.job.joins()
+    sides = [joins[role].table for role, side in plan.sides.items() if side.table in plan.tables]
+    return [*dict.fromkeys([*untimed, *map(_name_of, sides)])]
+
+
+def _name_of(path: str) -> str:
+    return "a joined frame" if FRAMES in path else path
+
+
+def _labels_seen(plan: Plan) -> str:
+    timing, fitted_on = plan.reader.labelling.timing, "the labels that the model was fitted on"
+    if not (timing and plan.job.has_label_windows):
+        return fitted_on
+    return label_wait(timing) + (f", or without a window {fitted_on}" if plan.out_of_fold else "")
+
+
+def label_wait(timing: Timing) -> str:
+    when = f"{timing.label_every} after" if timing.ticks(timing.label_every) else "as soon as"
+    return f"each label {when} it is known"

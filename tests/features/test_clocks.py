@@ -1,0 +1,219 @@
+"""Dates, time zones and tables without a time, none of which may show a row its future."""
+
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+
+import keyfold
+from tests import batches
+from tests.harness import command
+
+DAY, NEW_YORK = 86_400, ZoneInfo("America/New_York")
+EPOCH_DAY = (date(2024, 5, 1) - date(1970, 1, 1)).days
+COUNT = [{"count": "k", "from": "other"}]
+
+
+def define(project, times, other, table=None, data=None, features=COUNT):
+    project.write("other.parquet", {"k": [1] * len(other), "at": other})
+    rows = {"k": [1] * len(times), "t": times, "y": [n % 2 for n in range(len(times))]}
+    tables = {"other": {"path": "other.parquet", "time": "at"} | (table or {})}
+    return project.define(rows, data={"time": "t"} | (data or {}), tables=tables, features=features)
+
+
+def counts(project):
+    return project.features().values("other_k_count")
+
+
+LATE_AND_NEXT_DAY = [datetime(2024, 5, 1, 23), datetime(2024, 5, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("day", "unit"),
+    [
+        (date(2024, 5, 1), None),
+        (datetime(2024, 5, 1), None),
+        (20240501, "yyyymmdd"),
+        (45413, "spreadsheet"),
+        (EPOCH_DAY, "d"),
+        (EPOCH_DAY * DAY, "s"),
+        (EPOCH_DAY * DAY * 1000.0, "ms"),
+    ],
+)
+def test_a_date_in_any_form_is_seen_once_its_day_is_over(project, day, unit):
+    assert counts(define(project, LATE_AND_NEXT_DAY, [day], {"time_unit": unit})) == [0, 1]
+    batch = {"k": [1, 1], "t": [time + timedelta(minutes=1) for time in LATE_AND_NEXT_DAY]}
+    assert batches.score(project, project.write("batch.parquet", batch))["other_k_count"].to_pylist() == [0, 1]
+    assert keyfold.load(project.job_file).score(pa.table(batch))["other_k_count"].to_pylist() == [0, 1]
+    assert counts(define(project, LATE_AND_NEXT_DAY, [day], {"time_unit": unit, "delay": 0})) == [1, 1]
+
+
+def test_a_transformer_delays_dates_too():
+    rows, other = (
+        pd.DataFrame({"k": [1, 1], "t": LATE_AND_NEXT_DAY}),
+        pd.DataFrame({"k": [1], "at": [datetime(2024, 5, 1)]}),
+    )
+    encoder = keyfold.KeyFeatures(COUNT, data={"time": "t"}, tables={"other": {"path": other, "time": "at"}})
+    assert encoder.fit_transform(rows).ravel().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("days", [[date(2024, 5, 1), date(2024, 5, 2)], [datetime(2024, 5, 1), datetime(2024, 5, 2)]])
+def test_rows_that_are_dates_themselves_see_the_day_before(project, days):
+    assert counts(define(project, days, [date(2024, 5, 1)])) == [0, 1]
+
+
+def test_whole_hours_are_seen_once_their_hour_is_over(project):
+    times = [datetime(2024, 5, 1, 5, 30), datetime(2024, 5, 1, 6, 30)]
+    assert counts(define(project, times, [EPOCH_DAY * 24 + 5], {"time_unit": "h"})) == [0, 1]
+
+
+def test_only_a_table_with_far_more_midnights_than_other_hours_has_dates(project):
+    midnight, times = datetime(2024, 5, 1), [datetime(2024, 5, 1, 6), datetime(2024, 5, 3)]
+    hourly = [midnight + timedelta(hours=hours) for hours in range(24) for _ in range(5000)]
+    assert counts(define(project, times, hourly)) == [30_000, 120_000]
+    timed_of_late = [midnight] * 150 + [midnight + timedelta(1, 77 * n + 1) for n in range(150)]
+    assert counts(define(project, times, timed_of_late))[0] == 0
+
+
+def test_a_default_delay_is_part_of_what_was_built(project):
+    ended = batches.done(define(project, LATE_AND_NEXT_DAY, [date(2024, 5, 1)]).command("features"))
+    assert "is seen 1d late" in ended.err
+    score = [
+        "score",
+        project.write("batch.parquet", {"k": [1], "t": [datetime(2024, 6, 1)]}),
+        "--out",
+        project.folder / "s",
+    ]
+    batches.done(project.command(*score, "--set", "tables.other.delay=1d"))
+    assert '"tables" changed' in batches.refused(project.command(*score, "--set", "tables.other.delay=0"))
+
+
+def test_a_label_that_is_known_on_a_date_is_seen_once_that_day_is_over(project):
+    rows = {"k": [1] * 3, "t": [datetime(2024, 4, 1, 9), *LATE_AND_NEXT_DAY], "y": [1, 0, 0]}
+    rows["known"] = [date(2024, 5, 1), None, None]
+    data, features = (
+        {"time": "t", "label_known": "known", "label_every": 0},
+        [{"target": "k", "window": "past", "stats": "sum"}],
+    )
+    assert project.define(rows, data=data, features=features).features().values("k_target_sum_past") == [0, 0, 1]
+
+
+NOON = [datetime(2024, 5, 1, 12, tzinfo=NEW_YORK)] * 2
+AROUND_NOON = [datetime(2024, 5, 1, 11), datetime(2024, 5, 1, 15)]
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "UTC"])
+def test_times_without_a_zone_beside_times_with_one_need_theirs(project, zone):
+    noon = pa.array(NOON).cast(pa.timestamp("us", zone))
+    assert "`tables.other.time_zone: " in define(project, noon, AROUND_NOON).refusal()
+    assert counts(define(project, noon, AROUND_NOON, {"time_zone": "america/new_york"})) == [1, 1]
+    assert counts(define(project, noon, AROUND_NOON, data={"time_zone": "America/New_York"})) == [1, 1]
+    assert counts(define(project, noon, AROUND_NOON, {"time_zone": "UTC"})) == [2, 2]
+    assert "`data.time_zone: " in define(project, AROUND_NOON, noon).refusal()
+    assert counts(define(project, AROUND_NOON, noon, data={"time_zone": "America/New_York"})) == [0, 2]
+
+
+def test_other_clocks_without_a_zone_are_refused_too(project):
+    assert "time_zone" in define(project, NOON, [45413.5], {"time_unit": "spreadsheet"}).refusal()
+    assert (
+        "`data.time_zone: Asia/Tokyo`"
+        in define(project, AROUND_NOON, AROUND_NOON, {"time_zone": "Asia/Tokyo"}).refusal()
+    )
+    assert 'Did you mean "Europe/Oslo"' in define(project, NOON, AROUND_NOON, {"time_zone": "Europe/Olso"}).refusal()
+    rows = {"t": NOON, "known": AROUND_NOON, "y": [0, 1]}
+    assert "`data.time_zone: " in project.define(rows, data={"time": "t", "label_known": "known"}).refusal()
+
+
+def test_dates_are_the_days_of_the_zone_beside_them(project):
+    evening_and_night = [time.replace(tzinfo=NEW_YORK) for time in LATE_AND_NEXT_DAY]
+    assert counts(define(project, evening_and_night, [date(2024, 5, 1)])) == [0, 1]
+    morning = [datetime(2024, 5, 1, 7, tzinfo=ZoneInfo("Asia/Tokyo"))]
+    assert counts(define(project, [date(2024, 5, 1), date(2024, 5, 2)], morning)) == [0, 1]
+
+
+def test_an_hour_that_the_clocks_repeat_or_skip_shows_nothing_early(project):
+    first_time, second_time = (datetime(2024, 11, 3, 1, 45, fold=fold, tzinfo=NEW_YORK) for fold in (0, 1))
+    instants = pa.array([int(t.timestamp()) for t in (first_time, second_time)], pa.timestamp("s", "UTC"))
+    other = [datetime(2024, 3, 10, 2, 30), datetime(2024, 11, 3, 1, 30)]
+    assert counts(define(project, instants, other, {"time_zone": "America/New_York"})) == [1, 2]
+
+
+SECONDS = [EPOCH_DAY * DAY + 3600 * n for n in range(1, 50)]
+STAMPS = pa.array(SECONDS, pa.timestamp("s"))
+
+
+@pytest.mark.parametrize(
+    ("times", "other"),
+    [
+        (STAMPS, STAMPS),
+        (STAMPS, STAMPS.cast(pa.date32(), safe=False)),
+        (STAMPS, STAMPS.cast(pa.string())),
+        (STAMPS, SECONDS),
+        (STAMPS, [20240501, 20240502]),
+        (SECONDS, [1000 * seconds for seconds in SECONDS]),
+        (range(10, 5000, 70), range(0, 5000, 30)),
+    ],
+    ids=["timestamps", "dates", "text", "seconds", "digits", "milliseconds", "its own clock"],
+)
+def test_a_table_with_times_and_no_time_is_refused_unless_it_is_static(project, times, other):
+    message = define(project, times, other, {"time": None}).refusal()
+    assert "`time: at`" in message and "`static: true`" in message
+    assert set(counts(define(project, times, other, {"time": None, "static": True}))) == {len(other)}
+
+
+@pytest.mark.parametrize("other", [[1.5, 250.0], ["gold", "plain"], [1985, 2001], [4_000_123_412_341_234] * 2])
+def test_a_table_without_times_needs_no_setting(project, other):
+    assert set(counts(define(project, STAMPS, other, {"time": None}))) == {2}
+
+
+def test_a_static_table_takes_no_time(project):
+    assert "Keep one of the two" in define(project, STAMPS, STAMPS, {"static": True}).refusal()
+
+
+def noise(project, rows=6000):
+    """Nothing predicts the label, but a ticket is opened later on the day of each bad payment."""
+    random = np.random.default_rng(0)
+    seconds = EPOCH_DAY * DAY + np.sort(random.integers(0, 60, rows) * DAY + random.integers(0, DAY // 2, rows))
+    cards, y = random.integers(0, 1500, rows), random.random(rows) < 0.2
+    project.write("train.parquet", {"card": cards, "t": pa.array(seconds, pa.timestamp("s")), "y": y.astype(int)})
+    return cards[y], pa.array(seconds[y] // DAY, pa.int32()).cast(pa.date32())
+
+
+@pytest.mark.parametrize("is_unique", [False, True], ids=["events", "one for each card"])
+def test_init_and_run_find_nothing_in_tickets_that_have_only_a_date(project, is_unique):
+    cards, days = noise(project)
+    kept = np.unique(cards, return_index=True)[1] if is_unique else np.arange(len(cards))
+    tickets = project.write("tickets.parquet", {"card": cards[kept], "day": days.take(kept), "size": kept % 7})
+    options = "--target", "y", "--time", "t", "--table", f"tickets={tickets}", "--budget", 10, "--out", project.job_file
+    batches.done(command("init", project.folder / "train.parquet", *options))
+    assert "join" not in yaml.safe_load(project.job_file.read_text())["data"]
+    assert project.run().metrics["auc"] == pytest.approx(0.5, abs=0.04)
+    tables, features = {"path": "tickets.parquet", "time": "day"}, [{"since": "card", "from": "tickets"}]
+    leaky = project.define(data={"time": "t"}, tables={"tickets": tables | {"delay": 0}}, features=features)
+    assert leaky.run().metrics["auc"] > 0.7  # The control.
+
+
+WHOLE = {"cards": {"path": "cards.parquet", "static": True}}
+
+
+@pytest.mark.parametrize(
+    ("job", "seen"),
+    [
+        ({"features": [{"count": "card"}], "tables": WHOLE}, "sees only earlier rows, and the labels that"),
+        ({"features": [{"count": "card", "window": "1d"}], "data": {"pooled": True}}, "sees only earlier rows"),
+        ({"features": [{"count": "card"}], "data": {"pooled": True}}, "sees all rows, later ones included"),
+        ({"features": [{"count": "card", "from": "cards"}], "tables": WHOLE}, 'earlier rows, the whole of "cards"'),
+        ({"data": {"join": {"table": "cards.parquet", "key": "card"}}}, 'earlier rows, the whole of "cards.parquet"'),
+        ({"features": [{"target": "card", "window": ["past"]}, {"target": "card"}]}, "known, or without a window"),
+    ],
+)
+def test_the_verdict_says_how_each_source_is_really_seen(project, job, seen):
+    cards, days = noise(project, 400)
+    project.write("cards.parquet", {"card": (firsts := np.unique(cards)), "issued": days[: len(firsts)]})
+    said = project.define(**job | {"data": {"time": "t"} | job.get("data", {})}).run().overview["model"]["assumptions"]
+    assert seen in said
+    assert ("only earlier rows" in said) == ("whole" not in seen and "later ones" not in seen)
