@@ -25,6 +25,7 @@ from keyfold.io import cores
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_SHORT_CALL_SECONDS = 0.01  # Starting idle teams would be much of its time.
 _is_isolated = contextvars.ContextVar("is_isolated", default=False)
 
 
@@ -46,14 +47,17 @@ def _on_new_thread(work: Callable[[], R]) -> R:
     context.run(_is_isolated.set, True)
     with closing(_IdleTeams()) as idle_teams, ThreadPoolExecutor(1) as worker:
         thread = ctypes.c_ulong(worker.submit(threading.get_ident).result())
-        future = worker.submit(context.run, work)
         try:
+            wait([future := worker.submit(context.run, work)], _SHORT_CALL_SECONDS)
             while not future.done():
-                idle_teams.start() if cores.are_busy() else idle_teams.close()
+                if cores.are_busy():
+                    idle_teams.start()
+                else:
+                    idle_teams.close()
                 wait([future], cores.LOAD_SECONDS)
-        finally:
-            if not future.cancel() and not future.done():  # Signals reach only the main thread.
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+        except BaseException:  # Signals reach only the main thread.
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+            raise
     return future.result()
 
 
