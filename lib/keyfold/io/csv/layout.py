@@ -4,7 +4,7 @@ DuckDB's sniffer is not used, because it answers with whatever makes the rows ag
 a title over a header, and drops the rows above ragged ones without a word. tests/io/test_csv.py shows both.
 """
 
-import csv
+import importlib.util
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, zip_longest
 from statistics import multimode
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keyfold.config.csv import CsvSettings
 from keyfold.errors import InputError
@@ -24,6 +24,18 @@ from keyfold.io.types import MISSING_SPELLINGS
 HEAD_LINES = 200
 _SEPARATORS = "\t;,|"  # In a tie the earlier wins, because names and numbers often hold commas.
 is_numeric = re.compile(r"\s*[-+]?\.?\d[\d.,:/ -]*").fullmatch
+
+
+def _own_csv_parser() -> Any:
+    """The limit on a field's size belongs to the parser's module, so keyfold has an instance of its own."""
+    spec: Any = importlib.util.find_spec("_csv")
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(MAX_FIELD_BYTES)
+    return parser
+
+
+_csv = _own_csv_parser()
 
 
 class Row(NamedTuple):
@@ -82,9 +94,8 @@ def split_rows(
     where: Location, lines: Iterable[str], start: int, quotes: str, separator: str, trim: bool
 ) -> Iterator[Row]:
     """The rows that are not empty."""
-    csv.field_size_limit(MAX_FIELD_BYTES)
     escape, quote, line = "\\" if quotes == "backslash" else None, None if quotes == "none" else '"', start
-    reader = csv.reader(lines, delimiter=separator, quotechar=quote, escapechar=escape, skipinitialspace=trim)
+    reader = _csv.reader(lines, delimiter=separator, quotechar=quote, escapechar=escape, skipinitialspace=trim)
     try:
         for cells in reader:
             width = len(cells)
@@ -93,7 +104,7 @@ def split_rows(
             if width or (cells == [""] and not trim):  # In a file of one column, `""` is a missing value.
                 yield Row(line, start + reader.line_num, cells, width)
             line = start + reader.line_num
-    except csv.Error:
+    except _csv.Error:
         raise _too_long(where, line) from None
 
 
