@@ -24,6 +24,8 @@ _OPTIONS = {
     "--remote": "spark.remote",
     "--deploy-mode": "spark.submit.deployMode",
     "--driver-memory": "spark.driver.memory",
+    "--executor-memory": "spark.executor.memory",
+    "--executor-cores": "spark.executor.cores",
     "--driver-java-options": "spark.driver.extraJavaOptions",
     "--py-files": "spark.submit.pyFiles",
     "--files": "spark.files",
@@ -32,7 +34,7 @@ _OPTIONS = {
     **dict.fromkeys(["--conf", "-c", "--properties-file", "--extra-properties-file", "--name", "--queue"]),
     **dict.fromkeys(["--jars", "--packages", "--exclude-packages", "--repositories", "--class"]),
     **dict.fromkeys(["--driver-cores", "--driver-class-path", "--driver-library-path"]),
-    **dict.fromkeys(["--executor-cores", "--executor-memory", "--num-executors", "--total-executor-cores"]),
+    **dict.fromkeys(["--num-executors", "--total-executor-cores"]),
     **dict.fromkeys(["--principal", "--keytab"]),
 }
 _SWITCHES = ("--verbose", "-v", "--supervise", "--load-spark-defaults")
@@ -102,7 +104,7 @@ def command_line(jobs: Path, arguments: Sequence[str]) -> tuple[list[str], dict[
     added, passed = settings.for_launch(given, verbose=bool({"--verbose", "-v"} & {*words.switches})), words.for_keyfold
     environment = {}
     if in_cluster:
-        if not master.startswith(("yarn", "k8s")):
+        if not settings.has_containers(master):
             raise InputError(f"Spark runs Python in cluster mode only on YARN and Kubernetes, not on {master}.")
         passed, job = _for_cluster_mode(_Job.parse(command, words.for_keyfold), words.for_keyfold)
         files = "spark.yarn.dist.files" if master == "yarn" else "spark.files"
@@ -112,7 +114,8 @@ def command_line(jobs: Path, arguments: Sequence[str]) -> tuple[list[str], dict[
         paths = os.getenv("PYTHONPATH", "").split(os.pathsep)
         environment["PYTHONPATH"] = os.pathsep.join(path for path in paths if Path(path) != jobs.parent / "lib")
     else:
-        environment["PYSPARK_PYTHON"] = settings.executor_python(given | added)
+        # As settings, since spark-submit runs the cluster's spark-env.sh, which may replace the variables.
+        added["spark.pyspark.python"] = environment["PYSPARK_PYTHON"] = settings.executor_python(given | added)
         added["spark.pyspark.driver.python"] = given.get("spark.pyspark.driver.python", sys.executable)
     # An option beats a setting, and of two options the later wins.
     options = [*words.options, *(_as_option(name, value) for name, value in added.items())]

@@ -86,6 +86,65 @@ def test_python_gets_room_beside_the_heap_on_a_cluster():
     assert overhead not in settings.for_session(given | {overhead: "1g"})
 
 
+EMR = "executor.memory 4743M, executor.cores 4, driver.memory 2048M, yarn.executor.memoryOverheadFactor 0.1875"
+
+
+def memory_on_yarn(spark_home, defaults, *words, role="executor"):
+    """The heap and the overhead that keyfold sets, at the launch or in the session."""
+    lines = [f"spark.{line}" for line in ["master yarn", *filter(None, defaults.split(", "))]]
+    (spark_home / "conf/spark-defaults.conf").write_text("\n".join(lines))
+    given = submit.Words.sort(words).given()
+    chosen = settings.for_launch(given)
+    chosen |= settings.for_session(given | chosen)
+    return chosen.get(f"spark.{role}.memory"), chosen.get(f"spark.{role}.memoryOverhead")
+
+
+@pytest.mark.parametrize(
+    ("defaults", "words", "expected"),
+    [
+        (EMR, [], ("2048m", "3584m")),  # 4743 + 889 in all.
+        (EMR, ["--executor-cores=1"], ("3584m", "2048m")),
+        (EMR, ["--executor-memory=3g"], (None, "2560m")),
+        (EMR, ["--executor-memory=9g"], (None, None)),
+        (EMR, ["--conf=spark.executor.memoryOverhead=9g"], (None, None)),
+        (EMR, ["--conf=spark.executor.memoryOverheadFactor=2"], (None, None)),
+        ("executor.memory 2893m, executor.cores 2", [], ("1024m", "2253m")),  # As on Dataproc: 2893 + 384.
+        ("executor.memory 10GB, executor.memoryOverheadFactor 0.5", [], (None, None)),
+        ("executor.memory 1g, executor.cores 4", [], (None, None)),
+        ("executor.memory 4g, executor.cores 4, executor.memoryOverhead 512", [], (None, None)),
+        ("executor.cores 4, yarn.executor.memoryOverhead 512", [], (None, None)),
+        ("executor.cores 4, yarn.executor.memoryOverheadFactor 0.2", [], (None, None)),
+        ("", ["--executor-memory=2g", "--executor-cores=3"], (None, "6144m")),
+    ],
+)
+def test_a_container_is_no_larger_than_the_clusters_own(spark_home, defaults, words, expected):
+    assert memory_on_yarn(spark_home, defaults, *words) == expected
+
+
+@pytest.mark.parametrize(
+    ("defaults", "expected"),
+    [("", (None, "6144m")), (EMR, ("1024m", "4608m")), ("yarn.driver.memoryOverhead 1g", (None, None))],
+)
+def test_nor_is_the_container_of_a_driver(spark_home, defaults, expected):
+    assert memory_on_yarn(spark_home, defaults, "--deploy-mode=cluster", role="driver") == expected
+
+
+def test_a_size_that_is_none_is_named(spark_home):
+    with pytest.raises(submit.InputError, match=r'spark.executor.memory is "lots"'):
+        memory_on_yarn(spark_home, EMR, "--executor-memory=lots")
+
+
+def test_the_interpreters_are_settings_which_spark_env_cannot_replace(monkeypatch):
+    def interpreters(*words):
+        options, _ = submitted("run", "job.yaml", "--master=spark://127.0.0.1:1", *words)
+        return options["spark.pyspark.python"], options["spark.pyspark.driver.python"]
+
+    assert interpreters() == (sys.executable, sys.executable)
+    monkeypatch.setenv("PYSPARK_PYTHON", "/opt/python")
+    assert interpreters() == ("/opt/python", sys.executable)
+    assert interpreters("--conf=spark.pyspark.python=/a", "--conf=spark.pyspark.driver.python=/b") == ("/a", "/b")
+
+
 @pytest.mark.parametrize("way", [["--master", "sc://127.0.0.1:1"], ["--remote=sc://127.0.0.1:1"]])
 def test_spark_connect_needs_no_spark_submit(way):
     program, environment = submit.command_line(ROOT / "jobs", ["run", "job.yaml", *way])

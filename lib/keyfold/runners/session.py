@@ -68,7 +68,8 @@ def start_session(master: str | None) -> "SparkSession":
     conf = _submitted_conf() if _is_submitted() else _launch_conf(master)
     if master:
         conf.setMaster(master)
-    conf.setAll(list(settings.for_session(settings.spark_defaults() | dict(conf.getAll())).items()))
+    yet_to_load = {} if _is_submitted() else settings.spark_defaults()
+    conf.setAll(list(settings.for_session(yet_to_load | dict(conf.getAll())).items()))
     return SparkSession.builder.config(conf=conf.setIfMissing("spark.app.name", "keyfold")).getOrCreate()
 
 

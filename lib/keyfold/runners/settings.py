@@ -10,11 +10,11 @@ from pathlib import Path
 
 from keyfold.errors import InputError
 from keyfold.io.cores import usable_cores
+from keyfold.runners import containers
 
 Settings = Mapping[str, str]
 
 ENVIRONMENT_PYTHON = "./environment/bin/python"
-OVERHEAD_MB_PER_CORE = 2048
 PROXY_USER = "--proxy-user"  # This option of spark-submit has no setting, so it stands among them under its own name.
 _ALWAYS = {
     # Messages are packed numbers. Compressing them costs more than it saves.
@@ -45,6 +45,10 @@ def is_connect(master: str) -> bool:
     return master.startswith("sc://")
 
 
+def has_containers(master: str) -> bool:
+    return master.startswith(("yarn", "k8s"))
+
+
 def master_of(given: Settings) -> str:
     return given.get("spark.master") or os.getenv("MASTER") or "local[*]"
 
@@ -57,28 +61,26 @@ def for_session(given: Settings) -> dict[str, str]:
     """What to add to `given` once the driver's JVM runs."""
     master = master_of(given)
     chosen = _ALWAYS | (_ONE_MACHINE if is_local(master) else {})
-    if master.startswith(("yarn", "k8s")) and not any(
-        f"spark.executor.{name}" in given for name in ("memoryOverheadFactor", "pyspark.memory")
-    ):
-        # The work is done in Python, outside the heap. Spark's allowance would get the container killed.
-        cores = int(given.get("spark.executor.cores", 1))
-        chosen["spark.executor.memoryOverhead"] = f"{OVERHEAD_MB_PER_CORE * cores}m"
+    # Here a heap that the user chose cannot be told from the cluster's, so `for_launch` has dealt with both.
+    if has_containers(master) and "spark.executor.memory" not in given:
+        chosen |= containers.room_for_python("executor", given, spark_defaults())
     return {name: value for name, value in chosen.items() if name not in given}
 
 
 def for_launch(given: Settings, verbose: bool = False) -> dict[str, str]:
     """What to set before the driver's JVM starts. A list in it, such as of archives, includes the one in `given`."""
     master, chosen = master_of(given), {}
-    if is_cluster_mode(given):
-        if "spark.driver.memoryOverheadFactor" not in given:
-            chosen["spark.driver.memoryOverhead"] = "6g"  # The model is fitted there.
-    elif is_local(master) and not os.getenv("SPARK_DRIVER_MEMORY"):
+    if is_local(master) and not os.getenv("SPARK_DRIVER_MEMORY"):
         cores = re.search(r"\d+", master)
         chosen["spark.driver.memory"] = f"{1024 + 64 * int(cores[0] if cores else usable_cores())}m"
     if master == "yarn":
         chosen |= _for_yarn(given)
     chosen = {name: value for name, value in chosen.items() if name not in given}
-    if not is_cluster_mode(given):
+    if has_containers(master) and "spark.executor.memory" in given:
+        chosen |= containers.room_for_python("executor", given, spark_defaults())
+    if is_cluster_mode(given):
+        chosen |= containers.room_for_python("driver", given, spark_defaults())
+    else:
         chosen["spark.driver.extraJavaOptions"] = _java_options(given, verbose)
     if not is_local(master) and (archive := packed_environment()):
         archives = "spark.yarn.dist.archives" if master == "yarn" else "spark.archives"
