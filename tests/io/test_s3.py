@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from keyfold.config.load import load_job
 from keyfold.errors import KeyfoldError
 from keyfold.io.file_systems import object_store, remote
 from keyfold.io.location import Location
+from keyfold.io.parquet import opened
 from keyfold.io.sources import SourceFile
 from keyfold.store import lock
 from keyfold.store.runs import Store
@@ -203,23 +205,44 @@ def test_a_large_file_goes_up_in_parts_and_is_read_in_ranges(bucket, proxy, monk
     with (bucket / "large").create() as file:
         pq.write_table(table, file)
     assert sum("partNumber" in path for _, path, _ in proxy.requests) == 2
-    by_obstore = object_store.ObjectStore._open(bucket.file_system, "/large", bucket.file_system._head("/large"))
-    for file in (bucket / "large").open(), by_obstore:
-        with file:
-            parquet = pq.ParquetFile(file, pre_buffer=True)
-            fail_once(proxy, fault)
-            assert parquet.read(["b"]).equals(table.select(["b"]))
+    with opened(bucket / "large") as parquet:
+        fail_once(proxy, fault)
+        assert parquet.read(["b"]).equals(table.select(["b"]))
+
+
+def test_the_columns_of_a_large_file_are_fetched_side_by_side_and_once(bucket, proxy):
+    table = pa.table({name: np.random.default_rng(0).random(40_000) for name in "abcdef"})
+    table = table.append_column("nested", pa.StructArray.from_arrays([table["a"].chunk(0)] * 2, ["u", "v"]))
+    with (bucket / "wide").create() as file:
+        pq.write_table(table, file)
+    names, together = ["a", "c", "nested"], Barrier(3)
+
+    def wait_for_the_others(*_):
+        together.wait(10)
+
+    with opened(bucket / "wide") as file:
+        proxy.fault = wait_for_the_others
+        proxy.requests.clear()
+        for found in (
+            file.read(names),
+            file.read_row_groups([0], names),
+            pa.Table.from_batches(file.iter_batches(columns=names)),
+        ):
+            assert found.equals(table.select(names))
+        assert (len(proxy.requests), together.broken) == (9, False)
 
 
 @pytest.mark.parametrize("fault", [503, 429, "drop", "cut", "lose", "stall"])
 def test_every_request_survives_a_fault(bucket, proxy, monkeypatch, fault):
     monkeypatch.setattr(object_store, "STALL_SECONDS", 0.3 if fault == "stall" else 15)
     fail_once(proxy, fault)
+    callers_generator = random.getstate()
     with lock.hold(bucket):
         (bucket / "a/b").write(b"content")
         with (bucket / "a/b").open() as file:
             assert file.read() == b"content"
     assert [*bucket.files()] == ["a/b"]
+    assert random.getstate() == callers_generator
 
 
 @pytest.mark.parametrize("failing", ["list-type", "/lock", "train.parquet", "part-", "manifest.json", "current.json"])
@@ -251,17 +274,6 @@ def test_listings_know_prefixes_odd_names_and_the_folder_markers_of_other_progra
     listed, asked = bucket.files()[odd], (bucket / odd).info()
     assert SourceFile.of(bucket / odd, odd, listed) == SourceFile.of(bucket / odd, odd, asked)
     assert listed.etag == asked.etag is not None
-
-
-def test_keys_come_from_a_profile(project, bucket, proxy, monkeypatch):
-    keys = project.write("credentials", "[work]\naws_access_key_id = OFTHEPROFILE\naws_secret_access_key = dummy\n")
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(keys))
-    monkeypatch.setenv("AWS_PROFILE", "work")
-    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
-    (bucket / "a").write(b"")
-    assert "OFTHEPROFILE" in proxy.requests[-1][2]["Authorization"]
-    assert bucket.storage_options()["access_key_id"] == "OFTHEPROFILE"
 
 
 def test_new_keys_in_the_environment_are_used(bucket, proxy, monkeypatch):

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from keyfold.errors import InputError
 from keyfold.io import encodings, memory, spark_types, text_sizes
 from keyfold.io.arrays import present, raw
 from keyfold.io.file_systems.base import AccessError, StoreError
+from keyfold.io.file_systems.ranges import RangedFile
 from keyfold.io.lakes.overlay import bare
 from keyfold.io.location import Location
 from keyfold.io.types import plain
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from keyfold.io.sources import SourceFile
 
 _TINY_BYTES = 64 << 10
-_LASTING = re.compile("ACCESS_DENIED|NO_SUCH_KEY|RESOURCE_NOT_FOUND")  # As pyarrow's own S3 client words them.
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -77,7 +77,7 @@ def opened(
     try:
         with location.open() as file:
             is_tiny = file.size() <= _TINY_BYTES  # One read of it all then costs less than one for each column.
-            yield pq.ParquetFile(
+            yield (_RemoteFile if isinstance(file, RangedFile) and not by_page else pq.ParquetFile)(
                 pa.BufferReader(file.read_buffer()) if is_tiny else file,
                 read_dictionary=read_dictionary,
                 coerce_int96_timestamp_unit="us",
@@ -85,18 +85,46 @@ def opened(
                 buffer_size=(64 << 10 if location.is_local else 1 << 20) if by_page else 0,
             )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if is_passing(error, location) or isinstance(error, AccessError):
+        if isinstance(error, StoreError | AccessError):
             raise
-        is_out_of_reach = getattr(error, "errno", None) or "AWS Error" in str(error)
+        is_out_of_reach = getattr(error, "errno", None)
         remedy = "Check the file." if is_out_of_reach else "It is truncated or damaged: write it again."
         raise InputError(f"{location}: cannot read this parquet file ({str(error).strip()}). {remedy}") from None
 
 
-def is_passing(error: Exception, location: Location) -> bool:
-    """Whether a store failed. That says nothing about the file, and is worth a retry."""
-    if location.is_local or isinstance(error, FileNotFoundError | PermissionError):
-        return False
-    return isinstance(error, StoreError) or ("AWS Error" in str(error) and not _LASTING.search(str(error)))
+class _RemoteFile(pq.ParquetFile):
+    """Fetches the columns that it is asked for side by side, since each may take a request."""
+
+    def __init__(self, file: RangedFile, **options: Any) -> None:
+        super().__init__(file, **options)
+        self._file = file
+
+    def read(self, columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
+        with self._file.prefetched(self._ranges(range(self.num_row_groups), columns)):
+            return super().read(columns, **options)
+
+    def read_row_groups(self, groups: Sequence[int], columns: Sequence[str] | None = None, **options: Any) -> pa.Table:
+        with self._file.prefetched(self._ranges(groups, columns)):
+            return super().read_row_groups(groups, columns, **options)
+
+    def iter_batches(
+        self,
+        batch_size: int = 65536,
+        row_groups: Sequence[int] | None = None,
+        columns: Sequence[str] | None = None,
+        **options: Any,
+    ) -> Iterator[pa.RecordBatch]:
+        for group in range(self.num_row_groups) if row_groups is None else row_groups:
+            with self._file.prefetched(self._ranges([group], columns)):
+                yield from super().iter_batches(batch_size, [group], columns, **options)
+
+    def _ranges(self, groups: Iterable[int], columns: Sequence[str] | None) -> Iterator[range]:
+        names = set(self.schema_arrow.names if columns is None else columns)
+        leaves = [leaf for leaf, path in enumerate(self.reader.column_paths) if path[0] in names]
+        for group in map(self.metadata.row_group, groups):
+            for chunk in map(group.column, leaves if group.num_rows else ()):
+                start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]))
+                yield range(start, start + chunk.total_compressed_size)
 
 
 def footer_of(source: "SourceFile") -> Footer:

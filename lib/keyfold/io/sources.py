@@ -15,12 +15,13 @@ import pyarrow.fs as pafs
 
 from keyfold.errors import InputError, suggest
 from keyfold.io.digest import digest
+from keyfold.io.file_systems.base import StoreError
 from keyfold.io.lakes import roots
 from keyfold.io.lakes.overlay import Overlay, schema_digest
 from keyfold.io.lakes.snapshot import Snapshot
 from keyfold.io.listing import is_data, is_object_store, matches, split_glob, walk
 from keyfold.io.location import Location
-from keyfold.io.parquet import is_passing, opened
+from keyfold.io.parquet import opened
 
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
 
@@ -135,9 +136,9 @@ def find_files(
                 f"{source} includes files of {table}, and those may hold deleted rows. Name that table's folder alone."
             )
         return files
+    except StoreError:  # It says nothing about the path, and is worth a retry.
+        raise
     except OSError as error:
-        if is_passing(error, source):
-            raise
         raise InputError(f"cannot list {source} ({error}). Check the path and its permissions.") from None
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from keyfold.engine.shuffle.job import Receipts, ShuffleJob
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.arrays import to_arrow
+from keyfold.io.file_systems.base import AccessError
 from keyfold.runners.heap import keep_freed_memory
 
 _COLUMNS = ("partition", "kind", "sender", "chunk")
@@ -23,6 +24,7 @@ CHUNK_BYTES, CHUNKS_PER_BATCH = 1 << 20, 4
 
 # Bad input travels on as a FAILURE instead of being raised, which would cost retries and bury it in Java traces.
 DATA, BUCKET_RECEIPT, SPLIT_RECEIPT, FAILURE = range(4)
+_LASTING = (InputError, AccessError)
 
 Batches = Iterator[pa.RecordBatch]
 Rows = Sequence[Mapping[str, Any]]
@@ -50,7 +52,7 @@ def call(task: Callable[[int], object], batches: Batches) -> Batches:
     for number in _task_numbers(batches):
         try:
             message = Message(0, DATA, number, pickle.dumps(task(number)))
-        except InputError as error:
+        except _LASTING as error:
             message = Message(0, FAILURE, number, str(error).encode())
         yield from _serialize([message], 1)
 
@@ -59,7 +61,7 @@ def summarise(shuffle: ShuffleJob, batches: Batches) -> Batches:
     for split in _task_numbers(batches):
         try:
             messages = _to_each(DATA, split, shuffle.summarise(split))
-        except InputError as error:
+        except _LASTING as error:
             messages = _to_each(FAILURE, split, [str(error).encode()] * shuffle.bucket_count)
         yield from _serialize(messages, shuffle.bucket_count)
 
@@ -71,7 +73,7 @@ def merge(shuffle: ShuffleJob, batches: Batches) -> Batches:
             answers, receipt = shuffle.merge(bucket, _contents(received, shuffle.split_count))
             messages = _to_each(DATA, bucket, answers) if shuffle.attaches else []
             messages.append(Message(0, BUCKET_RECEIPT, bucket, receipt))
-        except InputError as error:
+        except _LASTING as error:
             messages = _to_each(FAILURE, bucket, [str(error).encode()] * partitions)
         yield from _serialize(messages, partitions)
 
@@ -82,7 +84,7 @@ def attach(shuffle: ShuffleJob, batches: Batches) -> Batches:
         try:
             receipt = shuffle.attach(split, _contents(received, shuffle.bucket_count))
             messages.append(Message(0, SPLIT_RECEIPT, split, receipt))
-        except InputError as error:
+        except _LASTING as error:
             messages.append(Message(0, FAILURE, split, str(error).encode()))
         yield from _serialize(messages, 1)
 

@@ -4,19 +4,16 @@ import functools
 import os
 import re
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import pyarrow as pa
 import pyarrow.fs as pafs
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from keyfold.io.file_systems import object_store
 from keyfold.io.file_systems.base import AccessError, StoreError
 from keyfold.io.file_systems.object_store import ObjectStore
-from keyfold.io.file_systems.remote import SMALL_FILE_BYTES, first_line
+from keyfold.io.file_systems.remote import first_line
 
-if TYPE_CHECKING:
-    from obstore import ObjectMeta
+_NO_KEYS = "cannot get credentials"
 
 
 class S3(ObjectStore):
@@ -27,6 +24,7 @@ class S3(ObjectStore):
     @functools.cached_property
     def _settings(self) -> dict[str, Any]:
         endpoint = os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL") or os.getenv("AWS_ENDPOINT")
+        endpoint = endpoint or self._profile_endpoint()
         region = os.getenv("AWS_REGION") or os.getenv("AWS_DEFAULT_REGION")
         if endpoint:  # The store may not be Amazon's, so Amazon is not asked for the region.
             url = endpoint if "://" in endpoint else f"https://{endpoint}"
@@ -45,14 +43,22 @@ class S3(ObjectStore):
 
         return botocore.session.get_session()
 
+    def _profile_endpoint(self) -> str | None:
+        from botocore.configprovider import ConfiguredEndpointProvider
+
+        return ConfiguredEndpointProvider(self._session.full_config, self._session.get_scoped_config(), "s3").provide()
+
     def _profile_region(self) -> str | None:
         return self._session.get_config_variable("region")
 
     def _keys(self) -> dict[str, Any]:
         """The current keys, or none for anonymous access."""
-        if (found := self._session.get_credentials()) is None:
-            return {}
-        keys = found.get_frozen_credentials()
+        try:
+            if (found := self._session.get_credentials()) is None:
+                return {}
+            keys = found.get_frozen_credentials()
+        except Exception as error:  # botocore also passes on what a missing token file or a helper program raises.
+            raise StoreError(first_line(error)) if _may_pass(error) else AccessError(_no_keys(error)) from None
         return {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key, "token": keys.token}
 
     def _connect(self, **options: Any) -> S3Store:
@@ -72,27 +78,28 @@ class S3(ObjectStore):
             options |= self._retrying("", self._keys) or {"skip_signature": "true"}
         return {name: value for name, value in options.items() if value}
 
-    def _open(self, path: str, meta: "ObjectMeta") -> pa.NativeFile:
-        if meta["size"] <= SMALL_FILE_BYTES:
-            return super()._open(path, meta)
-        return self._retrying(path, lambda: self._arrow.open_input_file(self._bucket + path))
-
-    @functools.cached_property
-    def _arrow(self) -> pafs.FileSystem:
-        """For large files. Arrow's own client fetches many columns at once, which it cannot do through Python."""
-        return pafs.S3FileSystem(
-            endpoint_override=self._settings.get("endpoint"),
-            region=self._settings["region"],
-            request_timeout=object_store.STALL_SECONDS,
-            retry_strategy=pafs.AwsDefaultS3RetryStrategy(max_attempts=12),  # About a minute in all.
-        )
-
     def _lasting_error(self, path: str, error: Exception) -> Exception | None:
+        # By the text, since obstore passes on no more of an error that it meets while it renews the keys.
+        if refused := re.search(f"{_NO_KEYS}.*", str(error)):
+            return AccessError(f"{self.root}: {refused[0]}")
         if type(error).__module__.startswith("botocore"):
-            if re.search("Connect|Timeout|Retrieval", type(error).__name__):
-                return None
-            return AccessError(f"{self.root}: cannot get credentials ({first_line(error)}). Check the AWS profile.")
+            return AccessError(f"{self.root}: {_no_keys(error)}")
         return super()._lasting_error(path, error)
+
+
+def _no_keys(error: Exception) -> str:
+    return f"{_NO_KEYS} ({first_line(error)}). Check the AWS profile."
+
+
+def _may_pass(error: Exception) -> bool:
+    """Whether a service that hands out keys was out of reach or busy. Otherwise it said no, or the profile is wrong."""
+    from botocore import exceptions
+
+    if isinstance(error, exceptions.ClientError):
+        return error.response["ResponseMetadata"]["HTTPStatusCode"] >= 429 or "Throttl" in str(error)
+    if isinstance(error, exceptions.CredentialRetrievalError):
+        return bool(error.kwargs["provider"] == "container-role")
+    return isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
 
 
 class GoogleCloudStorage(ObjectStore):

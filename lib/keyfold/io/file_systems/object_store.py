@@ -121,9 +121,8 @@ class ObjectStore(RemoteFileSystem):
         return self._retrying(path, lambda: self._client.head(path))
 
     def open(self, path: str) -> pa.NativeFile:
-        return self._open(path, self._head(path))
+        meta = self._head(path)
 
-    def _open(self, path: str, meta: "ObjectMeta") -> pa.NativeFile:
         def fetch(start: int, length: int) -> bytes:
             # With the ETag, the ranges of one read cannot come from two versions of the file.
             options: Any = {"range": (start, start + length)} | ({"if_match": meta["e_tag"]} if meta["e_tag"] else {})
@@ -174,13 +173,13 @@ class ObjectStore(RemoteFileSystem):
         if isinstance(error, FileNotFoundError | exceptions.NotFoundError) or status == 404:
             return FileNotFoundError(errno.ENOENT, "No such file or bucket", place)
         denied = isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError)
-        if denied or status in (401, 403):
+        if denied or status in (401, 403) or "ExpiredToken" in str(error):
             return AccessError(f"{place}: access is denied ({reason}). Check the credentials and their rights.")
         if isinstance(error, exceptions.PreconditionError):
             return KeyfoldError(f"{place} changed while it was being read. Run again.")
         if isinstance(error, exceptions.InvalidPathError | ValueError):
             return InputError(f"{place}: this store cannot use such a name ({reason}). Rename the file.")
-        is_passing = status in (408, 409, 429) or re.search("RequestTimeout|ExpiredToken", str(error))
+        is_passing = status in (408, 409, 429) or "RequestTimeout" in str(error)
         if status == 501 or (300 <= status < 500 and not is_passing):
             return InputError(f"{place}: the store refused a request ({reason}). Check the address and the region.")
         return None if isinstance(error, exceptions.BaseError | OSError) else error

@@ -15,6 +15,7 @@ import pyarrow as pa
 from keyfold.errors import KeyfoldError
 from keyfold.io.file_systems import uploads
 from keyfold.io.file_systems.base import FileSystem, StoreError
+from keyfold.io.file_systems.ranges import Fetch, RangedFile
 
 RETRY_SECONDS = 60.0
 SMALL_FILE_BYTES = 1 << 20  # A request costs about as much time as this many bytes.
@@ -75,38 +76,19 @@ class RemoteFileSystem(FileSystem):
                         f"{self.root}{path}: the store keeps failing ({first_line(error)}). "
                         "Check its address, or run again later."
                     ) from None
-                time.sleep(random.uniform(wait / 2, wait))
+                time.sleep(random.SystemRandom().uniform(wait / 2, wait))  # The shared generator is the caller's.
                 wait = min(2 * wait, RETRY_SECONDS / 12)
             else:
                 self._is_down_until = 0.0
                 return result
 
-    def _open_in_ranges(self, path: str, size: int, fetch: Callable[[int, int], bytes]) -> pa.NativeFile:
-        """`fetch` takes the offset and the length of a range."""
-        reader = _RangeReader(size, lambda start, length: self._retrying(path, lambda: fetch(start, length)))
-        return pa.BufferReader(reader.read()) if size <= SMALL_FILE_BYTES else pa.PythonFile(reader, mode="r")
+    def _open_in_ranges(self, path: str, size: int, fetch: Fetch) -> pa.NativeFile:
+        def retried(start: int, length: int) -> bytes:
+            return self._retrying(path, lambda: fetch(start, length))
 
-
-class _RangeReader(io.RawIOBase):
-    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
-        self._size, self._fetch, self._offset = size, fetch, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._offset = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._offset, io.SEEK_END: self._size}[whence]
-        return self._offset
-
-    def read(self, size: int = -1) -> bytes:
-        left = self._size - self._offset
-        length = left if size < 0 else min(size, left)
-        content = self._fetch(self._offset, length) if length > 0 else b""
-        self._offset += len(content)
-        return content
+        if size > SMALL_FILE_BYTES:
+            return RangedFile.of(size, retried)
+        return pa.BufferReader(retried(0, size) if size else b"")
 
 
 def first_line(error: Exception) -> str:
