@@ -134,3 +134,13 @@ def test_a_uuid_is_a_key_that_equals_its_text(project):
 def test_a_key_in_a_rare_parquet_type_equals_its_text(project, keys, written):
     project.define({"k": keys, "y": [0, 1, 0]}, f"k\n{written}\n", features=[{"count": "k"}, {"code": "k"}])
     assert project.features().values("k_count") == [3, 1, 3]
+
+
+@pytest.mark.parametrize("name", ["1.parquet", "1.csv"])
+def test_times_with_no_zone_are_not_taken_for_utc_beside_another_zone(project, look, name):
+    project.write("t/0.parquet", {"at": pa.array([0], pa.timestamp("us", "America/New_York"))})
+    built = look("t")
+    project.write(f"t/{name}", {"at": [datetime(2024, 1, 1, 9)]})
+    for path, after in ("t", None), (f"t/{name}", built):
+        with pytest.raises(InputError, match=f"America/New_York .* no zone in .*{name}"):
+            look(path, after)

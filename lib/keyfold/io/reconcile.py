@@ -20,6 +20,8 @@ from keyfold.io.types import common_type, describe, is_time, plain
 if TYPE_CHECKING:
     from keyfold.io import csv
 
+_UTC = ("UTC", "ETC/UTC", "GMT", "Z", "+00:00")
+
 
 @dataclass(frozen=True)
 class Occurrence:
@@ -157,6 +159,20 @@ def _agree(name: str, column: Sequence[Occurrence], saved: pa.DataType, settled:
             agreed, witness = merged, str(occurrence.file.source) if merged != agreed else witness
     if profiles := _profiles(column):
         agreed = settled.type_with_csv(name, agreed, profiles)
+    _check_zones(name, column, saved)
     agreed = settled.type_with_folders(name, agreed, {value for each in column for value in each.partitions})
     declared = (occurrence.declared for occurrence in column if occurrence.declared is not None)
     return next((type_ for type_ in (agreed, *declared) if not pa.types.is_null(type_)), agreed)
+
+
+def _check_zones(name: str, column: Sequence[Occurrence], saved: pa.DataType) -> None:
+    """Times with no zone would be taken for UTC. Beside times in another zone, that is likely to be hours off."""
+    types = [("the published run", saved)]
+    types += [(str(each.file.source), each.declared) for each in column if each.has_typed_values]
+    types += [(p.file, p.fits[p.convention].type) for p in _profiles(column) if p.convention]
+    zones = {type_.tz: place for place, type_ in types if pa.types.is_timestamp(type_)}
+    if None in zones and (zone := next((zone for zone in zones if zone and zone.upper() not in _UTC), None)):
+        raise InputError(
+            f'the times of the column "{name}" are in {zone} in {zones[zone]}, but have no zone in {zones[None]}. '
+            "Write them with their zone in both, or in neither."
+        )
