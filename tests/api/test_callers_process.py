@@ -3,6 +3,7 @@
 The calls run in a process of their own, since keyfold must not have been imported, and an audit hook stays for good.
 """
 
+import csv
 import ctypes
 import gc
 import json
@@ -12,6 +13,7 @@ import os
 import random
 import signal
 import sys
+import tempfile
 import threading
 import warnings
 
@@ -32,6 +34,15 @@ def use_keyfold(rows):
     keyfold.check(train=train, **job)
     keyfold.KeyFeatures([{"target": "card"}]).fit(train[["card"]], train["y"]).transform(test[["card"]])
     return result
+
+
+def use_files(rows, folder):
+    import keyfold
+
+    rows.to_csv(train := f"{folder}/train.csv", index=False)
+    model = {"max_rounds": 3}
+    result = keyfold.run(train=train, target="y", features=[{"count": "card"}], model=model, output=f"{folder}/out")
+    assert len(result.train) == len(rows)
 
 
 def maps_large_blocks():
@@ -56,6 +67,7 @@ def settings():
         "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         "hooks": (sys.excepthook, sys.stdout, sys.stderr, sys.getrecursionlimit(), sys.getswitchinterval()),
         "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "csv": (csv.field_size_limit(), csv.list_dialects()),
         "locale": locale.setlocale(locale.LC_ALL),
         "random": (random.getstate(), np.random.get_state()[1].tolist()),
         "numpy": (np.geterr(), np.get_printoptions()),
@@ -74,6 +86,8 @@ def main():
     rows = pandas.DataFrame({"id": numbers, "card": numbers % 7, "y": numbers % 3 == 0})
     before = settings()
     use_keyfold(rows)
+    with tempfile.TemporaryDirectory() as folder:
+        use_files(rows, folder)
     found = {"changed": [name for name, value in settings().items() if value != before[name]], "made": []}
 
     def watch(event, arguments):

@@ -32,15 +32,18 @@ def configured(spark: "SparkSession", settings: Mapping[str, str]) -> Iterator[N
     with ExitStack() as undo:
         for name, value in settings.items():
             with suppress(AnalysisException):
-                before = str(spark.conf.get(name))
+                before = spark.conf.get(name, None)
                 spark.conf.set(name, value)
                 undo.callback(_restore, spark, name, before)
         yield
 
 
-def _restore(spark: "SparkSession", name: str, value: str) -> None:
+def _restore(spark: "SparkSession", name: str, value: str | None) -> None:
     with suppress(Exception):  # The session died, and the error that says why must not be replaced.
-        spark.conf.set(name, value)
+        if value is None:
+            spark.conf.unset(name)
+        else:
+            spark.conf.set(name, value)
 
 
 @contextmanager

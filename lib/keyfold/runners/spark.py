@@ -1,6 +1,7 @@
 """The Spark runner. Spark schedules, shuffles and retries rows of (partition, bytes), and never sees a data row."""
 
 import itertools
+import sys
 import threading
 import uuid
 import weakref
@@ -75,7 +76,9 @@ def _ship_code(spark: SparkSession) -> None:
     if not _is_classic(spark):
         spark.addArtifacts(str(own_code.zipped()), pyfile=True)
     elif not is_local(str(spark.sparkContext.master)) and not own_code.is_zipped():  # That came by --py-files.
+        callers_path = list(sys.path)
         spark.sparkContext.addPyFile(str(own_code.zipped()))
+        sys.path[:] = callers_path  # pyspark puts the zip there too.
     _shipped_to.add(spark)
 
 
