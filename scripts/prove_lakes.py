@@ -56,6 +56,8 @@ NEW_SCHEMA = [
 ]
 _ON_READ = ", ".join(f"'write.{verb}.mode'='merge-on-read'" for verb in ("delete", "update", "merge"))
 _VECTORS = "'delta.enableDeletionVectors'='true'"
+_ZONED = "spark.databricks.delta.write.utcTimestampPartitionValues"
+_ZONE = "America/New_York"
 _COMPACT = "CALL ice.system.rewrite_data_files(table => '{t}', options => map('rewrite-all', 'true'))"
 
 # Each table's name, how it is declared, and groups of statements. Its rows are compared after each group.
@@ -85,6 +87,11 @@ TABLES = {
             "USING delta TBLPROPERTIES ('delta.enableTypeWidening'='true')",
             [[NEW_SCHEMA[-1], "ALTER TABLE {t} ALTER COLUMN amount TYPE DECIMAL(20, 4)", COMMITS[1]]],
         ),
+        "shop.local_times": (
+            "USING delta PARTITIONED BY (at) TBLPROPERTIES ('delta.checkpointPolicy'='v2', "
+            "'delta.checkpointInterval'='2')",
+            [[f"SET {_ZONED}=false", COMMITS[1]], [COMMITS[2], f"SET {_ZONED}=true"]],
+        ),
     },
     "iceberg": {
         "ice.shop.delete_files": (
@@ -104,7 +111,11 @@ TABLES = {
 
 
 def start(folder: Path, formats: list[str]) -> SparkSession:
-    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    os.environ |= {
+        "PYSPARK_PYTHON": sys.executable,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "KEYFOLD_PARTITION_TIME_ZONE": _ZONE,
+    }
     settings = {
         "spark.master": "local[2]",
         "spark.driver.bindAddress": "127.0.0.1",
@@ -114,7 +125,7 @@ def start(folder: Path, formats: list[str]) -> SparkSession:
         "spark.log.level": "FATAL",
         "spark.driver.extraJavaOptions": f"-XX:+UseSerialGC -Dderby.system.home={folder}",
         "spark.sql.shuffle.partitions": "2",
-        "spark.sql.session.timeZone": "America/New_York",
+        "spark.sql.session.timeZone": _ZONE,
         "spark.sql.catalogImplementation": "hive",
         "spark.sql.warehouse.dir": str(folder / "warehouse"),
         "spark.hadoop.hive.exec.dynamic.partition.mode": "nonstrict",

@@ -1,6 +1,8 @@
 """One way to write a Delta or an Iceberg table, through the format's own Python library."""
 
+import json
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +59,11 @@ class DeltaWriter(AbstractContextManager):
     def compact(self):
         assert self.table.optimize.compact()["numFilesRemoved"]
 
+    def edit_log(self, version, change):
+        """For what only Spark writes."""
+        file = self.folder / f"_delta_log/{version:020}.json"
+        file.write_text(change(file.read_text()))
+
     def vacuum(self):
         self.table.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False)
 
@@ -105,14 +112,27 @@ class IcebergWriter(AbstractContextManager):
     def delete(self, condition):
         self.table.delete(condition)
 
-    def commit_delete_file(self, file, content):
-        """pyiceberg writes no delete files, but it commits any file that it is handed."""
+    def commit_delete_file(self, file, content, partition=(), beside=None, **facts):
+        """pyiceberg writes no delete files, but it commits any file that it is handed. `beside` are rows to add too."""
+        from pyiceberg.io.pyarrow import _dataframe_to_data_files
         from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
         from pyiceberg.typedef import Record
 
-        facts = {"file_format": FileFormat.PARQUET, "partition": Record(), "record_count": 1, "file_size_in_bytes": 1}
+        facts = {"file_format": FileFormat.PARQUET, "record_count": 1, "file_size_in_bytes": 1} | facts
+        facts |= {"content": DataFileContent[content], "file_path": str(file), "partition": Record(*partition)}
         with self.table.transaction() as changes, changes.update_snapshot().fast_append() as commit:
-            commit.append_data_file(DataFile.from_args(content=DataFileContent[content], file_path=str(file), **facts))
+            commit.append_data_file(DataFile.from_args(**facts))
+            for data in _dataframe_to_data_files(self.table.metadata, beside, self.table.io) if beside else ():
+                commit.append_data_file(data)
+
+    def declare(self, *columns):
+        """Adds columns in the specification's JSON, since pyiceberg lacks some types and defaults."""
+        file = Path(self.table.metadata_location.removeprefix("file://"))
+        metadata = json.loads(file.read_text())
+        for number, column in enumerate(columns, 100):
+            metadata["schemas"][-1]["fields"].append({"id": number, "required": False} | column)
+        file.write_text(json.dumps(metadata))
+        return metadata
 
     def merge(self, table):
         self.table.upsert(table, ["id"])

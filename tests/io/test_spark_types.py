@@ -1,5 +1,6 @@
 """Columns that Spark wrote come back to Spark as they were."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -7,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from keyfold.io.spark_calls import configured
+from tests.harness import spark_runner
 
 
 def test_int96_is_an_instant_at_any_depth(project):
@@ -55,3 +57,40 @@ def test_a_column_that_could_not_return_as_it_came_is_refused_unless_left_out(pr
     message = project.define(project.folder / "in").refusal()
     assert all(word in message for word in ('"odd"', name, "data.columns"))
     assert len(project.define(project.folder / "in", data={"columns": "y"}).features().values("y")) == 10
+
+
+PLAIN = {
+    "instant": "timestamp'2024-07-01 22:00:00.5' + make_dt_interval(id)",
+    "wall": "timestamp_ntz'2024-03-10 02:30:00'",
+    "day": "date'2024-01-31'",
+    "flag": "id = 1",
+    "tiny": "1Y",
+    "share": "0.1F",
+    "price": "1.50BD",
+    "code": "if(id = 1, NULL, '007')",
+    "bytes": "X'6162'",
+}
+OTHER = {"took": "make_dt_interval(1, 2)"}
+NESTED = {"deep": "map('a', named_struct('at', array(timestamp'2024-01-01 22:00:00')))"}
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize(
+    ("values", "partitions", "is_copied"),
+    [(PLAIN | OTHER | NESTED, ["y"], False), (PLAIN, PLAIN, False), (OTHER, OTHER, True)],
+    ids=["data", "partitions", "interval partitions"],
+)
+def test_a_catalog_table_has_the_values_that_spark_reads(project, spark, values, partitions, is_copied):
+    columns = ", ".join(f"{value} AS {name}" for name, value in values.items())
+    layout = f"USING parquet PARTITIONED BY ({', '.join(partitions)})"
+    with configured(spark, {"spark.sql.session.timeZone": "America/New_York"}):
+        spark.sql(f"CREATE TABLE typed {layout} AS SELECT id, id % 2 AS y, {columns} FROM range(3)")
+        try:
+            on_spark = replace(project, runner=spark_runner(spark))
+            published = on_spark.define(data={"train": "table:typed", "id": "id"}).features()
+            expected = spark.table("typed").orderBy("id")
+            found = spark.read.parquet(str(published.path("train"))).select(expected.columns).orderBy("id")
+            assert (found.dtypes, found.collect()) == (expected.dtypes, expected.collect())
+        finally:
+            spark.sql("DROP TABLE typed")
+    assert any(project.folder.glob("out/staged/*")) == is_copied

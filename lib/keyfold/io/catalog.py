@@ -13,6 +13,7 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import read_footer
 from keyfold.io.sources import ReadTable, SourceFile, plain_files
 from keyfold.io.spark_calls import configured, failures_explained
+from keyfold.io.spark_types import quoted
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -22,6 +23,10 @@ _WRITING = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # The default, INT96, loses that it is an instant.
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",  # Spark 3.5 would refuse a date such as 0001-01-01.
 }
+_STORED_AS = {
+    **dict.fromkeys(["void", "interval"], "CAST({} AS STRING)"),
+    **dict.fromkeys(["geometry", "geography"], "st_asbinary({})"),
+}
 
 
 def is_table(source: str) -> bool:
@@ -30,29 +35,35 @@ def is_table(source: str) -> bool:
 
 def table_files(spark: "SparkSession", source: str, staged: Location, read: ReadTable) -> list[SourceFile]:
     """The table's own files, or else those of its copy in `staged`."""
-    from pyspark.errors import AnalysisException
+    from pyspark.errors import AnalysisException, PySparkValueError
 
     name = source.removeprefix(PREFIX).strip()
     with failures_explained():
         with suppress(AnalysisException):  # A session remembers a table's files. The copy reports a wrong name.
             spark.catalog.refreshTable(name)
-        files = files_in_place(spark, name, read)
-    return files or plain_files(_copy(spark, name, staged))
+        try:
+            return files_in_place(spark, name, read) or plain_files(_copy(spark, name, staged))
+        except PySparkValueError as error:
+            if "CANNOT_PARSE_DATATYPE" not in str(error):
+                raise
+            raise InputError(
+                f'the table "{name}" has a column of a type that pyspark does not know ({error}). '
+                "Name a view that casts the column or leaves it out."
+            ) from None
 
 
 def _copy(spark: "SparkSession", name: str, staged: Location) -> Location:
     from pyspark.errors import AnalysisException
 
-    with failures_explained():
-        try:
-            rows = _storable(spark.table(name))
-            count, checksum = count_and_checksum(rows)
-            folder = staged / f"{digest(name, rows.schema.json(), count, checksum)}-table"
-            if _rows_in(folder) != count:
-                write_rows(rows, folder)
-        except AnalysisException as error:
-            cause = str(error).strip().splitlines()[0]
-            raise InputError(f'Spark cannot read the table "{name}": {cause}{_hive_hint(spark)}') from None
+    try:
+        rows = _storable(spark.table(name))
+        count, checksum = count_and_checksum(rows)
+        folder = staged / f"{digest(name, rows.schema.json(), count, checksum)}-table"
+        if _rows_in(folder) != count:
+            write_rows(rows, folder)
+    except AnalysisException as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f'Spark cannot read the table "{name}": {cause}{_hive_hint(spark)}') from None
     if _rows_in(folder) != count:
         raise InputError(
             f'the copy of the table "{name}" in {folder} does not have its {count:,} rows. '
@@ -84,11 +95,15 @@ def for_spark(folder: Location) -> str:
 
 
 def _storable(rows: "DataFrame") -> "DataFrame":
-    """Spark cannot write a column that has no type, as a view's `NULL AS note`."""
+    """Spark cannot write or hash some types, such as the void of a view's `NULL AS note`."""
     from pyspark.sql import functions
 
-    untyped = [name for name, type_ in rows.dtypes if type_ == "void"]
-    return rows.withColumns(dict.fromkeys(untyped, functions.lit(None).cast("string"))) if untyped else rows
+    casts = {
+        name: functions.expr(_STORED_AS[kind].format(quoted(name)))
+        for name, type_ in rows.dtypes
+        if (kind := type_.partition("(")[0]) in _STORED_AS
+    }
+    return rows.withColumns(casts) if casts else rows
 
 
 def count_and_checksum(rows: "DataFrame") -> tuple[int, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -12,9 +13,9 @@ import pyarrow as pa
 from keyfold.errors import InputError
 from keyfold.io import spark_types
 from keyfold.io.file_systems.base import AccessError
-from keyfold.io.lakes.overlay import Overlay, as_text, schema_digest, table_field, with_fields
+from keyfold.io.lakes.overlay import Overlay, as_text, has_text_form, schema_digest, table_field, with_stored_names
 from keyfold.io.lakes.roots import TableRoot, table_around
-from keyfold.io.lakes.snapshot import located
+from keyfold.io.lakes.snapshot import Snapshot, located
 from keyfold.io.location import Location
 from keyfold.io.parquet import footer_of
 from keyfold.io.sources import ReadTable, SourceFile, below, find_files, live_files
@@ -29,9 +30,12 @@ _DISK = Location("", "/")
 _ACCESS_RULES = {"Row Filter", "# Column Masks"}
 
 
-def files_in_place(spark: "SparkSession", name: str, read: ReadTable) -> list[SourceFile]:
+def files_in_place(spark: "SparkSession", name: str, read_table: ReadTable) -> list[SourceFile]:
     """No files for a view, for another format, and for files that keyfold cannot read. Spark must read those."""
     from pyspark.errors import AnalysisException
+
+    def read(table: TableRoot) -> Snapshot:
+        return read_table(replace(table, time_zone=spark.conf.get("spark.sql.session.timeZone")))
 
     facts: Mapping[str, str] = {}
     with suppress(AnalysisException):
@@ -88,27 +92,24 @@ def _lake_unknown_to_spark(facts: Mapping[str, str], folder: Location, read: Rea
 def _parquet_files(rows: "DataFrame", partitions: list[str], root: Location) -> list[SourceFile]:
     """The catalog may put a partition anywhere, so Spark itself says which files it reads, and with which values."""
     from pyspark.sql import functions
-    from pyspark.sql.pandas.types import to_arrow_type
 
     for facts in (column.metadata for column in rows.schema):
         if "EXISTS_DEFAULT" in facts or re.search(r"\bchar\(", facts.get("__CHAR_VARCHAR_TYPE_STRING", "")):
             return []  # Spark fills in or pads these values as it reads them.
-    refused = spark_types.refused_in(rows.schema.jsonValue())
-    try:
-        types = {column.name: refused.get(column.name) or to_arrow_type(column.dataType) for column in rows.schema}
-    except TypeError:  # Arrow has no such type.
+    declared = rows.schema.jsonValue()
+    refused = spark_types.refused_in(declared)
+    types = {c["name"]: refused.get(c["name"]) or spark_types.arrow_type(c["type"]) for c in declared["fields"]}
+    if any(type_ is None for type_ in types.values()):
         return []
-
-    def by_name(column: pa.Field) -> pa.Field:
-        return table_field(column.name, column.type, [column.name])
-
+    if not all(has_text_form(types[name]) or types[name] == pa.binary() for name in partitions):
+        return []
     schema = pa.schema(
-        table_field(name, with_fields(type_, by_name), [] if name in partitions else [name])
+        table_field(name, with_stored_names(type_), [] if name in partitions else [name])
         for name, type_ in types.items()
     )
     # A Python timestamp from Spark is in the local zone, which is ambiguous once a year.
     values = [
-        functions.unix_micros(value) if pa.types.is_timestamp(types[name]) and types[name].tz else value
+        functions.unix_micros(value) if types[name] == pa.timestamp("us", "UTC") else value
         for name in partitions
         for value in [rows[spark_types.quoted(name)]]
     ]

@@ -4,6 +4,7 @@ Spark keeps its own schema in a file's footer. Only that tells an interval from 
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from pyarrow import types as kinds
 from keyfold.errors import InputError
 
 SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
+ZONE_VARIABLE = "KEYFOLD_PARTITION_TIME_ZONE"
 
 _DAY_TIME = ("interval day", "interval hour", "interval minute", "interval second")
 _SPARK_NAMES = {
@@ -35,6 +37,24 @@ _SPARK_NAMES = {
     pa.date32(): "date",
     pa.null(): "integer",
     pa.duration("us"): "interval day to second",
+}
+_ARROW_TYPES = {
+    "boolean": pa.bool_(),
+    "byte": pa.int8(),
+    "short": pa.int16(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "varchar": pa.string(),
+    "binary": pa.binary(),
+    "geometry": pa.binary(),  # Well-known binary, as it is stored.
+    "geography": pa.binary(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "void": pa.null(),
 }
 
 
@@ -60,11 +80,19 @@ def meant_types(file: pq.ParquetFile) -> dict[str, pa.DataType]:
 def refused_in(schema: Mapping[str, Any]) -> dict[str, pa.DataType]:
     """A placeholder type for each column of a Spark schema that keyfold could not write back as it came."""
     return {
-        column["name"]: pa.opaque(pa.null(), name, "Spark")
+        column["name"]: refused(name)
         for column in schema["fields"]
         for name in _leaf_types(column["type"])
         if name.startswith(("interval", "variant")) and not _is_day_time(column["type"])
     }
+
+
+def refused(type_name: str) -> pa.DataType:
+    """Stands for a column that cannot be read. Only a job that uses the column is refused."""
+    return pa.opaque(pa.null(), type_name, "Spark")
+
+
+UNKNOWN_ZONE = refused("timestamp in an unknown zone")
 
 
 def is_refused(type_: pa.DataType) -> bool:
@@ -72,10 +100,41 @@ def is_refused(type_: pa.DataType) -> bool:
 
 
 def refusal(where: object, name: str, type_: pa.DataType) -> InputError:
+    if type_ == UNKNOWN_ZONE:
+        return InputError(
+            f'{where}: the table\'s log gives the times of the partition column "{name}" with no zone. Set the '
+            f"variable {ZONE_VARIABLE} to the writer's, such as UTC or America/New_York, or name the table as "
+            "table:NAME on Spark."
+        )
     return InputError(
-        f'{where}: the column "{name}" holds values of Spark\'s type {type_.type_name}, which keyfold cannot carry. '
+        f'{where}: the column "{name}" holds values of the type {type_.type_name}, which keyfold cannot carry. '
         "Leave it out with `data.columns`, or cast it in Spark to a number or to text."
     )
+
+
+def arrow_type(type_: Any) -> pa.DataType | None:
+    """For a type in Spark's JSON, or None for one that is not known here. pyspark's own differs in each version."""
+    if isinstance(type_, dict):
+        return _nested_arrow_type(type_)
+    if decimal := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", type_):
+        return pa.decimal128(int(decimal[1]), int(decimal[2]))
+    return pa.duration("us") if _is_day_time(type_) else _ARROW_TYPES.get(type_.partition("(")[0])
+
+
+def _nested_arrow_type(type_: Mapping[str, Any]) -> pa.DataType | None:
+    parts = [arrow_type(part) for part in _parts(type_)]
+    if any(part is None for part in parts):
+        return None
+    if type_["type"] == "struct":
+        return pa.struct(zip([field["name"] for field in type_["fields"]], parts, strict=True))
+    if type_["type"] == "udt":
+        return parts[0]
+    return pa.map_(*parts) if type_["type"] == "map" else pa.list_(*parts)
+
+
+def _parts(type_: Mapping[str, Any]) -> list[Any]:
+    fields = [field["type"] for field in type_.get("fields", ())]
+    return fields + [type_[key] for key in ("elementType", "keyType", "valueType", "sqlType") if key in type_]
 
 
 def footer_metadata(schema: pa.Schema) -> dict[bytes, str]:
@@ -98,8 +157,7 @@ def _leaf_types(type_: Any) -> Iterator[str]:
     if isinstance(type_, str):
         yield type_
         return
-    children = [child["type"] for child in type_.get("fields", ())]
-    for child in [*children, *(type_[key] for key in ("elementType", "keyType", "valueType") if key in type_)]:
+    for child in _parts(type_):
         yield from _leaf_types(child)
 
 

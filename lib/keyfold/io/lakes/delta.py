@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -13,7 +15,8 @@ from keyfold.errors import InputError, listing
 from keyfold.io import spark_types
 from keyfold.io.arrays import is_true
 from keyfold.io.file_systems import remote
-from keyfold.io.lakes.overlay import Overlay, pack, table_field, with_fields
+from keyfold.io.lakes import delta_partitions, delta_types
+from keyfold.io.lakes.overlay import Overlay, pack, table_field, with_fields, with_stored_names
 from keyfold.io.lakes.snapshot import LiveFile, Snapshot, located, needing, unreadable
 from keyfold.io.location import Location
 
@@ -33,26 +36,50 @@ _READER_FEATURES = {
 }
 
 
-def read_snapshot(root: Location) -> Snapshot:
+def read_snapshot(root: Location, time_zone: str | None) -> Snapshot:
     with needing("delta", f"the Delta table {root}"):
-        from deltalake import DeltaTable
-        from deltalake.exceptions import DeltaError
+        from deltalake import exceptions
+
+    try:
+        with _opened(root) as (table, seen_at):
+            features = {name.removesuffix("-preview") for name in table.protocol().reader_features or ()}
+            if unknown := features - _READER_FEATURES:
+                raise _unsupported(root, unknown)
+            version = table.version() - (seen_at != root)
+            files = _live_files(table, root, seen_at, time_zone)
+            return Snapshot(root, str(table.metadata().id), f"Delta version {version}", files)
+    except (exceptions.DeltaError, OSError, pa.ArrowException) as error:
+        if named := re.search(r"Unsupported table features required: \[(.*?)]", str(error)):
+            raise _unsupported(root, named[1].split(", ")) from None
+        remedy = "Check its log, without which keyfold cannot tell live rows from deleted rows."
+        raise unreadable(f"the Delta table {root}", error, remedy) from None
+
+
+@contextmanager
+def _opened(root: Location) -> Iterator[tuple["DeltaTable", Location]]:
+    """The table, and the folder that deltalake takes for its own."""
+    from deltalake.exceptions import DeltaError
+
+    try:
+        table = _table_at(root)
+    except DeltaError as error:
+        if not delta_types.UNKNOWN_TYPE.search(str(error)):
+            raise
+        with tempfile.TemporaryDirectory(prefix="keyfold-") as folder:
+            delta_types.copy_without_unknown_types(root, copy := Location.parse(folder))
+            yield _table_at(copy), copy
+    else:
+        yield table, root
+
+
+def _table_at(root: Location) -> "DeltaTable":
+    from deltalake import DeltaTable
 
     # As a URI, since deltalake would otherwise take a % or # in a folder's name for part of one.
     store = re.sub(r"^wasbs?(://[^.]*)\.blob\.", r"abfss\1.dfs.", root.root)  # It lacks Hadoop's older name for Azure.
     address = (store or "file://") + quote(root.path)
     patience = {"max_retries": "1000", "retry_timeout": f"{round(remote.RETRY_SECONDS * 1000)}ms"}
-    try:
-        table = DeltaTable(address, storage_options=root.storage_options() | patience)
-        features = {name.removesuffix("-preview") for name in table.protocol().reader_features or ()}
-        if unknown := features - _READER_FEATURES:
-            raise _unsupported(root, unknown)
-        return Snapshot(root, str(table.metadata().id), f"Delta version {table.version()}", _live_files(table, root))
-    except (DeltaError, OSError, pa.ArrowException) as error:
-        if named := re.search(r"Unsupported table features required: \[(.*?)]", str(error)):
-            raise _unsupported(root, named[1].split(", ")) from None
-        remedy = "Check its log, without which keyfold cannot tell live rows from deleted rows."
-        raise unreadable(f"the Delta table {root}", error, remedy) from None
+    return DeltaTable(address, storage_options=root.storage_options() | patience)
 
 
 def _unsupported(root: Location, features: Iterable[str]) -> InputError:
@@ -62,7 +89,7 @@ def _unsupported(root: Location, features: Iterable[str]) -> InputError:
     )
 
 
-def _live_files(table: "DeltaTable", root: Location) -> list[LiveFile]:
+def _live_files(table: "DeltaTable", root: Location, seen_at: Location, time_zone: str | None) -> list[LiveFile]:
     schema, actions = _schema(table), pa.table(table.get_add_actions())
     if not actions.num_rows:
         return []
@@ -70,18 +97,42 @@ def _live_files(table: "DeltaTable", root: Location) -> list[LiveFile]:
         name: actions["partition"].combine_chunks().field(name).cast(pa.string()).to_pylist()
         for name in table.metadata().partition_columns
     }
+    for name, instants in _instants(table, root, actions["path"].to_pylist(), time_zone).items():
+        if instants is None:
+            schema = schema.set(schema.get_field_index(name), table_field(name, spark_types.UNKNOWN_ZONE, []))
+        else:
+            values[name] = instants
     has_vectors = "deletion_vector" in actions.column_names
     vectors = actions["deletion_vector"].to_pylist() if has_vectors else [None] * actions.num_rows
-    deletes = _deletes(table, root) if any(vectors) else {}
+    deletes = _deletes(table, seen_at) if any(vectors) else {}
     files = []
     for number, action in enumerate(actions.select(["path", "size_bytes", "modification_time"]).to_pylist()):
-        location = located(unquote(action["path"]), root)
-        count, packed = deletes.get(location.real(), (0, b"")) if deletes else (0, b"")
+        location = located(path := unquote(action["path"]), root)
+        count, packed = deletes.get(located(path, seen_at).real(), (0, b"")) if deletes else (0, b"")
         if (vector := vectors[number]) and vector["cardinality"] != count:
             raise InputError(f"the deletion vector of {location} disagrees with the table's log. Repair the table.")
         overlay = Overlay(schema, {name: column[number] for name, column in values.items()}, packed)
         files.append(LiveFile(location, action["size_bytes"], action["modification_time"], overlay))
     return files
+
+
+def _instants(
+    table: "DeltaTable", root: Location, paths: list[str], time_zone: str | None
+) -> dict[str, list[str | None] | None]:
+    """The values of each partition column of timestamps, if their zone is known."""
+    stored_names = {
+        column["name"]: column["metadata"].get("delta.columnMapping.physicalName", column["name"])
+        for column in json.loads(table.schema().to_json())["fields"]
+        if column["type"] == "timestamp" and column["name"] in table.metadata().partition_columns
+    }
+    if not stored_names:
+        return {}
+    written = delta_partitions.as_written(root, paths)
+    writer = next((commit.get("engineInfo") or "" for commit in table.history(1)), "")
+    return {
+        name: delta_partitions.instants([file.get(stored, file.get(name)) for file in written], time_zone, writer)
+        for name, stored in stored_names.items()
+    }
 
 
 def _deletes(table: "DeltaTable", root: Location) -> dict[Location, tuple[int, bytes]]:
@@ -109,7 +160,18 @@ def _schema(table: "DeltaTable") -> pa.Schema:
     refused = spark_types.refused_in(json.loads(table.schema().to_json()))
     columns = []
     for column in declared:
-        type_ = refused.get(column.name) or with_fields(column.type, as_stored)
+        if unknown := (column.metadata or {}).get(delta_types.DECLARED.encode()):
+            type_ = _as_spark_stores(json.loads(unknown), has_own_names=mode != "none")
+        else:
+            type_ = refused.get(column.name) or with_fields(column.type, as_stored)
         is_partition = column.name in partitions  # The log's value counts, even if the file has such a column.
         columns.append(table_field(column.name, type_, []) if is_partition else as_stored(column.with_type(type_)))
     return pa.schema(columns)
+
+
+def _as_spark_stores(declared: Any, has_own_names: bool) -> pa.DataType:
+    """For a type that deltalake does not know. Column mapping gives no names of its own within a user's type."""
+    name = declared if isinstance(declared, str) else declared["type"]
+    if (type_ := spark_types.arrow_type(declared)) is None or (has_own_names and name != "udt"):
+        return spark_types.refused(name)
+    return with_stored_names(type_)

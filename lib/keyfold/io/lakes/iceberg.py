@@ -1,5 +1,7 @@
 """The live files of an Iceberg table, as pyiceberg reads them from its manifests. Import it only with pyiceberg."""
 
+import gzip
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,24 +13,23 @@ import numpy as np
 import pyarrow as pa
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import ServerError, ServiceUnavailableError
-from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile
-from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.io import PY_IO_IMPL, FileIO, InputFile, InputStream, OutputFile
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEntry
-from pyiceberg.serializers import FromInputFile
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
-from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform
 
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.arrays import raw
-from keyfold.io.file_systems.base import StoreError
-from keyfold.io.lakes.overlay import FIELD_ID, Overlay, Positions, as_text, pack, table_field, with_fields
+from keyfold.io.file_systems.base import AccessError, StoreError
+from keyfold.io.lakes.iceberg_deletes import DataFiles
+from keyfold.io.lakes.iceberg_schema import arrow_schema, for_pyiceberg
+from keyfold.io.lakes.overlay import FIELD_ID, Overlay, Positions, as_text, has_text_form, pack
 from keyfold.io.lakes.roots import METADATA_FILE
 from keyfold.io.lakes.snapshot import LiveFile, Snapshot, located, unreadable
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
-from keyfold.io.types import is_number, is_time
 
 _DISK = Location("", "/")
 
@@ -41,7 +42,11 @@ class _File(InputFile):
         return located(self.location, _DISK).exists()
 
     def open(self, seekable: bool = True) -> InputStream:
-        stream: InputStream = pa.BufferReader(located(self.location, _DISK).read())
+        content = located(self.location, _DISK).read()
+        if METADATA_FILE.search(self.location):
+            content = _metadata_json(content)
+            content = gzip.compress(content, 0) if self.location.endswith(".gz.metadata.json") else content
+        stream: InputStream = pa.BufferReader(content)
         return stream
 
 
@@ -73,15 +78,22 @@ def from_catalog(address: Location) -> Snapshot:
     catalog, name = address.root.partition("://")[2], address.path.strip("/").replace("/", ".")
     if not catalog or not name:
         raise InputError(f"{address} names no table. Write iceberg://CATALOG/namespace.table.")
-    with _explained(address), load_catalog(catalog) as tables:
+    with _explained(address), load_catalog(catalog, **{PY_IO_IMPL: f"{__name__}.{_Files.__name__}"}) as tables:
+        if session := getattr(tables, "_session", None):  # A REST catalog sends the metadata. Others name its file.
+            session.hooks["response"].append(_mend_metadata)
         return _snapshot(tables.load_table(name).metadata)
+
+
+def _mend_metadata(response: Any, **_: object) -> None:
+    if response.ok and "metadata" in (answer := response.json()):
+        response._content = json.dumps(answer | {"metadata": for_pyiceberg(answer["metadata"])}).encode()
 
 
 @contextmanager
 def _explained(table: Location) -> Iterator[None]:
     try:
         yield
-    except (KeyfoldError, StoreError, MemoryError):
+    except (KeyfoldError, StoreError, AccessError, MemoryError):
         raise
     except (ServerError, ServiceUnavailableError) as error:
         raise unreadable(f"the Iceberg table {table}", ConnectionError(error)) from None
@@ -90,7 +102,12 @@ def _explained(table: Location) -> Iterator[None]:
 
 
 def _metadata(file: Location) -> TableMetadata:
-    return FromInputFile.table_metadata(_File(str(file)))
+    return TableMetadataUtil.parse_raw(_metadata_json(file.read()).decode())
+
+
+def _metadata_json(stored: bytes) -> bytes:
+    text = gzip.decompress(stored) if stored.startswith(b"\x1f\x8b") else stored
+    return json.dumps(for_pyiceberg(json.loads(text))).encode()
 
 
 def _current_metadata_file(root: Location) -> Location:
@@ -116,14 +133,17 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
         entries = [
             e for found in pool.map(lambda manifest: manifest.fetch_manifest_entry(files), manifests) for e in found
         ]
-        for entry in entries:
-            _ensure_readable(entry.data_file, root)
-        delete_files = {e.data_file.file_path: e for e in entries if e.data_file.content != DataFileContent.DATA}
+        _ensure_readable(entries, metadata, root)
+        delete_files = {
+            entry.data_file.file_path: entry
+            for entry in entries
+            if entry.data_file.content == DataFileContent.POSITION_DELETES and not _unreadable_kind(entry.data_file)
+        }
         deletes = defaultdict(list)
         for entry, by_file in zip(delete_files.values(), pool.map(_deleted, delete_files.values()), strict=True):
             for path, positions in by_file.items():
                 deletes[path].append((entry.sequence_number or 0, positions))
-    schema = _schema(metadata)
+    schema = arrow_schema(metadata)
     partition_columns = {spec_id: _partition_columns(spec.fields, schema) for spec_id, spec in metadata.specs().items()}
     live = []
     for entry in entries:
@@ -136,18 +156,24 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
     return Snapshot(root, str(metadata.table_uuid), f"Iceberg snapshot {metadata.current_snapshot_id}", live)
 
 
-def _ensure_readable(file: DataFile, root: Location) -> None:
+def _unreadable_kind(file: DataFile) -> str | None:
     if file.content == DataFileContent.EQUALITY_DELETES:
-        feature, remedy = "equality delete files", "Compact it, or name it"
-    elif file.file_format not in (FileFormat.PARQUET, FileFormat.PUFFIN):
-        feature, remedy = f"{file.file_format.value} files", "Name it"
-    elif file.key_metadata:
-        feature, remedy = "encrypted files", "Name it"
-    else:
-        return
-    raise InputError(
-        f"the Iceberg table {root} has {feature}, which keyfold cannot read in place. {remedy} as table:NAME on Spark."
-    )
+        return "equality delete"
+    if file.file_format not in (FileFormat.PARQUET, FileFormat.PUFFIN):
+        return file.file_format.value
+    return "encrypted" if file.key_metadata else None
+
+
+def _ensure_readable(entries: Sequence[ManifestEntry], metadata: TableMetadata, root: Location) -> None:
+    """A delete file may stay listed long after a compaction has rewritten all that it applied to."""
+    data = DataFiles([entry for entry in entries if entry.data_file.content == DataFileContent.DATA], metadata)
+    for entry in entries:
+        is_data = entry.data_file.content == DataFileContent.DATA
+        if (kind := _unreadable_kind(entry.data_file)) and (is_data or data.may_lose_rows_to(entry)):
+            raise InputError(
+                f"the Iceberg table {root} has {kind} files, which keyfold cannot read in place. "
+                f"{'Name it' if is_data else 'Compact all its files, or name it'} as table:NAME on Spark."
+            )
 
 
 def _deleted(entry: ManifestEntry) -> dict[str, Positions]:
@@ -165,32 +191,11 @@ def _deleted(entry: ManifestEntry) -> dict[str, Positions]:
     }
 
 
-def _schema(metadata: TableMetadata) -> pa.Schema:
-    declared, names = metadata.schema(), {}
-    mapped = list(metadata.name_mapping() or ())  # For files that were added to the table as they were, with no ids.
-    while mapped:
-        entry = mapped.pop()
-        names[entry.field_id] = entry.names
-        mapped += entry.fields
-
-    def as_stored(column: pa.Field) -> pa.Field:
-        field_id = int(column.metadata[FIELD_ID])
-        type_ = pa.string() if pa.types.is_large_string(column.type) else column.type
-        default = as_text(declared.find_field(field_id).initial_default, type_)
-        return table_field(column.name, type_, names.get(field_id, ()), field_id, default)
-
-    return pa.schema(with_fields(pa.struct(schema_to_pyarrow(declared)), as_stored))
-
-
 def _partition_columns(spec: Sequence[Any], schema: pa.Schema) -> list[tuple[int, pa.Field]]:
     """The columns whose very values are partition values, each with its place among those."""
-    by_id = {int(column.metadata[FIELD_ID]): column for column in schema if _has_text_form(column.type)}
+    by_id = {int(column.metadata[FIELD_ID]): column for column in schema if has_text_form(column.type)}
     return [
         (place, by_id[part.source_id])
         for place, part in enumerate(spec)
         if isinstance(part.transform, IdentityTransform) and part.source_id in by_id
     ]
-
-
-def _has_text_form(type_: pa.DataType) -> bool:
-    return is_number(type_) or is_time(type_) or pa.types.is_string(type_)

@@ -9,6 +9,8 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import time
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ from pyarrow import types as kinds
 
 from keyfold.io.arrays import texts
 from keyfold.io.digest import digest
+from keyfold.io.types import is_number, is_time
 
 Positions = NDArray[np.int64]
 
@@ -44,14 +47,31 @@ def with_fields(type_: pa.DataType, change: Callable[[pa.Field], pa.Field]) -> p
     return type_
 
 
+def with_stored_names(type_: pa.DataType) -> pa.DataType:
+    """For files that store each field of the type's structs under its name."""
+    return with_fields(type_, lambda child: table_field(child.name, child.type, [child.name]))
+
+
 def bare(type_: pa.DataType) -> pa.DataType:
     """The type without the ids and stored names of its fields."""
     return with_fields(type_, pa.Field.remove_metadata)
 
 
+def has_text_form(type_: pa.DataType) -> bool:
+    """Whether Arrow casts every value to text and back."""
+    return is_number(type_) or is_time(type_) or kinds.is_string(type_)
+
+
 def as_text(value: object, type_: pa.DataType) -> str | None:
-    """A partition value or a default, as Arrow spells it."""
+    """A partition value, as Arrow spells it."""
     return None if value is None else str(pa.scalar(value, type_).cast(pa.string()).as_py())
+
+
+def default_as_text(value: Any, type_: pa.DataType) -> str | None:
+    """A default in Iceberg's JSON, as Arrow spells it if it can."""
+    if value is None:
+        return None
+    return _from_json(value, type_).cast(pa.string())[0].as_py() if has_text_form(type_) else json.dumps(value)
 
 
 def pack(positions: Positions) -> bytes:
@@ -112,8 +132,10 @@ class Overlay:
             if column.name in stored_names:
                 chunks = rows[stored_names[column.name]].chunks
                 projected[column.name] = pa.chunked_array([_as_type(chunk, column.type) for chunk in chunks])
+            elif column.name in self.partitions:
+                projected[column.name] = _repeated(self.partitions[column.name], column.type, count)
             else:
-                projected[column.name] = _repeated(self.constant(column), column.type, count)
+                projected[column.name] = _defaults(column, count)
         return pa.table(projected)
 
 
@@ -152,6 +174,40 @@ def _repeated(value: str | None, type_: pa.DataType, count: int) -> pa.Array:
     return pa.nulls(count, bare(type_)) if value is None else pa.repeat(texts([value]).cast(type_)[0], count)
 
 
+def _defaults(column: pa.Field, count: int) -> pa.Array:
+    if (default := _default(column)) is None or has_text_form(column.type):
+        return _repeated(default, column.type, count)
+    return _from_json(json.loads(default), column.type).take(np.zeros(count, np.int32))
+
+
+def _from_json(value: Any, type_: pa.DataType) -> pa.Array:
+    """An array of one value, which is written as Iceberg's specification has it."""
+
+    def joined(values: Sequence[Any], of: pa.DataType) -> pa.Array:
+        return pa.concat_arrays([pa.nulls(0, bare(of)), *(_from_json(each, of) for each in values)])
+
+    if value is None:
+        return pa.nulls(1, bare(type_))
+    if kinds.is_struct(type_):
+        by_id = {child.metadata[FIELD_ID].decode(): child for child in type_}
+        children = [
+            _from_json(value[n], child.type) if n in value else _defaults(child, 1) for n, child in by_id.items()
+        ]
+        return pa.StructArray.from_arrays(children, fields=list(bare(type_)))
+    if kinds.is_map(type_):
+        keys, items = joined(value["keys"], type_.key_type), joined(value["values"], type_.item_type)
+        return pa.MapArray.from_arrays([0, len(keys)], keys, items)
+    if kinds.is_list(type_):
+        return pa.ListArray.from_arrays([0, len(value)], joined(value, type_.value_type))
+    if kinds.is_temporal(type_) and isinstance(value, int):
+        return pa.array([value], type_)
+    if kinds.is_time(type_):
+        return pa.array([time.fromisoformat(value)], type_)
+    if has_text_form(type_) or kinds.is_large_string(type_):
+        return texts([value if isinstance(value, str) else json.dumps(value)]).cast(type_)
+    return pa.array([bytes.fromhex(value.replace("-", ""))], type_)  # Binary, or a UUID.
+
+
 def _as_type(values: pa.Array, type_: pa.DataType) -> pa.Array:
     """Stored values in the table's type. The fields of a struct are matched as columns are."""
     if kinds.is_null(values.type):
@@ -166,7 +222,7 @@ def _as_type(values: pa.Array, type_: pa.DataType) -> pa.Array:
         children = [
             _as_type(values.field(places[child.name]), child.type)
             if child.name in places
-            else _repeated(_default(child), child.type, len(values))
+            else _defaults(child, len(values))
             for child in type_
         ]
         return pa.StructArray.from_arrays(children, fields=list(bare(type_)), mask=missing)

@@ -21,6 +21,7 @@ MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 class TableRoot:
     location: Location
     format: str
+    time_zone: str | None = None  # Of the Spark session that names the table.
 
     def __str__(self) -> str:
         return f"the {self.format} table {self.location}"
@@ -30,7 +31,7 @@ class TableRoot:
         if self.format == "Delta":
             from keyfold.io.lakes import delta
 
-            return delta.read_snapshot(self.location)
+            return delta.read_snapshot(self.location, self.time_zone)
         if self.format != "Iceberg":
             raise InputError(f"the files of {self} include deleted rows. Name it as table:NAME on Spark.")
         with needing("iceberg", self):
