@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from keyfold.config.job import Role
 from keyfold.config.patterns import folded, tidied
+from keyfold.config.zones import is_utc
 from keyfold.errors import InputError, listing
 from keyfold.io import spark_types
 from keyfold.io.conventions import Conventions
@@ -19,8 +20,6 @@ from keyfold.io.types import common_type, describe, is_time, plain
 
 if TYPE_CHECKING:
     from keyfold.io import csv
-
-_UTC = ("UTC", "ETC/UTC", "GMT", "Z", "+00:00")
 
 
 @dataclass(frozen=True)
@@ -171,7 +170,7 @@ def _check_zones(name: str, column: Sequence[Occurrence], saved: pa.DataType) ->
     types += [(str(each.file.source), each.declared) for each in column if each.has_typed_values]
     types += [(p.file, p.fits[p.convention].type) for p in _profiles(column) if p.convention]
     zones = {type_.tz: place for place, type_ in types if pa.types.is_timestamp(type_)}
-    if None in zones and (zone := next((zone for zone in zones if zone and zone.upper() not in _UTC), None)):
+    if None in zones and (zone := next((zone for zone in zones if zone and not is_utc(zone)), None)):
         raise InputError(
             f'the times of the column "{name}" are in {zone} in {zones[zone]}, but have no zone in {zones[None]}. '
             "Write them with their zone in both, or in neither."
