@@ -224,6 +224,18 @@ def test_one_that_was_pickled_in_format_1_gives_the_same_values():
     np.testing.assert_array_equal(encoder.fit_transform(X, numbers % 2)[:50], encoder.transform(X[:50]))
 
 
+def test_one_that_was_pickled_in_format_2_gives_the_same_values():
+    """It has the first rules: 32-bit sums, lags of several rows, dates with no delay and a table with no `time`."""
+    n = np.arange(240)
+    at = pd.to_datetime(n // 10 * 7200 + 1_714_521_600, unit="s")
+    X = pd.DataFrame({"card": n * 7 % 5, "at": at, "amount": 1234567.89 + n * 37 % 11, "fee": n % 7})
+    saved = pickle.loads(gzip.decompress(Path(__file__).with_name("transformer_format_2.pickle.gz").read_bytes()))
+    for encoder in saved["encoder"], pickle.loads(pickle.dumps(saved["encoder"])):
+        np.testing.assert_array_equal(encoder.transform(X[:200]), saved["fitted"])
+        for new in X[200:], X[200:].astype({"fee": float}):  # A wider type has the job compiled again.
+            np.testing.assert_array_equal(encoder.transform(new), saved["new"])
+
+
 @pytest.mark.parametrize(
     ("encoder", "message"),
     [

@@ -19,11 +19,14 @@ AUTO = "holder_target"  # Its smoothing is `auto`.
 
 
 def copy_of(name, tmp_path, upgraded=True):
+    """`upgraded` is with the upgrade steps in CHANGELOG.md."""
     project = Project(shutil.copytree(STORED / name, tmp_path / "project"))
     job = yaml.safe_load(project.job_file.read_text())
-    if upgraded and name.startswith("format-1") and "time" in job["data"]:  # The upgrade step in CHANGELOG.md.
+    if upgraded and name.startswith("format-1") and "time" in job["data"]:
         job["data"] |= {"pooled": True, "label_every": 0}
-        project.write("job.yaml", yaml.safe_dump(job, sort_keys=False))
+    if upgraded and name == "format-2-labels":
+        job["data"]["time_zone"], job["tables"]["cards"]["static"], job["tables"]["tickets"]["delay"] = "UTC", True, 0
+    project.write("job.yaml", yaml.safe_dump(job, sort_keys=False))
     return project
 
 
@@ -87,6 +90,20 @@ def test_inputs_that_were_copied_without_their_times_count_once(tmp_path):
 def test_a_timed_job_as_it_was_gets_both_remedies(tmp_path):
     message = copy_of("format-1-hot", tmp_path, upgraded=False).refusal("train")
     assert all(remedy in message for remedy in ("keyfold refresh", "data.pooled: true", "data.label_every: 0"))
+
+
+def test_a_job_with_other_tables_as_it_was_is_told_its_upgrade_steps(tmp_path):
+    project = copy_of("format-2-labels", tmp_path, upgraded=False)
+    message = project.refusal("train")
+    assert "`static: true`" in message and "`data.time_zone: UTC`" in message
+
+
+@pytest.mark.parametrize("delay", [0, None])
+def test_a_new_build_has_todays_rules_and_keeps_the_model_unless_dates_now_wait(tmp_path, delay):
+    project = copy_of("format-2-labels", tmp_path)
+    ended = batches.done(project.command("features", "--set", f"tables.tickets.delay={'' if delay is None else delay}"))
+    assert project.show().table("train")["amount_sum_by_card"].type == "double"
+    assert ("is set aside" in ended.err) == (delay is None)
 
 
 def test_a_new_build_gives_its_rows_the_same_folds(tmp_path):

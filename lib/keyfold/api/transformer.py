@@ -29,6 +29,7 @@ from keyfold.config.tables import Role
 from keyfold.engine.identity.fitted_rows import FittedRows
 from keyfold.errors import InputValueError, LeakWarning, listing
 from keyfold.io.types import decoded, is_number, plain
+from keyfold.plan.first_rules import RULES, under_first_rules
 from keyfold.plan.in_memory import Columns, build, lookup
 from keyfold.plan.plan import compile_plan
 from keyfold.plan.times import check_tables_meet
@@ -123,7 +124,10 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         return np.asarray(self._fitted_features.column_names, object)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"tables": None} | (upgraded(state) if "_fitted_as" in state else state))
+        state = upgraded(state) if "_fitted_as" in state else state
+        if "_plan" in state and "_rules" not in state:
+            state = state | {"_plan": under_first_rules(state["_plan"]), "_rules": 1}
+        super().__setstate__({"tables": None} | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted_features")
@@ -137,6 +141,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> None:
         self.__dict__.pop("_fitted_features", None)  # A fit that fails leaves no mixture of two.
         self._earlier_fit: EarlierFit | None = None
+        self._rules = RULES
         check_consistent_length(X, y)
         encodes = self.features is None or any(family_of(entry) == "target" for entry in self.features)
         labels = _labels(y) if y is not None and encodes else None

@@ -13,7 +13,7 @@ from keyfold.commands.row_index import (
     refuse_training_rows_in_test,
     say_repeats,
 )
-from keyfold.commands.saved_state import RULES, SavedState, StateFacts, save_facts, segment_at
+from keyfold.commands.saved_state import SavedState, StateFacts, save_facts, segment_at
 from keyfold.commands.stages import run_stages
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
@@ -35,6 +35,7 @@ from keyfold.io.parquet import check_written, part_name
 from keyfold.io.splits import as_parquet
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.monitoring.reference import ReferenceWriter
+from keyfold.plan.first_rules import RULES
 from keyfold.plan.plan import Plan
 from keyfold.plan.times import check_tables_meet
 from keyfold.progress import Progress, Stopwatch

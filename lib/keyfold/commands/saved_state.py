@@ -28,8 +28,6 @@ from keyfold.plan.plan import Plan, compile_plan
 from keyfold.store.manifest import FeatureTables, SegmentRecord, StateRecord
 from keyfold.store.runs import Store
 
-RULES = 2  # Those of a new build. `docs/stored-format.md` says how they differ from the first.
-
 
 class StateFacts(BaseModel):
     split_rows: int  # For later batches.

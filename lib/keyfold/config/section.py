@@ -14,6 +14,11 @@ class Section(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, serialize_by_alias=True
     )
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle has the default of each setting that is newer than it is."""
+        defaults = {name: field.get_default() for name, field in type(self).model_fields.items()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
+
     @classmethod
     def settings(cls) -> dict[str, FieldInfo]:
         """The fields, by the names that they have in a job file."""
