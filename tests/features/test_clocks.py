@@ -1,5 +1,6 @@
 """Dates, time zones and tables without a time, none of which may show a row its future."""
 
+from contextlib import nullcontext
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -217,3 +218,25 @@ def test_the_verdict_says_how_each_source_is_really_seen(project, job, seen):
     said = project.define(**job | {"data": {"time": "t"} | job.get("data", {})}).run().overview["model"]["assumptions"]
     assert seen in said
     assert ("only earlier rows" in said) == ("whole" not in seen and "later ones" not in seen)
+
+
+@pytest.mark.parametrize(
+    ("built", "zone", "later", "is_refused"),
+    [
+        (AROUND_NOON, None, "2024-05-02T12:00:00-04:00", True),
+        (AROUND_NOON, "UTC", "2024-05-02T12:00:00Z", False),
+        (AROUND_NOON, "UTC", "2024-05-02T12:00:00-04:00", False),
+        (AROUND_NOON, "America/New_York", "2024-05-02T12:00:00Z", True),
+        (AROUND_NOON, "America/New_York", "2024-05-02 12:00:00", False),
+        (NOON, None, "2024-05-02 12:00:00", True),
+        (NOON, None, "2024-05-02T16:00:00+00:00", False),
+    ],
+)
+def test_a_batch_on_another_clock_is_refused_in_every_form(project, built, zone, later, is_refused):
+    define(project, built, built, data={"time_zone": zone}).features()
+    ended = project.command("score", project.write("batch.csv", f"k,t\n1,{later}\n"), "--out", project.folder / "s")
+    assert (ended.status, "have no zone in" in ended.err) == (2 * is_refused, is_refused)
+    scorer, time = keyfold.load(project.job_file), datetime.fromisoformat(later)
+    for rows in [{"k": 1, "t": later}], [{"k": 1, "t": time}], pa.table({"k": [1], "t": [time]}):
+        with pytest.raises(keyfold.InputError, match="have no zone in") if is_refused else nullcontext():
+            assert len(scorer.score(rows)) == 1

@@ -1,5 +1,6 @@
 """Labels from a table of their own."""
 
+import re
 import shutil
 from decimal import Decimal
 from itertools import pairwise
@@ -10,7 +11,13 @@ import pyarrow.compute as pc
 import pytest
 
 import keyfold
+from keyfold.commands.saved_state import SavedState
+from keyfold.config.load import load_job
 from keyfold.engine.state import merging
+from keyfold.io.location import Location
+from keyfold.store.runs import Store
+from keyfold.training.splits import Encoder, LabelledRows
+from keyfold.training.tables import PublishedTable
 from tests import batches
 from tests.oracles import assert_same, by_loop
 
@@ -273,3 +280,50 @@ def test_a_frame_of_labels_is_refused_as_a_side_table():
         with pytest.raises(keyfold.InputError, match="holds the labels"):
             tables = {"chargebacks": {"path": reports, "time": "reported"}}
             keyfold.build_features(**job, tables=tables, join={"table": again, "key": "id"})
+
+
+def test_a_split_encodes_from_the_labels_as_they_stood_when_its_block_began(project):
+    payments, reports = late_history(300)
+    project.write("days/0.parquet", payments)
+    project.write("chargebacks/0.parquet", reports)
+    define(project, tables=WITH_LABELS, features=[{"target": "k", "smoothing": 2}], engine={"split_rows": 100})
+    published, job_file = project.features(), load_job(project.job_file)
+    saved = SavedState.as_built(job_file, Store.of(job_file).published().features)
+    table, labelling = PublishedTable(Location.parse(str(published.path("train"))), 300), saved.plan.reader.labelling
+    labelled = LabelledRows.read(table, labelling, saved.state.totals[""])
+    encoder, rows = (
+        Encoder(saved.plan, ["k_target"], table, saved.state, labelled, None),
+        published.table("train").to_pylist(),
+    )
+    for start, split in zip(labelling.block_starts, labelled.splits(), strict=True):
+        old_enough = [row for row in rows if row["t"] + 10 * DAY < start / 1e6]
+        known = as_known_at(start / 1e6, old_enough, reports.to_pylist(), 10 * DAY)
+        assert [row["y"] for row in known] != [row["y"] for row in old_enough]
+
+        def encoding(row, seen):
+            labels = [other["y"] for other in seen if other["k"] == row["k"]]
+            return (sum(labels) + 2 * np.mean([other["y"] for other in seen])) / (len(labels) + 2)
+
+        [(_, values)] = encoder.columns(split.allowed)
+        assert values[split.validated] == pytest.approx([encoding(rows[n], known) for n in split.validated], rel=1e-6)
+        out_of_fold = [encoding(rows[n], [r for r in known if r["fold"] != rows[n]["fold"]]) for n in split.fitted]
+        assert values[split.fitted] == pytest.approx(out_of_fold, rel=1e-6)
+
+
+def test_init_finds_no_sign_of_a_chargeback_that_is_still_to_come(project):
+    """Half of the cards are bad, but are reported only after their last payment. Until then, nothing tells."""
+    random = np.random.default_rng(0)
+    cards = np.repeat(np.arange(1500), 6)
+    times = START + DAY * (random.integers(0, 400, 1500)[cards] + 12 * np.tile(np.arange(6), 1500)) + cards
+    bad = np.flatnonzero((random.random(1500) < 0.5)[cards])
+    project.write("days/0.parquet", {"id": (ids := random.permutation(9000)), "t": times, "k": cards.astype(str)})
+    project.write("chargebacks/0.parquet", {"id": ids[bad], "reported": times[bad] + 70 * DAY})
+    job = {
+        "id": "id",
+        "time": "t",
+        "labels": LABELS,
+        "tables": {"chargebacks": TABLES["chargebacks"] | {"path": project.folder / "chargebacks"}},
+    }
+    proposed = keyfold.init(project.folder / "days", "y", out=project.job_file, budget=5, **job)
+    printed = float(re.search(r"auc was ([\d.]+)", project.job_file.read_text())[1])
+    assert proposed["data"]["labels"] and printed < 0.6

@@ -77,7 +77,8 @@ def test_it_takes_appends_and_a_merge(stored, monkeypatch):
     restore_file_times(stored)
     append_later_days(stored)
     first = next(segment for segment in manifest_of(stored)["state"]["segments"] if segment["table"] == "rows")
-    assert [file["name"] for file in first["files"]] == ["0.csv", "1.csv", "2.csv"]
+    has_young_rows = (stored.folder / "reports").exists()  # Those are fed again with each day.
+    assert [file["name"] for file in first["files"]] == [f"{n}.csv" for n in range(5 if has_young_rows else 3)]
     assert_scores_as(stored, "scored-later.parquet", left_out=[AUTO])
 
 

@@ -7,18 +7,20 @@ import pyarrow as pa
 from keyfold.commands.batch import misfit_columns
 from keyfold.config.job import Job
 from keyfold.config.patterns import folded, tidied
+from keyfold.config.tables import Role
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.state.state import State
 from keyfold.errors import InputValueError, listing
 from keyfold.io.inputs import Types
 from keyfold.io.names import check_names
 from keyfold.io.parquet import footer_of_table
+from keyfold.io.times import check_zones
 from keyfold.io.types import common_type, conform, describe
 from keyfold.plan.in_memory import Columns
 from keyfold.plan.plan import Plan, compile_plan
 
 
-def typed(job: Job, table: pa.Table, saved: Types, called: str) -> tuple[Types, Columns]:
+def typed(job: Job, table: pa.Table, saved: Types, called: str, role: Role = "train") -> tuple[Types, Columns]:
     """A column keeps its `saved` type if that holds its values, and is otherwise widened."""
     check_names(called, table.column_names)
     footer, spellings = footer_of_table(table), {folded(name): name for name in (*job.names(), *saved)}
@@ -30,9 +32,17 @@ def typed(job: Job, table: pa.Table, saved: Types, called: str) -> tuple[Types, 
             raise InputValueError(
                 f'{called}: "{name}" is {describe(found)}, but it was {describe(was)} in training. Convert it.'
             )
+        if pa.types.is_timestamp(found) and given not in footer.empty:
+            check_zone(job, role, name, was, found.tz, called)
         whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         types[name], columns[name] = type_, conform(whole, type_, job.data.markers(name), f'{called}, "{name}"')
     return types, columns
+
+
+def check_zone(job: Job, role: Role, name: str, saved: pa.DataType, zone: str | None, called: str) -> None:
+    """For timestamps that come in `zone`, or in none."""
+    if pa.types.is_timestamp(saved) and bool(saved.tz) != bool(zone):
+        check_zones(name, {saved.tz: "training", zone: called}, job.zones(role).get(folded(name)))
 
 
 def widened(plan: Plan, state: State, types: Types) -> tuple[Plan, State]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.api.call import wishes_of
-from keyfold.api.columns import typed, widened
+from keyfold.api.columns import check_zone, typed, widened
 from keyfold.api.commands import JobLike, _as_in, _call
 from keyfold.api.frames.in_memory import in_memory
 from keyfold.api.scratch import Scratch
 from keyfold.commands import loading
 from keyfold.commands.loading import Loaded
+from keyfold.config.job import Job
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.execution import Stage
@@ -25,6 +27,7 @@ from keyfold.errors import InputError, InputValueError, listing, suggest
 from keyfold.io.arrays import present, to_arrow
 from keyfold.io.forks import ForkSafeLock
 from keyfold.io.inputs import Types
+from keyfold.io.times import zone_in
 from keyfold.io.types import common_type, conform, decoded, is_time
 from keyfold.plan.in_memory import Columns, lookup
 from keyfold.plan.tables import joined_to
@@ -133,7 +136,7 @@ class _Snapshot:
         if isinstance(records, Sequence) and all(isinstance(record, Mapping) for record in records):
             if not records:
                 return _Given(saved, {name: pa.nulls(0, type_) for name, type_ in saved.items()}, 0), None
-            table = _as_columns(records, saved)
+            table = _as_columns(job, role, records, saved)
             is_as_saved = not job.data.missing and all(saved.get(n) == column.type for n, column in table.items())
             given = _Given(saved, table, len(records)) if is_as_saved else None
         elif frame := in_memory(rows, _CALLED):
@@ -143,7 +146,9 @@ class _Snapshot:
             raise InputValueError(
                 f"{_CALLED} are a {type(rows).__name__}. Give dicts, or a pandas, Polars or Arrow frame."
             )
-        given = given or _Given(*typed(job, pa.table(table), saved, _CALLED), len(records if frame is None else table))
+        given = given or _Given(
+            *typed(job, pa.table(table), saved, _CALLED, role), len(records if frame is None else table)
+        )
         if absent := [name for name in self._needs[role] if name not in given.columns]:
             raise InputValueError(
                 f"{_CALLED} lack {listing(absent)}, which the job needs. Give None for a missing value."
@@ -219,7 +224,7 @@ class _Snapshot:
         return _Snapshot(loaded.updated("train", columns).knowing("train", columns, len(given)))
 
 
-def _as_columns(records: Sequence[Mapping[str, Any]], saved: Types) -> Columns:
+def _as_columns(job: Job, role: Role, records: Sequence[Mapping[str, Any]], saved: Types) -> Columns:
     """A key that some dicts lack is missing there."""
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
@@ -229,8 +234,17 @@ def _as_columns(records: Sequence[Mapping[str, Any]], saved: Types) -> Columns:
             column = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError) as error:
             raise InputValueError(f'{_CALLED}: "{name}" has values of no one type ({error}). Convert them.') from None
+        if type_ and pa.types.is_timestamp(type_):
+            for zone in _zones_of(values):
+                check_zone(job, role, name, type_, zone, _CALLED)
         columns[name] = _in_saved_type(column, type_, name)
     return columns
+
+
+def _zones_of(times: Sequence[Any]) -> set[str | None]:
+    """Of Python's times and of text. None stands for those that have no zone."""
+    zones = {time.tzname() for time in times if isinstance(time, datetime) and time == time}
+    return zones | {zone_in(time) for time in times if isinstance(time, str) and ":" in time}
 
 
 def _in_saved_type(column: pa.Array, type_: pa.DataType | None, name: str) -> pa.Array:

@@ -111,6 +111,7 @@ def reconcile_tables(
             needed_by(job, group),
             {name: type_ for columns in reversed(earlier) for name, type_ in columns.items()},
             settled.get(group),
+            job.zones(group),
         )
         types.update(inputs.types)
         settled[group] = inputs.conventions

@@ -8,7 +8,7 @@ from keyfold.config.csv import CsvSettings
 from keyfold.config.durations import Duration, TimeUnit
 from keyfold.config.features import FeatureSpec, family_of
 from keyfold.config.model import Model
-from keyfold.config.patterns import matches
+from keyfold.config.patterns import folded, matches
 from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
@@ -164,6 +164,14 @@ class Job(Section):
     def paths(self) -> dict[Role, str]:
         tables = {role: str(table.path) for role, table in self.other_tables().items()}
         return self.data.paths() | tables | {role: join.table for role, join in self.joins().items()}
+
+    def zones(self, role: Role) -> dict[str, str]:
+        """The zone that the job gives each time column of a table, by the column's folded name."""
+        data, is_own = self.data, role not in self.other_tables()
+        tables = [table for name, table in self.tables.items() if self.table_role(name) == (None if is_own else role)]
+        zones = {table.time: table.time_zone or data.time_zone for table in tables}
+        zones |= dict.fromkeys([data.time, data.label_known] if is_own else [], data.time_zone)
+        return {folded(name): zone for name, zone in zones.items() if name and zone}
 
     def shared_keys(self) -> set[str]:
         """The columns by which other tables are matched to the job's own rows."""

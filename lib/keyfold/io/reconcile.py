@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from keyfold.config.job import Role
 from keyfold.config.patterns import folded, tidied
-from keyfold.config.zones import is_utc
 from keyfold.errors import InputError, listing
 from keyfold.io import spark_types
 from keyfold.io.conventions import Conventions
 from keyfold.io.inputs import InputFile, Inputs, Types
 from keyfold.io.parquet import Footer
+from keyfold.io.times import check_zones, zone_in
 from keyfold.io.types import common_type, describe, is_time, plain
 
 if TYPE_CHECKING:
@@ -48,12 +48,14 @@ def reconcile(
     is_needed: Callable[[str], bool],
     saved: Types | None = None,
     conventions: Mapping[str, Any] | None = None,
+    zones: Mapping[str, str] | None = None,
 ) -> Inputs:
     """Reads the files as a full build would read them together with the files that gave `saved` and `conventions`.
 
     So a saved type is kept if it holds the new values, and is otherwise widened. A name is spelled as in `saved` or
     `spellings` if it is there, and else as in the first file. The `labels` mean nothing in test files, which may lack
-    them or hold anything in them. No fault is found with a column that is not needed.
+    them or hold anything in them. No fault is found with a column that is not needed. `zones` are those that the
+    job gives some columns, by their folded names.
     """
     saved_types, label_names = {folded(name): type_ for name, type_ in (saved or {}).items()}, set(map(folded, labels))
     runs = [list(run) for _, run in groupby(files, _shape)]
@@ -76,7 +78,8 @@ def reconcile(
             if is_dummy:
                 agreed[name, is_dummy] = _agree(names[name], column, pa.null(), Conventions({}, _profiles(column)))
             else:
-                agreed[name, is_dummy] = _agree(names[name], column, saved_types.get(name, pa.null()), settled)
+                was, zone = saved_types.get(name, pa.null()), (zones or {}).get(name)
+                agreed[name, is_dummy] = _agree(names[name], column, was, settled, zone)
         except InputError:
             if is_needed(names[name]) and not is_dummy:
                 raise
@@ -142,7 +145,9 @@ def _check_complete(table: Sequence[tuple[InputFile, set[str]]], required: Seque
             )
 
 
-def _agree(name: str, column: Sequence[Occurrence], saved: pa.DataType, settled: Conventions) -> pa.DataType:
+def _agree(
+    name: str, column: Sequence[Occurrence], saved: pa.DataType, settled: Conventions, zone: str | None = None
+) -> pa.DataType:
     """Parquet files' types come first. Text in CSV files and folder names then widens the type where it must."""
     agreed, witness = saved if is_time(saved) else plain(saved), "the published run"
     for occurrence in column:
@@ -158,20 +163,18 @@ def _agree(name: str, column: Sequence[Occurrence], saved: pa.DataType, settled:
             agreed, witness = merged, str(occurrence.file.source) if merged != agreed else witness
     if profiles := _profiles(column):
         agreed = settled.type_with_csv(name, agreed, profiles)
-    _check_zones(name, column, saved)
+    check_zones(name, _zones(column, saved), zone)
     agreed = settled.type_with_folders(name, agreed, {value for each in column for value in each.partitions})
     declared = (occurrence.declared for occurrence in column if occurrence.declared is not None)
     return next((type_ for type_ in (agreed, *declared) if not pa.types.is_null(type_)), agreed)
 
 
-def _check_zones(name: str, column: Sequence[Occurrence], saved: pa.DataType) -> None:
-    """Times with no zone would be taken for UTC. Beside times in another zone, that is likely to be hours off."""
+def _zones(column: Sequence[Occurrence], saved: pa.DataType) -> dict[str | None, str]:
+    """Each zone that the column's timestamps have, or None, with a place where they have it."""
     types = [("the published run", saved)]
     types += [(str(each.file.source), each.declared) for each in column if each.has_typed_values]
-    types += [(p.file, p.fits[p.convention].type) for p in _profiles(column) if p.convention]
     zones = {type_.tz: place for place, type_ in types if pa.types.is_timestamp(type_)}
-    if None in zones and (zone := next((zone for zone in zones if zone and not is_utc(zone)), None)):
-        raise InputError(
-            f'the times of the column "{name}" are in {zone} in {zones[zone]}, but have no zone in {zones[None]}. '
-            "Write them with their zone in both, or in neither."
-        )
+    for profile in _profiles(column):
+        if profile.convention and pa.types.is_timestamp(type_ := profile.fits[profile.convention].type):
+            zones[type_.tz and (zone_in(profile.example or "") or type_.tz)] = profile.file
+    return zones

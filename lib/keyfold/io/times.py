@@ -2,12 +2,15 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.config.zones import UTC, is_utc
+from keyfold.errors import InputError
 from keyfold.io.arrays import is_true, present, raw, text, texts, to_arrow
 from keyfold.io.sql import connection
 
@@ -26,6 +29,7 @@ _PARTS = (
     r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?(?: [a-z]{3,5})?)?"
     r"\[?(?P<region>[a-z]+/[-+\w/]+)?\]?)?$"
 )
+_ZONE = re.compile(r"(?i)\d:\d\d(?:[.,]\d+)? ?(?:(?:utc|gmt)?(?P<zone>[-+]\d[\d:]*|\[?[a-z]+/[-+\w/]+)|z|utc|gmt)")
 # Forms that are brought to ISO 8601 first: 20240131T120000, and an hour alone.
 _REWRITES = {r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)": r"\1-\2-\3T\4:\5:\6", r"(-\d\d[T ]\d\d)$": r"\1:00"}
 _DAY = r"""regexp_replace(replace(replace(lower(date), 'september', 'sep'), 'sept', 'sep'), '[-/., ]+', ' ', 'g')"""
@@ -60,6 +64,28 @@ def parse_times(values: pa.Array, order: str | None = None) -> pa.Array:
         return to_arrow(micros * 1000 + nanos % 1000, known, pa.timestamp("ns", zone))
     stamps = to_arrow(micros, known, pa.timestamp("us", zone))
     return stamps if has["hour"].any() else stamps.cast(pa.date32())
+
+
+def zone_in(written: str) -> str | None:
+    """The offset or the region of a time in text, which its type does not keep. None if it has no zone."""
+    if not (parts := _ZONE.search(written)):
+        return None
+    return parts["zone"].strip("[]") if parts["zone"] and parts["zone"].strip("+-:0") else UTC
+
+
+def check_zones(name: str, zones: Mapping[str | None, str], given: str | None) -> None:
+    """In one column, times with no zone are taken for UTC. This refuses that where there is reason to doubt it.
+
+    `zones` has each zone that the column comes with, or None, and where. `given` is the job's for those with none.
+    """
+    named = [zone for zone in zones if zone]
+    is_in_doubt = not all(map(is_utc, [given] if given else named))
+    if None in zones and named and is_in_doubt:
+        zone = next((zone for zone in named if not is_utc(zone)), named[0])
+        raise InputError(
+            f'the times of the column "{name}" are in {zone} in {zones[zone]}, but have no zone in {zones[None]}. '
+            "Write them with their zone in both, or in neither."
+        )
 
 
 def parse_plain_times(values: pa.Array, order: str | None) -> pa.Array | None:

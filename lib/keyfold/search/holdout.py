@@ -32,6 +32,7 @@ class Holdout:
     fixed_folds: Ids | None = None  # From a column.
     group: Key = ()  # The key whose rows stay in one part.
     known_before: Ids | None = None  # Going forward, the first part by whose start each row's label is known.
+    starts: tuple[int, ...] = ()  # Going forward, the time at which each part but the first starts.
 
     @cached_property
     def chosen_by(self) -> Ids:
@@ -66,6 +67,11 @@ class Holdout:
         if self.known_before is not None and parts.any():
             is_in &= self.known_before <= np.flatnonzero(parts)[-1] + 1
         return ids(is_in)
+
+    def start_after(self, parts: Flags) -> int | None:
+        """The time at which the next part starts, if these are all the parts before it."""
+        count = int(parts.sum())
+        return self.starts[count - 1] if 0 < count <= len(self.starts) and parts[:count].all() else None
 
     def folds(self, count: int) -> Ids:
         """For target encodings."""
@@ -114,18 +120,18 @@ def _labelled(labels: Floats, parts: np.ndarray) -> Ids:
 
 
 def _by_time(study: Study) -> Holdout | None:
-    labels, times, timing = study.labels, study.times, study.bench.labelling.timing
-    assert times is not None and timing
+    labels, times = study.labels, study.times
+    assert times is not None
     ordered = np.sort(times[~np.isnan(labels)])
     starts = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
     starts = starts[starts > ordered[0]]
     parts = _labelled(labels, np.searchsorted(starts, times, side="right"))
     if parts.max() < 2 or any(np.ptp(labels[parts == part]) == 0 for part in range(parts.max() + 1)):
         return None
-    gap = max(timing.ticks(study.job.folds.gap), study.bench.labelling.final_after)
-    usable = np.maximum(times + gap, timing.label_times(study.bench.rows))
+    usable = replace(study.bench.labelling, folds=study.job.folds).usable_from(study.bench.rows)
     known_before = (np.searchsorted(starts, usable, side="right") + 1).astype(np.int32)
-    holdout = Holdout(parts, np.arange(len(labels), dtype=np.uint64), "the latest", True, known_before=known_before)
+    words = np.arange(len(labels), dtype=np.uint64)
+    holdout = Holdout(parts, words, "the latest", True, known_before=known_before, starts=tuple(starts.tolist()))
     if len(np.unique(parts[holdout.chosen_by])) < 2:
         raise InputError(
             "too few labels are known early enough to predict later rows from. "

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.job import Role
+from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing, sums
@@ -38,6 +39,7 @@ class Sample:
     train_only: Collection[str]
     name: str = "train"  # The training file's, which may say what its rows are of.
     tables: Mapping[str, dict[str, pa.Array]] = field(default_factory=dict)  # The other tables' columns.
+    replaced_labels: pa.Array | None = None  # For each row, those that it had before its last.
 
     def lacks_in_test(self, name: str) -> bool:
         """Whether the test table has no such column, or leaves it empty where the training table seldom does."""
@@ -66,7 +68,9 @@ def take_sample(
             wanted = names["train"] if split.role == "train" else shared
             rows = reader.read(split, wanted, in_folds=False)
             _check(rows, reader)
-            table = pa.table({name: decoded(rows.columns[name]) for name in wanted})
+            table = pa.table(
+                {name: decoded(rows.columns[name]) for name in (*wanted, REPLACED) if name in rows.columns}
+            )
             if share < 1 and rows.count:
                 free = [name for name in shared if name not in reader.data.with_roles]
                 chooser = chooser or _Chooser.after_seeing(rows, free, share)
@@ -78,17 +82,18 @@ def take_sample(
             seen += rows.count * (split.role == "train")
             advance()
     if reader.data.id:
-        delivered = pa.concat_tables(parts["train"])
+        delivered = pa.concat_tables(parts["train"], promote_options="default")
         parts["train"] = [_once_each(delivered, reader.data.id)]
         seen -= len(delivered) - len(parts["train"][0])
     whole = pa.concat_tables([*parts["train"], *parts["test"]], promote_options="default")
     return Sample(
-        {name: whole[name].combine_chunks() for name in whole.column_names},
+        {name: whole[name].combine_chunks() for name in whole.column_names if name != REPLACED},
         train_rows=sum(map(len, parts["train"])),
         test_rows=sum(map(len, parts["test"])),
         all_train_rows=seen,
         entity=chooser.entity if chooser else None,
         train_only=set(names["train"]) - in_test,
+        replaced_labels=whole[REPLACED].combine_chunks() if REPLACED in whole.column_names else None,
     )
 
 

@@ -54,9 +54,8 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         if sample.tables:
             schema, sample = selection.relate(job, sample, given)
             job = profile.settle(job, proposal, "time_unit", schema.time_unit, "the other tables' dates show it")
-        study = Study(
-            job, sample, Workbench(job, dict(sample.columns), job_file.faults, sample.train_rows), budget, proposal
-        )
+        bench = Workbench(job, dict(sample.columns), job_file.faults, sample.train_rows, sample.replaced_labels)
+        study = Study(job, sample, bench, budget, proposal)
         if schema:
             selection.adopt(study, schema)
         else:

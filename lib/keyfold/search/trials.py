@@ -66,7 +66,8 @@ class Trials:
         """Target encodings from the labels that the split may fit on."""
         study, seen = self.study, split.allowed.tobytes()
         if new := [entry for entry in entries if (entry, seen) not in self._encoded]:
-            rows = study.bench.seeing(self.holdout.rows_in(split.allowed), self.holdout.folds(study.job.folds.count))
+            holdout, folds = self.holdout, self.holdout.folds(study.job.folds.count)
+            rows = study.bench.seeing(holdout.rows_in(split.allowed), folds, holdout.start_after(split.allowed))
             self._encoded |= {(entry, seen): columns for entry, columns in study.compute(new, rows).items()}
         return [column for entry in entries for column in self._encoded[entry, seen]]
 

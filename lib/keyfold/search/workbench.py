@@ -16,7 +16,6 @@ from keyfold.config.tables import Role, Table
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.execution import Execution
 from keyfold.engine.in_memory import execute
-from keyfold.engine.input.label_table import replaced_defaults
 from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
@@ -36,7 +35,14 @@ _FOLD, _KEY = " fold of the search", " key "
 
 
 class Workbench:
-    def __init__(self, job: Job, columns: dict[str, pa.Array], faults: Faults, train_rows: int | None = None) -> None:
+    def __init__(
+        self,
+        job: Job,
+        columns: dict[str, pa.Array],
+        faults: Faults,
+        train_rows: int | None = None,
+        replaced_labels: pa.Array | None = None,
+    ) -> None:
         """The columns are the training rows and then the test rows, with what the job joins and derives."""
         count = len(columns[job.data.target])
         # A search deals its own folds. It asks for a windowed target only where they run forward.
@@ -58,7 +64,8 @@ class Workbench:
         self.labelling = replace(self._resolved([])[0].labelling, folds=Folds(kind="column", column=_FOLD))
         if (labels := job.data.label_table) and (timing := self.labelling.timing):
             self.labelling = replace(self.labelling, final_after=timing.ticks(labels.final_after))
-            columns = columns | replaced_defaults(self.rows, self.labelling, labels.default)
+        if replaced_labels is not None:
+            columns = columns | {REPLACED: replaced_labels}
         # With one fold for all, which only a plain target encoding would mind.
         self.rows = Rows(count, columns | {_FOLD: to_arrow(np.zeros(count, np.int32))}, self.labelling, in_folds=True)
         self.labels = self.labelling.target.labels(self.rows)
@@ -97,12 +104,22 @@ class Workbench:
     def derive(self, name: str, sql: str) -> None:
         self.rows.columns[name] = self.evaluate(sql)
 
-    def seeing(self, places: Ids, folds: Ids) -> Rows:
-        """The rows with labels only at some places. Those are encoded out of fold, and the rest see all of them."""
+    def seeing(self, places: Ids, folds: Ids, as_of: int | None = None) -> Rows:
+        """The rows with labels only at some places. Those are encoded out of fold, and the rest see all of them.
+
+        A label that still held at the time `as_of`, and was replaced afterwards, is there too.
+        """
         seen = np.zeros(self.rows.count, bool)
         seen[places] = True
         target = self.rows.columns[name := self.labelling.target.column]
         hidden = pc.if_else(to_arrow(seen), target, pa.nulls(len(target), target.type))
+        if as_of is not None and REPLACED in self.rows.columns:
+            replaced, successors = self.labelling.replaced_labels(self.rows)
+            held = (self.labelling.usable_from(replaced) < as_of) & (as_of <= self.labelling.usable_from(successors))
+            assert replaced.places is not None
+            is_held = np.isin(np.arange(self.rows.count), replaced.places[held])
+            labels = self.rows.columns[REPLACED].flatten().field("label").filter(to_arrow(held))
+            hidden, seen = pc.replace_with_mask(hidden, to_arrow(is_held), labels), seen | is_held
         columns = self.rows.columns | {name: hidden, _FOLD: to_arrow(np.where(seen, folds, np.int32(-1)))}
         return Rows(self.rows.count, columns, self.labelling, in_folds=True)
 

@@ -103,7 +103,7 @@ class Encoder:
     ) -> None:
         """For the features among `names`. With `kept`, `rows` are those rows of the table alone."""
         self._rows, self._features = rows, _with_their_inputs(plan.out_of_fold, names)
-        self._states: dict[str, tuple[AggregateState, Ids]] = {}
+        self._states: dict[str, tuple[AggregateState, Ids, list[AggregateState]]] = {}
         for operator in plan.operators:
             if encodings := [f for f in operator.features if isinstance(f, TargetEncoding) and f in self._features]:
                 parts = map(columns_of, table.parts(operator.key))
@@ -112,7 +112,9 @@ class Encoder:
                 ]
                 merger = Merger([*asking, *state.load_all(replace(operator, features=encodings))])
                 keys = merger.groups.ids[: table.rows].copy() if kept is None else merger.groups.ids[kept]
-                self._states |= {encoding.name: (merger.state(encoding.aggregator), keys) for encoding in encodings}
+                for encoding in encodings:
+                    replaced = [*map(merger.state, encoding.kept_for_validation)]
+                    self._states[encoding.name] = merger.state(encoding.aggregator), keys, replaced
         formulas, made = [f for f in self._features if isinstance(f, Formula)], {f.name for f in self._features}
         steady = {name for formula in formulas for name in formula.needs} - made
         self._steady = {name: pa.concat_arrays([*map(decoded, table.chunks(name))]) for name in steady}
@@ -134,8 +136,8 @@ class Encoder:
                 rows.columns[feature.name] = column = feature.compute(rows)
                 values = floats(column)
             else:
-                state, keys = self._states[feature.name]
-                values = feature.encode(state, views, keys, row_views)
+                state, keys, replaced = self._states[feature.name]
+                values = feature.encode(state, views, keys, row_views, replaced)
                 if feature.noise:
                     noisy = feature.with_noise(values, hashing.seeded(0, np.arange(len(cells), dtype=np.uint64)))
                     values = np.where(is_fitted, noisy, values)

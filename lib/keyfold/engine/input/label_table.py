@@ -20,7 +20,7 @@ from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Counts, Ids
-from keyfold.io.arrays import present, raw, texts, to_arrow
+from keyfold.io.arrays import raw, to_arrow
 
 # Joined to each training row: lists of its entries' labels and of their times in ticks, in order of time.
 LISTED, LISTED_AT = " listed label", " listed at"
@@ -51,8 +51,9 @@ class LabelSource:
             LATEST: labels.take(to_arrow(places, has_label)),
         }
         if len(replaced := np.flatnonzero(~is_latest).astype(np.int32)):
-            versions = take(labels, replaced), take(known, replaced), take(known, replaced + 1)
-            columns |= _replaced(owners[replaced], rows.count, *versions)
+            fields = [take(labels, replaced), take(known, replaced), take(known, replaced + 1)]
+            versions = pa.StructArray.from_arrays(fields, ["label", "known", "until"])
+            columns[REPLACED] = as_lists(versions, owners[replaced], rows.count)
         return columns
 
     def _versions(self, rows: Rows, final: Counts) -> tuple[Ids, pa.Array, Counts]:
@@ -70,24 +71,6 @@ class LabelSource:
         is_change = (np.diff(owners, prepend=-1) != 0) | (np.diff(code(labels).codes, prepend=-1) != 0)
         changes = np.flatnonzero(is_change).astype(np.int32)
         return owners[changes], take(labels, changes), times[changes]
-
-
-def replaced_defaults(rows: Rows, labelling: Labelling, default: str | None) -> dict[str, pa.Array]:
-    """For rows that have kept only their last label and its time: one that came late had the default before it."""
-    timing = labelling.timing
-    assert timing and timing.label_known
-    labels, known = rows.columns[labelling.target.column], rows.columns[timing.label_known]
-    final = timing.times(rows) + labelling.final_after
-    late = np.flatnonzero(present(labels) & (timing.label_times(rows) > final)).astype(np.int32)
-    if default is None or not len(late):
-        return {}
-    defaults = pa.repeat(texts([default]).cast(labels.type)[0], len(late))
-    return _replaced(late, rows.count, defaults, to_arrow(final[late], type_=known.type), take(known, late))
-
-
-def _replaced(owners: Ids, count: int, labels: pa.Array, known: pa.Array, until: pa.Array) -> dict[str, pa.Array]:
-    versions = pa.StructArray.from_arrays([labels, known, until], ["label", "known", "until"])
-    return {REPLACED: as_lists(versions, owners, count)}
 
 
 def as_lists(values: pa.Array, owners: Ids, count: int) -> pa.Array:

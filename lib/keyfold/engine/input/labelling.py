@@ -112,14 +112,29 @@ class Labelling:
             if name
         ]
 
-    def replaced_labels(self, rows: Rows) -> tuple[Rows, Counts]:
-        """A row for each label that a later one replaced, with its place among `rows`, and when that one arrived."""
-        assert self.timing and self.timing.label_known
-        places = raw(pc.list_parent_indices(rows.columns[REPLACED])).astype(np.int32)
-        label, known, until = rows.columns[REPLACED].flatten().flatten()
-        columns = {name: take(rows.columns[name], places) for name in (self.timing.column, *self.weights)}
-        replaced = Rows(len(places), columns | {_EARLIER: label, self.timing.label_known: known}, self, places=places)
-        return replaced, self.timing.label_arrivals(Rows(len(places), columns | {self.timing.label_known: until}))
+    def replaced_labels(self, rows: Rows) -> tuple[Rows, Rows]:
+        """A row for each label that a later one replaced, with its place among `rows`, and a row for that later one."""
+
+        def expand() -> tuple[Rows, Rows]:
+            assert self.timing and self.timing.label_known
+            places = raw(pc.list_parent_indices(rows.columns[REPLACED])).astype(np.int32)
+            label, known, until = rows.columns[REPLACED].flatten().flatten()
+            columns = {name: take(rows.columns[name], places) for name in (self.timing.column, *self.weights)}
+            replaced = columns | {_EARLIER: label, self.timing.label_known: known}
+            successors = columns | {self.timing.label_known: until}
+            return Rows(len(places), replaced, self, places=places), Rows(len(places), successors)
+
+        return rows.once(REPLACED, expand)
+
+    def usable_from(self, rows: Rows) -> Counts:
+        """The time after which a model may be fitted on each row's label."""
+        assert self.timing is not None
+        gap = max(self.timing.ticks(self.folds.gap), self.final_after)
+        return np.maximum(self.timing.times(rows) + gap, self.timing.label_times(rows))
+
+    def stages(self, rows: Rows) -> Ids:
+        """The first forward split that may fit on each row's label."""
+        return np.searchsorted(self.block_starts, self.usable_from(rows), side="right").astype(np.int32)
 
     def row_hashes(self, rows: Rows) -> Hashes:
         def hash_rows() -> Hashes:
@@ -161,11 +176,7 @@ class Labelling:
         if self.folds.kind != "forward":
             folds = _names(groups)
             return Cells(Coded(groups.ids, Vocabulary(texts(folds))), folds, [0] * len(folds))
-        assert self.timing is not None
-        gap = max(self.timing.ticks(self.folds.gap), self.final_after)
-        usable = np.maximum(self.timing.times(rows) + gap, self.timing.label_times(rows))
-        stage = np.searchsorted(self.block_starts, usable, side="right").astype(np.int32)
-        groups = groups.refine(Coded(stage, Vocabulary(to_arrow(np.arange(len(self.block_starts) + 1)))))
+        groups = groups.refine(Coded(self.stages(rows), Vocabulary(to_arrow(np.arange(len(self.block_starts) + 1)))))
         folds, stages = _names(groups), groups.keys[1].codes.tolist()
         names = texts([f"{stage}/{fold}" for stage, fold in zip(stages, folds, strict=True)])
         return Cells(Coded(groups.ids, Vocabulary(names)), folds, stages)

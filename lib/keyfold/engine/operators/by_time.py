@@ -216,8 +216,9 @@ class ByTime(Operator):
         return payload
 
     def _replaced_labels(self, rows: Rows, route: Route) -> Payload:
-        versions, until = rows.labelling.replaced_labels(rows)
-        since, until = (t // self._grain * self._grain for t in (self._source_timing.label_arrivals(versions), until))
+        versions, successors = rows.labelling.replaced_labels(rows)
+        arrivals = map(self._source_timing.label_arrivals, (versions, successors))
+        since, until = (times // self._grain * self._grain for times in arrivals)
         entries = self._periods.entries(replace(route, ids=gather(route.ids, versions.places)), since)
         states = state_columns(self._states(LABELS, versions, None, versions.count))
         replaced = ReplacedLabels(entries, route.count, since, until, states).take(since < until)

@@ -84,4 +84,6 @@ def _thinned(sample: Sample, entity: str, share: float) -> Sample:
     if not train_rows:
         return sample
     columns = {name: column.filter(to_arrow(kept)) for name, column in sample.columns.items()}
+    if sample.replaced_labels is not None:
+        sample = replace(sample, replaced_labels=sample.replaced_labels.filter(to_arrow(kept)))
     return replace(sample, columns=columns, train_rows=train_rows, test_rows=test_rows, entity=entity)
