@@ -12,6 +12,7 @@ from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.tables import Role
 from keyfold.engine.aggregates.totals import TotalsBySource
+from keyfold.engine.input.labelling import LATEST
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
 from keyfold.engine.input.timing import DAY, FOREVER, Timing, days_of_digits, ticks_per_second
@@ -57,6 +58,7 @@ class TimeSpan(GlobalStatistic):
         """Each is the greatest of something, so that shares merge alike."""
         times = self.timing.times(rows)
         labelled = times[rows.labelling.target.has_label(rows)] if rows.labelling else times[:0]
+        labelled = times if LATEST in rows.columns else labelled  # A table of labels has the young rows' reports too.
         ends = {"-first": -times, "last": times, "labelled": labelled, "test": times[:0] if rows.labelling else times}
         share = {name: values.max(initial=-FOREVER) for name, values in ends.items()}
         if self.longest:
