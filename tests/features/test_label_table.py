@@ -1,5 +1,6 @@
 """Labels from a table of their own."""
 
+import json
 import re
 import shutil
 from decimal import Decimal
@@ -16,7 +17,8 @@ from keyfold.config.load import load_job
 from keyfold.engine.state import merging
 from keyfold.io.location import Location
 from keyfold.store.runs import Store
-from keyfold.training.splits import Encoder, LabelledRows
+from keyfold.training.reading import read_rows, validation_folds
+from keyfold.training.selection import select_inputs
 from keyfold.training.tables import PublishedTable
 from tests import batches
 from tests.oracles import assert_same, by_loop
@@ -282,32 +284,43 @@ def test_a_frame_of_labels_is_refused_as_a_side_table():
             keyfold.build_features(**job, tables=tables, join={"table": again, "key": "id"})
 
 
-def test_a_split_encodes_from_the_labels_as_they_stood_when_its_block_began(project):
+def test_a_fold_has_the_labels_as_they_stood_when_its_block_began(project):
     payments, reports = late_history(300)
     project.write("days/0.parquet", payments)
     project.write("chargebacks/0.parquet", reports)
     define(project, tables=WITH_LABELS, features=[{"target": "k", "smoothing": 2}], engine={"split_rows": 100})
     published, job_file = project.features(), load_job(project.job_file)
     saved = SavedState.as_built(job_file, Store.of(job_file).published().features)
-    table, labelling = PublishedTable(Location.parse(str(published.path("train"))), 300), saved.plan.reader.labelling
-    labelled = LabelledRows.read(table, labelling, saved.state.totals[""])
-    encoder, rows = (
-        Encoder(saved.plan, ["k_target"], table, saved.state, labelled, None),
-        published.table("train").to_pylist(),
-    )
-    for start, split in zip(labelling.block_starts, labelled.splits(), strict=True):
+    table, plan = PublishedTable(Location.parse(str(published.path("train"))), 300), saved.plan
+    whole = read_rows(plan.job, plan, select_inputs(plan.job, plan), table, saved.state, [])[0]
+    rows, column = published.table("train").to_pylist(), [each.name for each in whole.inputs].index("k_target")
+
+    def encoding(row, seen):
+        labels = [other["y"] for other in seen if other["k"] == row["k"]]
+        return (sum(labels) + 2 * np.mean([other["y"] for other in seen])) / (len(labels) + 2)
+
+    for start, fold in zip(plan.reader.labelling.block_starts, validation_folds(whole), strict=True):
         old_enough = [row for row in rows if row["t"] + 10 * DAY < start / 1e6]
         known = as_known_at(start / 1e6, old_enough, reports.to_pylist(), 10 * DAY)
-        assert [row["y"] for row in known] != [row["y"] for row in old_enough]
+        assert fold.labels[fold.fitted].tolist() == [row["y"] for row in known] != [row["y"] for row in old_enough]
+        out_of_fold = [encoding(row, [other for other in known if other["fold"] != row["fold"]]) for row in known]
+        assert fold.matrix()[fold.fitted, column] == pytest.approx(out_of_fold, rel=1e-6)
+        validated = [encoding(rows[place], known) for place in fold.validated]
+        assert fold.matrix()[fold.validated, column] == pytest.approx(validated, rel=1e-6)
 
-        def encoding(row, seen):
-            labels = [other["y"] for other in seen if other["k"] == row["k"]]
-            return (sum(labels) + 2 * np.mean([other["y"] for other in seen])) / (len(labels) + 2)
 
-        [(_, values)] = encoder.columns(split.allowed)
-        assert values[split.validated] == pytest.approx([encoding(rows[n], known) for n in split.validated], rel=1e-6)
-        out_of_fold = [encoding(rows[n], [r for r in known if r["fold"] != rows[n]["fold"]]) for n in split.fitted]
-        assert values[split.fitted] == pytest.approx(out_of_fold, rel=1e-6)
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [({"memory": "30KB"}, {}), ({"kind": "two_stage"}, {"exposure": "w"}), ({"tune": {"trials": 2}}, {"weight": "w"})],
+)
+def test_late_reports_suit_a_sample_a_rate_and_inner_folds(project, model, data):
+    payments, reports = late_history(600)
+    project.write("days/0.parquet", payments.append_column("w", [1 + np.arange(600) % 3]))
+    project.write("chargebacks/0.parquet", reports)
+    define(project, tables=WITH_LABELS, **data)
+    batches.done(project.command("run", "--set", f"model={json.dumps(model | {'max_rounds': 5})}"))
+    predictions = project.show().table("out_of_fold")["prediction"].drop_null()
+    assert len(predictions) > 50 and np.isfinite(predictions).all()
 
 
 def test_init_finds_no_sign_of_a_chargeback_that_is_still_to_come(project):

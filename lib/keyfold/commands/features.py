@@ -27,7 +27,7 @@ from keyfold.engine.input.rows import REPEATED
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.operators.global_statistics import Later, compute_statistics
 from keyfold.engine.shuffle.job import Runner
-from keyfold.engine.sinks import TableSink
+from keyfold.engine.sinks import REPLACED_LABELS, ReplacedLabelsSink, TableSink
 from keyfold.errors import InputError
 from keyfold.features.by_key.real_rows import find_real_rows
 from keyfold.io.digest import digest
@@ -193,7 +193,7 @@ class _Build:
         shares = {s.name: plan.findings[s.name] for s in plan.statistics if s.later is Later.POOL}
         reference = ReferenceWriter(plan, rows.own, folder)
         tables = TableSink(schemas, [folder / split.role / part_name(split.number) for split in rows.own])
-        sink = IndexingSink(reference.sink(tables), self.indexer)
+        sink = IndexingSink(reference.sink(ReplacedLabelsSink(tables, folder / REPLACED_LABELS)), self.indexer)
         rows = replace(rows, reader=reader.with_sidecar(RowNumbers()))
         outcome = run_stages(plan, rows, buckets, place, sink, segments, shares, is_build=True)
         check_written(folder, [*outcome.tables.values()])

@@ -39,6 +39,7 @@ class PublishedRows:
     encoder: Encoder
     seen: dict[int, bytes] = field(default_factory=dict)  # For each encoded column, the cells that it now rests on.
     texts: dict[int, TextScores] = field(default_factory=dict)  # By the place of each one's first score.
+    exposure: str | None = None
 
     def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
         allowed = split.allowed.tobytes()
@@ -54,6 +55,21 @@ class PublishedRows:
 
     def varies(self, columns: Ids) -> bool:
         return any(place in self.seen for place in columns)
+
+    def as_it_stood(self, fold: Fold) -> Fold:
+        """Fitted also on the rows whose labels were replaced after its block began, with those that they had then."""
+        if not (earlier := self.rows.held_beside(fold.split.allowed)):
+            return fold
+        exposures = earlier.weights.get(self.exposure or "")
+        labels, known = rates_and_weights(earlier.labels, None, exposures)[0], fold.labels[~np.isnan(fold.labels)]
+        # A label that no row ends with may be a slip that the learner would refuse.
+        is_possible = (
+            np.isin(labels, known) if fold.task.class_count else (known.min() <= labels) & (labels <= known.max())
+        )
+        is_usable = is_possible & (earlier.places >= 0) & ~np.isnan(fold.labels[earlier.places])
+        places, relabelled = earlier.places[is_usable], fold.labels.copy()
+        relabelled[places] = labels[is_usable]
+        return replace(fold, labels=relabelled).fitting_on(np.union1d(fold.fitted, places).astype(np.int32))
 
     def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
         return self.rows.splits(within)
@@ -100,9 +116,16 @@ def read_rows(
     inputs, matrix, texts = read_inputs(job.model, selection, table, kept, rows, weights, task)
     give_back_memory()
     seen = {place: b"" for place, column in enumerate(inputs) if column.words or column.name in encoded}
-    source = PublishedRows(inputs, matrix, rows, encoder, seen, texts)
+    source = PublishedRows(inputs, matrix, rows, encoder, seen, texts, data.exposure)
     whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(inputs), dtype=np.int32))
     return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
+
+
+def validation_folds(whole: Fold) -> list[Fold]:
+    """Of what `read_rows` gave."""
+    source = whole.source
+    assert isinstance(source, PublishedRows)
+    return [source.as_it_stood(replace(whole, split=split)) for split in source.splits(whole.split)]
 
 
 def _read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats) -> Floats:

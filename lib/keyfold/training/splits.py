@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from keyfold.engine.aggregates.base import AggregateState
 from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.aggregates.totals import Totals
-from keyfold.engine.input.labelling import Labelling
+from keyfold.engine.input.labelling import REPLACED, Labelling
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import float32_column, floats, take
@@ -22,6 +22,7 @@ from keyfold.features.by_row.formula import Formula
 from keyfold.io.arrays import Array
 from keyfold.io.types import decoded
 from keyfold.plan.plan import Plan
+from keyfold.training.earlier_labels import EarlierLabels
 from keyfold.training.matrix import columns_of
 from keyfold.training.tables import PublishedTable
 
@@ -42,21 +43,36 @@ class LabelledRows:
     blocks: Array  # The split's number, or -1.
     totals: Totals
     is_forward: bool
+    earlier: EarlierLabels | None = None
 
     @classmethod
     def read(cls, table: PublishedTable, labelling: Labelling, totals: Totals) -> "LabelledRows":
         is_forward, labels, cells, blocks = labelling.folds.kind == "forward", [], [], []
         folds = np.array([totals.folds.index(cell.fold) for cell in totals.cells.values()])
         needs = [name for name in (*labelling.needs, labelling.folds.published_as) if name in table.schema.names]
-        for part in table.parts(needs):
+        earlier = []
+        for part, replaced in zip(table.parts(needs), table.replaced_labels(), strict=True):
             rows = Rows(len(part), columns_of(part), labelling, in_folds=True)
             labels.append(labelling.target.labels(rows))
             cells.append(cell_numbers(labelling.cells(rows).coded, totals))
             blocks.append((labelling.blocks(rows) if is_forward else folds[cells[-1]]).astype(np.int8))
-        return cls(np.concatenate(labels), np.concatenate(cells), np.concatenate(blocks), totals, is_forward)
+            if is_forward and replaced is not None:
+                rows.columns[REPLACED], first_row = replaced, sum(map(len, labels[:-1]))
+                earlier.append(EarlierLabels.of(rows, labelling, first_row, folds[cells[-1]].astype(np.int32)))
+        arrays = np.concatenate(labels), np.concatenate(cells), np.concatenate(blocks)
+        return cls(*arrays, totals, is_forward, EarlierLabels.joined(earlier) if earlier else None)
+
+    def held_beside(self, allowed: Flags) -> EarlierLabels | None:
+        """The earlier labels that still held when these cells were all that could be fitted on."""
+        cells = [cell for cell, is_allowed in zip(self.totals.cells.values(), allowed, strict=True) if is_allowed]
+        folds = [self.totals.folds.index(cell.fold) for cell in cells]
+        return self.earlier and self.earlier.held_at(max(cell.stage for cell in cells), folds)
 
     def take(self, rows: Ids) -> "LabelledRows":
-        return replace(self, labels=self.labels[rows], cells=self.cells[rows], blocks=self.blocks[rows])
+        earlier = self.earlier and self.earlier.among(rows)
+        return replace(
+            self, labels=self.labels[rows], cells=self.cells[rows], blocks=self.blocks[rows], earlier=earlier
+        )
 
     def whole(self) -> ValidationSplit:
         """What the final model is fitted on."""
@@ -103,7 +119,7 @@ class Encoder:
     ) -> None:
         """For the features among `names`. With `kept`, `rows` are those rows of the table alone."""
         self._rows, self._features = rows, _with_their_inputs(plan.out_of_fold, names)
-        self._states: dict[str, tuple[AggregateState, Ids, list[AggregateState]]] = {}
+        self._states: dict[str, tuple[AggregateState, Ids, Ids]] = {}
         for operator in plan.operators:
             if encodings := [f for f in operator.features if isinstance(f, TargetEncoding) and f in self._features]:
                 parts = map(columns_of, table.parts(operator.key))
@@ -112,9 +128,8 @@ class Encoder:
                 ]
                 merger = Merger([*asking, *state.load_all(replace(operator, features=encodings))])
                 keys = merger.groups.ids[: table.rows].copy() if kept is None else merger.groups.ids[kept]
-                for encoding in encodings:
-                    replaced = [*map(merger.state, encoding.kept_for_validation)]
-                    self._states[encoding.name] = merger.state(encoding.aggregator), keys, replaced
+                all_keys = merger.groups.ids if rows.earlier else keys  # Encodings see more than a sample does.
+                self._states |= {e.name: (merger.state(e.aggregator), keys, all_keys) for e in encodings}
         formulas, made = [f for f in self._features if isinstance(f, Formula)], {f.name for f in self._features}
         steady = {name for formula in formulas for name in formula.needs} - made
         self._steady = {name: pa.concat_arrays([*map(decoded, table.chunks(name))]) for name in steady}
@@ -128,6 +143,9 @@ class Encoder:
         """A row in an allowed cell sees the other folds' allowed cells, and gets any noise. Any other row sees all."""
         views, cells = Views.out_of_fold(self._rows.totals, allowed), self._rows.cells
         is_fitted = np.ones(len(cells), bool) if allowed is None else allowed[cells]
+        earlier = None if allowed is None else self._rows.held_beside(allowed)
+        if earlier:
+            is_fitted[earlier.places[earlier.places >= 0]] = True
         row_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(self._rows.totals.cells))))
         features = self._features if only is None else _with_their_inputs(self._features, only)
         read, rows = {name for feature in features for name in feature.needs}, Rows(len(cells), dict(self._steady))
@@ -136,8 +154,9 @@ class Encoder:
                 rows.columns[feature.name] = column = feature.compute(rows)
                 values = floats(column)
             else:
-                state, keys, replaced = self._states[feature.name]
-                values = feature.encode(state, views, keys, row_views, replaced)
+                state, keys, all_keys = self._states[feature.name]
+                more = earlier.for_encoding(feature.labels, all_keys) if earlier else None
+                values = feature.encode(state, views, keys, row_views, more)
                 if feature.noise:
                     noisy = feature.with_noise(values, hashing.seeded(0, np.arange(len(cells), dtype=np.uint64)))
                     values = np.where(is_fitted, noisy, values)

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
+from keyfold.engine.sinks import REPLACED_LABELS
+from keyfold.engine.state.in_parquet import read_whole
 from keyfold.errors import KeyfoldError
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
@@ -43,6 +45,13 @@ class PublishedTable:
             with opened(location, read_dictionary=text) as file:
                 part = file.read(columns)
             yield part
+
+    def replaced_labels(self) -> Iterator[pa.Array | None]:
+        """For each file, the labels that its rows had before their last, if any had."""
+        folder = self.folder.parent / REPLACED_LABELS
+        names = folder.files()
+        for file in self.files:
+            yield read_whole(folder / file.name)[0].combine_chunks() if file.name in names else None
 
     def numbers(self, name: str) -> Floats:
         return np.concatenate([floats(chunk) for chunk in self.chunks(name)])

@@ -19,7 +19,7 @@ from keyfold.training.learners.narrowing import Narrowed, OnColumns
 from keyfold.training.matrix import give_back_memory
 from keyfold.training.metrics import HIGHER_IS_BETTER
 from keyfold.training.predictor import ModelFacts, Predictor, label_names
-from keyfold.training.reading import read_rows
+from keyfold.training.reading import read_rows, validation_folds
 from keyfold.training.result import Result
 from keyfold.training.screening.reading import screener_for
 from keyfold.training.selection import Selection
@@ -105,7 +105,7 @@ def train(
 
 
 def _folds(job: Job, whole: Fold, warnings: list[str]) -> list[Fold]:
-    folds, metric = [replace(whole, split=split) for split in whole.source.splits(whole.split)], whole.task.metric
+    folds, metric = validation_folds(whole), whole.task.metric
     if not folds:
         raise InputError(_why_no_folds(job))
     needs_both = metric in HIGHER_IS_BETTER and metric != "accuracy"

@@ -1,22 +1,17 @@
 """Sums of labels: by fold for out-of-fold encodings, and by when they became known for windows."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers, PairAggregator
-from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import FOREVER
 from keyfold.engine.kernels import sums
-from keyfold.engine.kernels.arrays import gather
-from keyfold.engine.kernels.grouping import Coded, Pairs, Vocabulary, code, pair_up
+from keyfold.engine.kernels.grouping import Coded, Vocabulary
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.errors import InputError
-from keyfold.io.arrays import text, texts, to_arrow
 
 
 @dataclass(frozen=True)
@@ -73,9 +68,6 @@ class LabelAggregator(Aggregator):
     def fields(self) -> tuple[str, ...]:
         return ("n", "sum", "weight") if self.labels.is_weighted else ("n", "sum")
 
-    def _nothing(self, count: int) -> Numbers:
-        return {name: np.zeros(count, np.int64 if name == "n" else np.float64) for name in self.fields}
-
     def _add_up(self, rows: Rows, labels: Floats, ids: Ids, count: int) -> Numbers:
         values, weights = self.labels.of(rows, labels)
         weight = [] if weights is None else [sums.add_up(weights, ids, count)]
@@ -94,45 +86,7 @@ class LabelSums(LabelAggregator, PairAggregator):
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         if rows.labelling and rows.in_folds:
             return self._add_up(rows, rows.labelling.target.labels(rows), ids, count)
-        return self._nothing(count)
-
-
-@dataclass(frozen=True)
-class ReplacedLabelSums(LabelAggregator, PairAggregator):
-    """Labels that a later report replaced, by `FIRST/LAST/FOLD`: the forward splits that began while they held.
-
-    Validation counts them as those splits would have. Left out, they would show which keys have reports coming.
-    """
-
-    skips_missing: ClassVar[bool] = True
-
-    @property
-    def identity(self) -> tuple[str, ...]:
-        kind, *columns = super().identity
-        return (f"replaced {kind}", *columns)
-
-    def pairs(self, rows: Rows, keys: Ids, key_count: int) -> Pairs:
-        places = rows.labelling.replaced_labels(rows)[0].places if _has_replaced(rows) else np.empty(0, np.int32)
-        return pair_up(gather(keys, places), key_count, self.values(rows))
-
-    def values(self, rows: Rows) -> Coded:
-        if not _has_replaced(rows):
-            return code(pa.nulls(0, pa.string()))
-        (replaced, successors), cells = rows.labelling.replaced_labels(rows), rows.labelling.cells(rows)
-        first, last = rows.labelling.stages(replaced), rows.labelling.stages(successors) - 1
-        folds = texts(cells.folds).take(to_arrow(gather(cells.coded.codes, replaced.places)))
-        stages = (to_arrow(numbers).cast(pa.string()) for numbers in (first, last))
-        return code(pc.binary_join_element_wise(*stages, folds, text("/")))
-
-    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        if not _has_replaced(rows):
-            return self._nothing(count)
-        replaced = rows.labelling.replaced_labels(rows)[0]
-        return self._add_up(replaced, rows.labelling.target.as_reported(replaced), ids, count)
-
-
-def _has_replaced(rows: Rows) -> bool:
-    return rows.in_folds and REPLACED in rows.columns
+        return {name: np.zeros(count, np.int64 if name == "n" else np.float64) for name in self.fields}
 
 
 @dataclass(frozen=True)

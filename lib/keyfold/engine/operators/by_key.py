@@ -40,11 +40,6 @@ class KeyedFeature(OperatorFeature, ABC):
     def aggregator(self) -> Aggregator: ...
 
     @property
-    def kept_for_validation(self) -> Sequence[Aggregator]:
-        """Further aggregators, whose states only the trainer reads."""
-        return ()
-
-    @property
     def needs(self) -> Sequence[str]:
         return self.key
 
@@ -120,11 +115,6 @@ class ByKey(Operator):
             aggregators.setdefault(feature.aggregator, []).append((str(number), feature))
         return aggregators
 
-    @cached_property
-    def _saved(self) -> list[Aggregator]:
-        more = (aggregator for feature in self.features for aggregator in feature.kept_for_validation)
-        return [*self.aggregators, *dict.fromkeys(more)]
-
     @property
     def counts_asking_row(self) -> bool:
         return len(self.label_sums) < len(self.aggregators)
@@ -142,8 +132,7 @@ class ByKey(Operator):
         return [aggregator.name for aggregator in self.label_sums]
 
     def reads(self, table: str, cutoff: int | None, earliest: int | None) -> str | None:
-        is_read = table in self._tables or (earliest is None and any(a.name == table for a in self._saved))
-        return table if is_read else None
+        return table if table in self._tables else None
 
     @cached_property
     def _tables(self) -> set[str]:
@@ -153,8 +142,8 @@ class ByKey(Operator):
         if not use.feeds:
             return self._values_of_asking_rows(rows, route) if use is Use.ASK_AND_COUNT else {}
         payload: Payload = {}
-        aggregated = [aggregator for aggregator in self._saved if not (aggregator.is_plain and route.is_by_row)]
-        if len(aggregated) < len(self._saved):
+        aggregated = [aggregator for aggregator in self.aggregators if not (aggregator.is_plain and route.is_by_row)]
+        if len(aggregated) < len(self.aggregators):
             needs = dict.fromkeys(name for a in self.aggregators if a.is_plain for name in a.needs)
             columns = {name: take(rows.columns[name], route.order) for name in needs}
             payload[PLAIN_ROWS] = Partitioned(columns, route.bounds)
@@ -168,7 +157,7 @@ class ByKey(Operator):
         return payload
 
     def update(self, merger: Merger, totals: Totals) -> Payload:
-        return {aggregator.name: merger.state(aggregator).as_table() for aggregator in self._saved}
+        return {aggregator.name: merger.state(aggregator).as_table() for aggregator in self.aggregators}
 
     def lookup(self, question: Question) -> Payload:
         merger, asked, totals, answers = question.merger, question.payload, question.totals, {}

@@ -4,7 +4,7 @@ The key's label sum `S`, its count `n` and the prior `p` all come from the cells
 the other folds for a training row, and every fold for any other. A key without labels there gets `p`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from keyfold.config.by_key import TargetSpec
 from keyfold.engine.aggregates.base import AggregateState
-from keyfold.engine.aggregates.labels import Labels, LabelSums, ReplacedLabelSums
+from keyfold.engine.aggregates.labels import Labels, LabelSums
 from keyfold.engine.aggregates.totals import LabelTotal, Totals
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import as_float32, float32_column, gather
-from keyfold.engine.kernels.grouping import Coded
+from keyfold.engine.kernels.grouping import Coded, sort_by
 from keyfold.engine.kernels.kernel import Counts, Flags, Floats, Hashes, Ids, kernel
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
@@ -53,17 +53,27 @@ class Views:
             np.array([*(folds.index(cell.fold) for cell in self.totals.cells.values()), len(folds)], "i4"), cells
         )
 
-    def of_replaced(self, names: Sequence[str]) -> Flags:
-        """By view, which of these cells of `ReplacedLabelSums` still held at the start of the split."""
-        seen = [cell for cell, is_seen in zip(self.totals.cells.values(), self.visible[-1], strict=True) if is_seen]
-        split, folds = max(cell.stage for cell in seen), [*self.totals.folds, None]
-        cells = [name.split("/", 2) for name in names]
-        held = [[int(first) <= split <= int(last) and fold != own for first, last, fold in cells] for own in folds]
-        return np.array(held, bool)
-
     def label_totals(self, aggregator: LabelSums) -> list[LabelTotal]:
         by_cell = [self.totals.labels[aggregator.name][cell] for cell in self.totals.cells]
         return [LabelTotal.merge([by_cell[cell] for cell in np.flatnonzero(seen)]) for seen in self.visible]
+
+
+@dataclass(frozen=True)
+class SingleLabels:
+    """Labels that the state does not hold."""
+
+    keys: Ids
+    folds: Ids  # Places in `Totals.folds`.
+    weights: Floats
+    sums: Floats
+
+    def sum_visible(self, key_count: int, view_count: int, keys: Ids, key_views: Ids) -> tuple[Floats, Floats, Floats]:
+        """The weight and the sum that each of `keys` sees, and by view the number, weight and sum of all."""
+        order, _, starts = sort_by(self.keys, key_count)
+        visible = np.arange(view_count)[:, None] != np.arange(view_count)
+        folds, weights, sums = (values[order] for values in (self.folds, self.weights, self.sums))
+        n, total = _sum_visible(starts.astype(np.int64), folds, weights, sums, keys, key_views, visible)
+        return n, total, visible[:, self.folds] @ np.column_stack([np.ones(len(order)), self.weights, self.sums])
 
 
 def cell_numbers(cells: Coded, totals: Totals) -> Ids:
@@ -78,11 +88,6 @@ class TargetEncoding(KeyedFeature):
     labels: Labels
     shrinkage: Shrinkage
     noise: float
-    has_versions: bool = False  # Whether a later report may replace a label.
-
-    @property
-    def kept_for_validation(self) -> Sequence[ReplacedLabelSums]:
-        return [ReplacedLabelSums(self.labels)] if self.has_versions else []
 
     @property
     def aggregator(self) -> LabelSums:
@@ -104,17 +109,16 @@ class TargetEncoding(KeyedFeature):
         return float32_column(values)
 
     def encode(
-        self, state: AggregateState, views: Views, keys: Ids, key_views: Ids, replaced: Sequence[AggregateState] = ()
+        self, state: AggregateState, views: Views, keys: Ids, key_views: Ids, more: SingleLabels | None = None
     ) -> Array:
-        """The encoding of each of `keys` as its view sees it, with any `replaced` labels. It has no noise."""
-        cells = cell_numbers(state.pairs.values, views.totals)
-        n, total = _sum_visible(state.starts, cells, _weights(state), state["sum"], keys, key_views, views.visible)
+        """The encoding of each of `keys` as its view sees it. It has no noise."""
+        cells, weights = cell_numbers(state.pairs.values, views.totals), state.numbers.get("weight", state["n"])
+        weights = weights.astype(np.float64, copy=False)
+        n, total = _sum_visible(state.starts, cells, weights, state["sum"], keys, key_views, views.visible)
         by_view = np.array([[t.n, t.weight, t.sum] for t in views.label_totals(self.aggregator)])
-        for more in (more for more in replaced if len(more["n"])):
-            cells, visible = more.pairs.values.codes, views.of_replaced(more.pairs.values.vocabulary.values.to_pylist())
-            more_n, more_total = _sum_visible(more.starts, cells, _weights(more), more["sum"], keys, key_views, visible)
-            n, total = n + more_n, total + more_total
-            by_view += visible[:, cells] @ np.column_stack([more["n"], _weights(more), more["sum"]])
+        if more:
+            more_n, more_total, more_by_view = more.sum_visible(state.key_count, len(by_view), keys, key_views)
+            n, total, by_view = n + more_n, total + more_total, by_view + more_by_view
         with np.errstate(all="ignore"):
             rows, weight, overall = by_view.T
             row_weight = gather(weight / rows, key_views) if self.shrinkage.counts_rows else 1.0
@@ -125,10 +129,6 @@ class TargetEncoding(KeyedFeature):
         hashes = hashing.seeded(int(hashing.hash_values(texts([self.name]))[0]), row_hashes)
         radius, angle = ((half + 0.5) / 2**32 for half in np.divmod(hashes, np.uint64(2**32)))
         return as_float32(values * (1 + self.noise * np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle)))
-
-
-def _weights(state: AggregateState) -> Floats:
-    return state.numbers.get("weight", state["n"]).astype(np.float64, copy=False)
 
 
 @kernel
@@ -159,8 +159,7 @@ def expand(spec: TargetSpec, resolver: Resolver) -> Iterator[Feature]:
             if spec.window:
                 yield from windowed_targets(name, key, labels, shrinkage, spec, resolver)
             else:
-                has_versions = bool(data.label_table) and resolver.job.folds.kind == "forward"
-                yield TargetEncoding(name, key, labels, shrinkage, spec.noise, has_versions)
+                yield TargetEncoding(name, key, labels, shrinkage, spec.noise)
 
 
 def _classes(resolver: Resolver) -> list[tuple[str, int | None]]:

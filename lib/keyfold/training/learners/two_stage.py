@@ -54,19 +54,19 @@ class TwoStage(Learner):
 
 
 def _stages(folds: Sequence[Fold]) -> tuple[list[Fold], list[Fold]]:
-    task, labels, weights = folds[0].task, folds[0].labels, folds[0].weights
+    task = folds[0].task
     if task.kind != "amount":
         raise InputError("model.kind: two_stage is for amounts, and the target is a set of classes. Choose another.")
     if task.loss == "pinball":
         raise InputError("model.kind: two_stage cannot predict a quantile. Use lightgbm, xgboost or catboost.")
-    some = labels != 0
-    if not all(some[fold.fitted].any() for fold in folds):
-        raise InputError("model.kind: a fold has no amount but 0 to fit the second stage on. Use stratified folds.")
-    folds = [replace(fold, to_beat=-np.inf) for fold in folds]  # Each stage has a score of its own.
-    flags = some.astype(np.float64)
-    first = [replace(fold, task=Task("binary", "logloss"), labels=flags) for fold in folds]
-    # The second stage predicts every validated row, and is judged on those with an amount.
-    sizes = replace(task, metric=task.loss)
-    judged = flags if weights is None else flags * weights
-    second = [replace(fold.fitting_on(fold.fitted[some[fold.fitted]]), task=sizes, weights=judged) for fold in folds]
+    first, second = [], []
+    for fold in (replace(fold, to_beat=-np.inf) for fold in folds):  # Each stage has a score of its own.
+        some = fold.labels != 0
+        if not some[fold.fitted].any():
+            raise InputError("model.kind: a fold has no amount but 0 to fit the second stage on. Use stratified folds.")
+        flags = some.astype(np.float64)
+        first.append(replace(fold, task=Task("binary", "logloss"), labels=flags))
+        # The second stage predicts every validated row, and is judged on those with an amount.
+        judged, sizes = flags if fold.weights is None else flags * fold.weights, replace(task, metric=task.loss)
+        second.append(replace(fold.fitting_on(fold.fitted[some[fold.fitted]]), task=sizes, weights=judged))
     return first, second
