@@ -1,5 +1,6 @@
 """What a validated score takes for granted. It follows from how the plan's operators see each of their sources."""
 
+from keyfold.config.patterns import is_pattern
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.operators.by_key import ByKey
@@ -23,7 +24,7 @@ def rows_seen(plan: Plan) -> str:
         rows = "earlier rows" if whole else "only earlier rows"
     if not whole:
         return rows
-    return f"{rows}, the whole of {listing(whole)}" + (" whatever was written there later" if data.time else "")
+    return f"{rows}, the whole of {listing(whole)}" + (" (even what was written later)" if data.time else "")
 
 
 def _sees_later_rows(plan: Plan) -> bool:
@@ -43,7 +44,9 @@ def _tables_seen_whole(plan: Plan) -> list[str]:
 
 
 def _name_of(path: str) -> str:
-    return "a joined frame" if FRAMES in path else path
+    """A side table has no name but its file's or its folder's."""
+    names = [name for name in path.split("/") if name and not is_pattern(name)]
+    return "a joined frame" if FRAMES in path else names[-1] if names else path
 
 
 def _labels_seen(plan: Plan) -> str:
