@@ -96,7 +96,7 @@ def test_a_timed_job_as_it_was_gets_both_remedies(tmp_path):
 def test_a_job_with_other_tables_as_it_was_is_told_its_upgrade_steps(tmp_path):
     project = copy_of("format-2-labels", tmp_path, upgraded=False)
     message = project.refusal("train")
-    assert "`static: true`" in message and "`data.time_zone: UTC`" in message
+    assert "`static: true`" in message and "`data.time_zone: " in message
 
 
 @pytest.mark.parametrize("delay", [0, None])

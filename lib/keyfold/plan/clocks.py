@@ -38,11 +38,12 @@ class Clock:
         return self.zone if self._is_date or self._is_wall_time else getattr(self.type, "tz", None)
 
     def check_beside(self, other: "Clock", resolver: Resolver) -> None:
-        if self._is_wall_time and not self.zone and other._known_zone:
+        if self._is_wall_time and not self.zone and (theirs := other._known_zone):
+            example = "America/New_York" if is_utc(theirs) else theirs  # An offset in text is read as UTC, too.
             resolver.fault(
                 f"{self.section}.time_zone",
                 f'"{self.column}" has no time zone and "{other.column}" has one, so they cannot be put in order. '
-                f"Say where its clock is, as in `{self.section}.time_zone: {other._known_zone}`.",
+                f"Say where its clock is, as in `{self.section}.time_zone: {example}`, or UTC.",
             )
 
     def zone_beside(self, others: Sequence["Clock"], resolver: Resolver) -> str | None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from keyfold.config.job import Job
 from keyfold.engine.input.rows import Rows
-from keyfold.engine.input.source import Source
+from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels.kernel import Counts
 from keyfold.engine.operators.global_statistics import Findings
@@ -30,17 +30,21 @@ def date_delays(timing: Timing, sources: Sequence[Source], sample: Sample) -> Fi
 
     A row with only a date may have happened at any time of that day, so no row of that day may see it.
     """
-    own = _Clock(Source(timing=timing), timing.column, sample)
-    clocks = {s.timing.setting: _Clock(s, s.timing.column, sample) for s in sources if s.timing}
+    own = _SampledTimes(Source(timing=timing), timing.column, sample)
+    columns = {
+        source.timing.setting: _SampledTimes(source, source.timing.column, sample)
+        for source in sources
+        if source.timing and (source.table, source.timing.column) != (OWN_TABLE, timing.column)
+    }
     if timing.label_known:
-        clocks[LABEL_KNOWN] = _Clock(own.source, timing.label_known, sample)
-    steps = {setting: clock.step() for setting, clock in clocks.items()}
+        columns[LABEL_KNOWN] = _SampledTimes(own.source, timing.label_known, sample)
+    steps = {setting: column.step() for setting, column in columns.items()}
     delays = {setting: step for setting, step in steps.items() if step and own.is_finer_than(step)}
     return {DATE_DELAYS: pa.table({"of": texts([*delays]), "delay": texts([*delays.values()])})} if delays else {}
 
 
 @dataclass(frozen=True)
-class _Clock:
+class _SampledTimes:
     source: Source
     column: str
     sample: Sample
@@ -87,7 +91,8 @@ def check_untimed(job: Job, timing: Timing, types: Mapping[Source, Mapping[str, 
     for source, columns in types.items():
         if source.timing or job.tables[source.name].static:
             continue
-        names = [name for name, type_ in columns.items() if is_number(type_) or pa.types.is_string(type_)]
+        keys = job.shared_keys()  # An account number may well look like seconds since 1970.
+        names = [n for n, type_ in columns.items() if (is_number(type_) and n not in keys) or pa.types.is_string(type_)]
         own = _joined(sample(Source(timing=timing), [timing.column], True), timing.column)
         job_time, parts = Time.of(timing.column, own, timing.unit), sample(source, names, False)
         for name in names if own.null_count < len(own) else ():
