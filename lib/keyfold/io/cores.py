@@ -47,7 +47,7 @@ def are_busy() -> bool:
     except OSError:
         return False
     spare = visible_cores() - usable_cores() + _NEGLIGIBLE_CORES
-    is_busy = not last or (of_others - last.of_others) / (now - last.at) > spare  # Until measured, the safer guess.
+    is_busy = last is not None and (of_others - last.of_others) / (now - last.at) > spare
     _load = _Load(now, of_others, is_busy)
     return is_busy
 
