@@ -209,6 +209,7 @@ WHOLE = {"cards": {"path": "cards.parquet", "static": True}}
         ({"features": [{"count": "card"}], "data": {"pooled": True}}, "sees all rows, later ones included"),
         ({"features": [{"count": "card", "from": "cards"}], "tables": WHOLE}, 'earlier rows, the whole of "cards"'),
         ({"data": {"join": {"table": "cards.parquet", "key": "card"}}}, 'earlier rows, the whole of "cards.parquet"'),
+        ({"features": [{"pair": ["a", "b"]}], "derive": dict.fromkeys("ab", "'x ' || card")}, "words over all the job"),
         ({"features": [{"target": "card", "window": ["past"]}, {"target": "card"}]}, "known, or without a window"),
     ],
 )
@@ -217,7 +218,7 @@ def test_the_verdict_says_how_each_source_is_really_seen(project, job, seen):
     project.write("cards.parquet", {"card": (firsts := np.unique(cards)), "issued": days[: len(firsts)]})
     said = project.define(**job | {"data": {"time": "t"} | job.get("data", {})}).run().overview["model"]["assumptions"]
     assert seen in said
-    assert ("only earlier rows" in said) == ("whole" not in seen and "later ones" not in seen)
+    assert ("only earlier rows" in said) == (not {"whole", "all"}.intersection(seen.split()))
 
 
 @pytest.mark.parametrize(

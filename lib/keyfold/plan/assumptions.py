@@ -16,23 +16,21 @@ def assumptions(plan: Plan) -> str:
 
 def rows_seen(plan: Plan) -> str:
     data, whole = plan.job.data, _tables_seen_whole(plan)
+    # What is worked out over the job's own rows with no regard to their times, labels apart.
+    timeless = [op for op in plan.operators if op.source.table == OWN_TABLE and not op.looks_back]
+    is_counted = any(not isinstance(operator, ByKey) or operator.counts_asking_row for operator in timeless)
+    has_pooled_statistics = any(statistic.later is Later.POOL for statistic in plan.statistics)
     if not data.time:
         rows = "the training rows and its whole batch" if data.is_pooled else "the training rows and itself"
-    elif _sees_later_rows(plan):
+    elif data.is_pooled and (is_counted or has_pooled_statistics):
         rows = "all rows, later ones included"
+    elif is_counted:
+        rows = "earlier rows, counts of words over all the job's rows"
     else:
         rows = "earlier rows" if whole else "only earlier rows"
     if not whole:
         return rows
     return f"{rows}, the whole of {listing(whole)}" + (" (even what was written later)" if data.time else "")
-
-
-def _sees_later_rows(plan: Plan) -> bool:
-    """Whether anything is worked out over the job's own rows with no regard to their times, labels apart."""
-    operators = [op for op in plan.operators if op.source.table == OWN_TABLE and not op.looks_back]
-    counts_all = any(operator.counts_asking_row or not isinstance(operator, ByKey) for operator in operators)
-    pools_statistics = any(statistic.later is Later.POOL for statistic in plan.statistics)
-    return plan.job.data.is_pooled and (counts_all or pools_statistics)
 
 
 def _tables_seen_whole(plan: Plan) -> list[str]:
