@@ -1,5 +1,7 @@
 """A shop's payments, in a file for each day."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 
@@ -34,3 +36,11 @@ def define_shop(project, days, data=None, test=None, **sections):
         write_day(project, day)
     usual = {"features": [{"count": "card"}], "model": {"drop": ["note"], "max_rounds": 5}, "folds": {"count": 2}}
     return project.define(project.folder / "days", test, {"id": "id", "time": "t"} | (data or {}), **usual | sections)
+
+
+def restored_afterwards(project, spare_folder):
+    """Lends a project that was built once. Its files keep their paths, by which the state knows them."""
+    shutil.copytree(project.folder, spare_folder / "copy")
+    yield project
+    shutil.rmtree(project.folder)
+    shutil.move(spare_folder / "copy", project.folder)

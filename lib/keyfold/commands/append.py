@@ -20,6 +20,7 @@ from keyfold.commands.saved_state import SavedState
 from keyfold.commands.sources import find_sources
 from keyfold.commands.unwritten import copy_unwritten, unwritten_files
 from keyfold.commands.update import Update
+from keyfold.commands.watching import warn_of
 from keyfold.config.load import JobFile
 from keyfold.engine.identity.index import IndexedFile
 from keyfold.engine.identity.known_rows import rows_left
@@ -67,7 +68,7 @@ def append(
         writer = _Writer(update, before, folder, ledger)
         writer.run(arrivals, Gatekeeper(job, before, accept, progress))
         state = update.finish(saved.columns) if has_changes else before.state
-        scored = writer.finish()
+        scored = writer.finish(writer.check_feeds())
         writer.log(arrivals)
         deliveries = Deliveries(origin=deliveries.origin, appends=deliveries.appends + 1)
         draft.publish("append", job, progress.seconds, state=state, deliveries=deliveries)
@@ -108,7 +109,6 @@ class _Writer:
         self._files: dict[str, Location] = {}
         self._written: dict[str, Written] = {}
         self._monitor: Monitor | None = None
-        self._summary: BatchSummary | None = None
         self._left_out = 0
 
     def run(self, arrivals: Arrivals, gates: Gatekeeper) -> None:
@@ -133,7 +133,7 @@ class _Writer:
         self._written |= zip(copied, written, strict=True)
         if rows:
             self._score(marking(rows, REPEATED, [*new], (file.skipped for file in new.values())), scored, feeds, place)
-            gates.check_batch(self._summary.problems if self._summary else [])
+            gates.check_batch(self._problems(are_certain=True))
         if todo.takes_new_rows:
             update.replace(OWN_TABLE, stale, again)
             update.replace(OWN_TABLE, [], [] if feeds else todo.new)
@@ -193,14 +193,27 @@ class _Writer:
         sink = table_sink(self._schema, rows, [self._files[name] for name in names], self.folder)
         written, self._monitor = batch.lookup(rows, state, sink, self.before, place, segments, shares)
         self._written |= zip(names, written, strict=True)
-        self._summary = self._monitor.summary(sum(file.rows for file in self._written.values()))
 
-    def finish(self) -> Scored | None:
+    def _problems(self, are_certain: bool) -> list[str]:
+        return [p.text for p in self._monitor.problems if p.is_certain == are_certain] if self._monitor else []
+
+    def check_feeds(self) -> list[str]:
+        """The problems of the other tables and the labels, once the state is up to date."""
+        update, scored = self.update, self._monitor.sample if self._monitor else None
+        feeds, fed = update.batch.feed_monitor(update.place), [(rows.reader, rows.own) for rows in update.fed]
+        problems = feeds.check_append(self.before, update.batch.files, fed, scored)
+        feeds.save_days(update.draft.folder)
+        return problems
+
+    def finish(self, of_feeds: Sequence[str]) -> Scored | None:
         """Puts the files in place."""
+        warn_of([*self._problems(are_certain=False), *of_feeds], self.update.place.progress)
         self.ledger.save()
         counts = {name: file.rows for name, file in self._written.items()}
         if counts:
-            self.folder.finish(self._summary or _bare_summary(self.before, sum(counts.values())), counts)
+            rows, monitor = sum(counts.values()), self._monitor
+            summary = monitor.summary(rows, of_feeds) if monitor else _bare_summary(self.before, rows, of_feeds)
+            self.folder.finish(summary, counts)
         if not any(counts.values()):
             return None
         has_model = self.before.model is not None
@@ -218,7 +231,7 @@ class _Writer:
             log.add_labels(rows.reader, splits, self.before)
 
 
-def _bare_summary(manifest: Manifest, rows: int) -> BatchSummary:
+def _bare_summary(manifest: Manifest, rows: int, problems: Sequence[str]) -> BatchSummary:
     """Of rows that were not scored as a batch."""
     return BatchSummary(
         run=manifest.run,
@@ -226,7 +239,7 @@ def _bare_summary(manifest: Manifest, rows: int) -> BatchSummary:
         created=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         rows=rows,
         sampled_rows=0,
-        problems=[],
+        problems=[*problems],
         unseen_keys={},
         inputs={},
         predictions={},

@@ -13,6 +13,7 @@ from keyfold.commands.reading import Readable, Workplace, main_files, readable
 from keyfold.commands.row_index import IdRange, index_files, map_splits, may_hold, read_id_range
 from keyfold.commands.saved_state import SavedState
 from keyfold.commands.stages import run_stages
+from keyfold.commands.watching import feed_monitor
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES, Role
@@ -37,7 +38,9 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written, check_written
 from keyfold.io.splits import ParquetSource, as_parquet, cut
 from keyfold.io.staging import Staging
+from keyfold.monitoring.feed_monitor import FeedMonitor
 from keyfold.monitoring.monitor import Monitor
+from keyfold.monitoring.sampling import FileNumbers
 from keyfold.plan.plan import Plan, compile_plan
 from keyfold.plan.tables import joined_to
 from keyfold.progress import Progress
@@ -179,6 +182,13 @@ class Batch:
     def rows_by_file(self) -> dict[Source, int]:
         return {(file.role, file.source): file.rows for file in self.inputs.files}
 
+    @property
+    def files(self) -> list[ParquetSource]:
+        return self._as_parquet(self.rows_by_file())
+
+    def feed_monitor(self, place: Workplace) -> FeedMonitor:
+        return feed_monitor(self.plan, self._reader, place)
+
     def _as_parquet(self, wanted: Collection[Source]) -> list[ParquetSource]:
         return [as_parquet(f, self.inputs, self.staging) for f in self.inputs.files if (f.role, f.source) in wanted]
 
@@ -237,7 +247,7 @@ class Batch:
         if plan.job.data.is_pooled and shares:
             plan = plan.knowing({**plan.findings, **merged_shares(plan, state, shares)})
         monitor = Monitor(plan, manifest, rows.own, place.scratch, self._renamed)
-        last = monitor.sink(sink)
+        rows, last = replace(rows, reader=rows.reader.with_sidecar(FileNumbers())), monitor.sink(sink)
         last = PredictingSink(last, self.model, self._renamed, self.explain) if self.model else last
         count, split_rows = sum(split.rows for split in rows.splits), self.saved.facts.split_rows
         buckets = plan.job.engine.buckets or sizing.batch_bucket_count(

@@ -15,6 +15,7 @@ from keyfold.commands.row_index import (
 )
 from keyfold.commands.saved_state import SavedState, StateFacts, save_facts, segment_at
 from keyfold.commands.stages import run_stages
+from keyfold.commands.watching import feed_monitor, warn_of
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine import sizing
@@ -32,9 +33,10 @@ from keyfold.errors import InputError
 from keyfold.features.by_key.real_rows import find_real_rows
 from keyfold.io.digest import digest
 from keyfold.io.parquet import check_written, part_name
-from keyfold.io.splits import as_parquet
+from keyfold.io.splits import ParquetSource, as_parquet
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.monitoring.reference import ReferenceWriter
+from keyfold.monitoring.sampling import FileNumbers
 from keyfold.plan.first_rules import RULES
 from keyfold.plan.plan import Plan
 from keyfold.plan.times import check_tables_meet
@@ -108,6 +110,7 @@ def build_features(
         record.index, record.repeated = [*file.parts], rows_repeated
 
     plan, label_source = built.plan, rows.reader.label_source
+    _record_feeds(plan, files, rows, draft, place, is_scheduled)
     _name_unmatched_keys(plan, built.outcome.matched, progress)
     _name_default_delays(plan, progress)
     facts = StateFacts(
@@ -194,7 +197,7 @@ class _Build:
         reference = ReferenceWriter(plan, rows.own, folder)
         tables = TableSink(schemas, [folder / split.role / part_name(split.number) for split in rows.own])
         sink = IndexingSink(reference.sink(ReplacedLabelsSink(tables, folder / REPLACED_LABELS)), self.indexer)
-        rows = replace(rows, reader=reader.with_sidecar(RowNumbers()))
+        rows = replace(rows, reader=reader.with_sidecar(RowNumbers()).with_sidecar(FileNumbers()))
         outcome = run_stages(plan, rows, buckets, place, sink, segments, shares, is_build=True)
         check_written(folder, [*outcome.tables.values()])
         counts = {role: sum(outcome.tables[s.number].rows for s in rows.own if s.role == role) for role in schemas}
@@ -207,6 +210,17 @@ class _Build:
         parts = parts_by_file(rows.own, (IndexingSink.parts(outcome.tables[split.number]) for split in rows.own))
         index = [indexed(role, file, self.indexer.folder, parts.get(file, [])) for role, file in sources]
         return _Outcome(plan, outcome, counts, index)
+
+
+def _record_feeds(
+    plan: Plan, files: list[ParquetSource], rows: Readable, draft: Draft, place: Workplace, is_scheduled: bool
+) -> None:
+    """A scheduled build leaves it to the gates to name the faults."""
+    feeds = feed_monitor(plan, plan.reader, place)
+    record = feeds.record_build(files, replace(rows.reader, labelling=plan.reader.labelling), rows.own, draft.folder)
+    record.faults = feeds.faults_since(draft.before, files, record)
+    record.write(draft.folder)
+    warn_of([] if is_scheduled else record.faults, place.progress)
 
 
 def state_record(plan: Plan, run: str, files: list[InputRecord]) -> StateRecord:

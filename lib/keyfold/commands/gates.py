@@ -49,9 +49,10 @@ class Gatekeeper:
         self._stop_for(problems, "not appended")
 
     def check_labels(self, store: Store, tables: FeatureTables, timing: "Timing | None") -> None:
-        """Before a model is fitted on these tables."""
+        """Before a model is fitted on these tables: its labels, and the other tables that its features come from."""
         # Imported here, so that a refresh with nothing to do never loads the engine.
         from keyfold.monitoring.dry_labels import Labels, dry_labels
+        from keyfold.monitoring.feed_monitor import FeedRecord
         from keyfold.training.tables import PublishedTable
 
         def labels(of: FeatureTables) -> Labels:
@@ -62,7 +63,9 @@ class Gatekeeper:
         if before and before.model and before.model.features_run == before.features.run:
             is_alike = all(before.job["data"].get(name) == getattr(data, name) for name in ("target", "time"))
             earlier = labels(before.features) if is_alike else None
-        self._stop_for(list(filter(None, [dry_labels(labels(tables), earlier)])))
+        is_fitted = before and before.model and before.model.features_run == tables.run
+        faults = [] if is_fitted else FeedRecord.read(store.folder(tables.run)).faults
+        self._stop_for([*faults, *filter(None, [dry_labels(labels(tables), earlier)])])
 
     def check_score(self, model: TrainedModel) -> None:
         from keyfold.training.task import merit

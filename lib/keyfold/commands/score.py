@@ -12,6 +12,7 @@ from keyfold.commands.reading import Workplace
 from keyfold.commands.row_index import known_rows, marking, refuse_training_rows
 from keyfold.commands.saved_index import SavedIndex
 from keyfold.commands.sources import files_at, find_sources
+from keyfold.commands.watching import warn_of
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import matches
 from keyfold.config.tables import OWN_ROLES, Role
@@ -67,9 +68,9 @@ def score(
         sink = table_sink(_schema(job_file, batch), rows, folder.start(names), folder)
         written, monitor = batch.lookup(rows, state, sink, manifest, place, {}, shares)
         counts = {name: file.rows for name, file in zip(names, written, strict=True)}
-        summary = monitor.summary(sum(counts.values()))
-        for problem in summary.problems:
-            progress.note(f"Warning: the batch looks broken: {problem}.")
+        of_feeds = batch.feed_monitor(place).check_score(manifest, batch.files, monitor.sample)
+        summary = monitor.summary(sum(counts.values()), of_feeds)
+        warn_of([f"the batch looks broken: {p}" if p in summary.broken else p for p in summary.problems], progress)
         folder.finish(summary, counts, replaces=r"scored-\d{6,}\.parquet")
         monitor.log_predictions(are_inputs=False)
     return Scored(str(folder.folder), len(names), summary.rows, given - summary.rows, batch.model is not None)

@@ -1,10 +1,10 @@
 """Watches one batch as it is scored."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,13 @@ from keyfold.engine.sinks import Sink
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
-from keyfold.monitoring.checks import problems_in
+from keyfold.monitoring.checks import Checker, Problem
 from keyfold.monitoring.prediction_log import PredictionLog, read_table, sampled_share, write_table
 from keyfold.monitoring.profile import Profile
-from keyfold.monitoring.reference import Watched, load_reference
-from keyfold.monitoring.sampling import Sample, Sampler
+from keyfold.monitoring.reference import load_reference
+from keyfold.monitoring.sampling import Sample, SampleFolder, Sampler, file_names
 from keyfold.monitoring.summary import BatchSummary, Distribution, InputSummary, share
+from keyfold.monitoring.watched import watched_rows
 from keyfold.plan.plan import Plan
 from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
@@ -35,27 +36,42 @@ class Monitor:
         """`renamed` is that of the `PredictingSink`."""
         self._plan, self._manifest, self._store = plan, manifest, Store.of(plan.job_file)
         self._splits = [split for split in splits if split.role in OWN_ROLES]
-        self._watched, self._unseen = Watched.by(plan), plan.unseen_columns()
+        self._watched, self._unseen = watched_rows(plan), plan.unseen_columns()
         model = manifest.model
         self._predictor = Predictor.load(self._store.folder(model.run) / "model") if model else None
         self._outputs = _numeric_outputs(self._predictor) if self._predictor else []
         # A column that neither a feature nor the model uses may do as it likes.
         used = plan.needs() | plan.reader.with_sources(self._predictor.needs) if self._predictor else None
         self._names = [name for name in self._watched.kinds if used is None or name in used]
+        self._names = [name for name in self._names if name != self._watched.label]
         names = [*self._names, *self._unseen.values(), *map(_as_output, self._outputs)]
-        self._sampler = Sampler.of(work / "monitoring", names, self._watched.keys, self._splits)
+        sampler = Sampler.of(names, self._watched.keys, self._watched.timing, self._splits)
+        self._samples = SampleFolder(work / "monitoring", sampler)
         self._log, self._renamed = PredictionLog.of(self._store, plan.job_file.job, manifest.features), renamed
 
     def sink(self, sink: Sink) -> Sink:
         log = self._log if self._predictor and self._log.key else None
         rate_of = self._predictor.facts.exposure if self._predictor else None
         logged = sampled_share(sum(split.rows for split in self._splits))
-        return _MonitoringSink(sink, self._sampler, self._renamed, self._outputs, log, rate_of, logged)
+        return _MonitoringSink(sink, self._samples, self._renamed, self._outputs, log, rate_of, logged)
 
-    def summary(self, rows: int) -> BatchSummary:
-        tables, samples = self._manifest.features, self._sampler.collect()
-        reference = load_reference(self._watched, self._store.folder(tables.run), tables.rows["train"])
-        whole = Sample.concat([*samples.values()])
+    @cached_property
+    def sample(self) -> Sample:
+        return self._samples.collect()
+
+    @cached_property
+    def _reference(self) -> Profile:
+        return load_reference(self._watched, self._store, self._manifest.features)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        checked = {name: column for name, column in self._reference.columns.items() if name in self._names}
+        checker = Checker(self._reference.model_copy(update={"columns": checked}), self._watched, self._unseen)
+        return checker.problems(self.sample, file_names(self._splits))
+
+    def summary(self, rows: int, other_problems: Sequence[str]) -> BatchSummary:
+        """`other_problems` are those of the job's other tables and its labels."""
+        reference, whole = self._reference, self.sample.without_extra_rows()
         columns = whole.columns if whole.rows else {}
         predictions = {name: columns.get(_as_output(name), np.empty(0)) for name in self._outputs}
         return BatchSummary(
@@ -64,7 +80,8 @@ class Monitor:
             created=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
             rows=rows,
             sampled_rows=whole.rows,
-            problems=self._problems(whole, samples, reference),
+            problems=[*(problem.text for problem in self.problems), *other_problems],
+            broken=[problem.text for problem in self.problems if problem.is_certain],
             unseen_keys={key: share(columns[name] == 1) for key, name in self._unseen.items() if name in columns},
             inputs={
                 name: InputSummary.of(columns[name], reference.columns[name])
@@ -84,33 +101,17 @@ class Monitor:
         Give `splits` if only those hold rows that the model was not fitted on.
         """
         chosen = self._splits if splits is None else splits
-        files = [_logged_file(self._sampler, split) for split in chosen if split.number in self._sampler.quotas]
+        files = [_logged_file(self._samples, split) for split in chosen if split.number in self._samples.sampler.splits]
         # Whoever scores need not have the right to write to the output.
         with suppress(OSError):
             if self._manifest.model and self._log.key:
                 self._log.add_predictions([*map(read_table, files)], self._manifest.model, are_inputs)
 
-    def _problems(self, whole: Sample, samples: Mapping[int, Sample], reference: Profile) -> list[str]:
-        """Of the whole batch, and then of each of its files, since one broken day may hide among sound ones."""
-        by_file = defaultdict(list)
-        for split in self._splits:
-            if len({piece.source for piece in split.pieces}) == 1:
-                by_file[f"in {split.pieces[0].source.name}, "].append(samples[split.number])
-        parts = {"": whole} | {where: Sample.concat(part) for where, part in by_file.items() if len(by_file) > 1}
-        checked = {name: reference.columns[name] for name in self._names if name in reference.columns}
-        reference, keys = reference.model_copy(update={"columns": checked}), self._watched.keys
-        found: dict[str, str] = {}
-        for where, sample in parts.items():
-            for name, problem in problems_in(sample, reference, self._unseen):
-                found.setdefault(name, where + problem)
-        # A key that is new only because a part of it is broken says nothing more.
-        return [text for name, text in found.items() if not any(m != name and m in found for m in keys.get(name, ()))]
-
 
 @dataclass(frozen=True)
 class _MonitoringSink(Sink):
     sink: Sink
-    sampler: Sampler
+    samples: SampleFolder
     renamed: Mapping[str, str]
     outputs: Sequence[str]
     log: PredictionLog | None
@@ -118,15 +119,15 @@ class _MonitoringSink(Sink):
     logged_share: float
 
     def needs(self, split: Split) -> Sequence[str]:
-        return [*self.sink.needs(split), *self.sampler.names, *(self.log.key if self.log else ())]
+        return [*self.sink.needs(split), *self.samples.sampler.needs, *(self.log.key if self.log else ())]
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
         outputs = {name: columns[name] for name in self.outputs}
         inputs = {**columns, **{name: columns[new] for name, new in self.renamed.items() if new in columns}}
-        self.sampler.write(split, count, inputs | {_as_output(name): column for name, column in outputs.items()})
+        self.samples.write(split, count, inputs | {_as_output(name): column for name, column in outputs.items()})
         if self.log:
             logged = self.log.sample_predictions(inputs, outputs, self.exposure, self.logged_share)
-            write_table(logged, _logged_file(self.sampler, split))
+            write_table(logged, _logged_file(self.samples, split))
         return self.sink.write(split, count, columns)
 
 
@@ -139,5 +140,5 @@ def _as_output(name: str) -> str:
     return f" {name}"
 
 
-def _logged_file(sampler: Sampler, split: Split) -> Location:
-    return sampler.folder / f"predictions-{split.number:06}.arrow"
+def _logged_file(samples: SampleFolder, split: Split) -> Location:
+    return samples.folder / f"predictions-{split.number:06}.arrow"

@@ -2,24 +2,33 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
+from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.engine.sinks import Sink
+from keyfold.errors import InputError
 from keyfold.io.arrays import Array, present, raw, text_bytes, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written
+from keyfold.io.sources import SourceFile
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, is_number, plain
 
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 2_000, 2_000_000
+MOST_FILES = 100  # That get extra rows in a sample, so that a small file can be judged on its own.
+FILE = " file"
 
 Kind = Literal["number", "text", "other"]
 Keys = Mapping[str, Sequence[str]]  # Each key's columns, by its name.
@@ -44,26 +53,65 @@ def _hashes(columns: Sequence[pa.Array]) -> Floats:
     return (hashing.hash_rows(columns) >> np.uint64(24)).astype(np.float64)  # 40 bits tell a sample's values apart.
 
 
+def seconds_of(rows: Rows, timing: Timing | None) -> Floats:
+    """Since 1970, without any delay. NaN where there is no time to read: to refuse that is the engine's business."""
+    if timing and timing.column in rows.columns:
+        with suppress(InputError):
+            ticks, known = timing.in_ticks(rows, timing.column)
+            return np.where(known, ticks / timing.ticks_per_second, np.nan)
+    return np.full(rows.count, np.nan)
+
+
+def file_number(file: SourceFile) -> int:
+    return zlib.crc32(str(file).encode(errors="replace"))
+
+
+def file_names(splits: Sequence[Split]) -> dict[int, str]:
+    """By their numbers."""
+    return {file_number(piece.source): piece.source.name for split in splits for piece in split.pieces}
+
+
+class FileNumbers:
+    """A sidecar that tells the rows of a split's files apart, even once a filter has left some out."""
+
+    def read(self, split: Split, wanted: Collection[str]) -> dict[str, pa.Array]:
+        if FILE not in wanted or len(split.pieces) == 1:
+            return {}
+        numbers = np.array([file_number(piece.source) for piece in split.pieces], np.uint32)
+        return {FILE: to_arrow(np.repeat(numbers, [piece.rows for piece in split.pieces]))}
+
+
 @dataclass(frozen=True)
 class Sample:
     """Rows in the order of their table, with every column as `as_numbers` gives it."""
 
-    rows: int
-    columns: Mapping[str, Floats] = field(default_factory=dict)
-    keys: Mapping[str, Floats] = field(default_factory=dict)  # A hash, or NaN where part of the key is missing.
+    columns: Mapping[str, Floats]
+    keys: Mapping[str, Floats]  # A hash, or NaN where part of the key is missing.
+    seconds: Floats
+    files: Floats  # Each row's `file_number`.
+    weights: Floats  # How many rows each stands for. It is 0 for an extra row, which speaks only for its file.
+
+    @property
+    def rows(self) -> int:
+        return len(self.files)
 
     @classmethod
-    def draw(cls, columns: Mapping[str, pa.Array], count: int, rows: int, keys: Keys, seed: int) -> "Sample":
-        """Up to `rows` of the `count` rows. A key whose columns are not all given is left out."""
-        if rows < count:
-            chosen = to_arrow(np.sort(np.random.default_rng(seed).choice(count, rows, replace=False)))
-            columns = {name: column.take(chosen) for name, column in columns.items()}
-        numbers, hashes = {name: as_numbers(column) for name, column in columns.items()}, {}
+    def of(cls, rows: Rows, keys: Keys, timing: Timing | None, files: Array, weights: Floats) -> "Sample":
+        """A key whose columns are not all given is left out."""
+        numbers, hashes = {name: as_numbers(column) for name, column in rows.columns.items()}, {}
         for name, key in keys.items():
-            if key and all(member in columns for member in key):
+            if key and all(member in numbers for member in key):
                 is_missing = np.isnan([numbers[member] for member in key]).any(axis=0)
-                hashes[name] = np.where(is_missing, np.nan, _hashes([columns[member] for member in key]))
-        return cls(min(rows, count), numbers, hashes)
+                hashes[name] = np.where(is_missing, np.nan, _hashes([rows.columns[member] for member in key]))
+        return cls(numbers, hashes, seconds_of(rows, timing), files.astype(np.float64), weights)
+
+    def take(self, chosen: Array) -> "Sample":
+        columns, keys = ({name: values[chosen] for name, values in side.items()} for side in (self.columns, self.keys))
+        return Sample(columns, keys, self.seconds[chosen], self.files[chosen], self.weights[chosen])
+
+    def without_extra_rows(self) -> "Sample":
+        """A sample in which every row of the table had the same chance."""
+        return self if self.weights.all() else self.take(self.weights > 0)
 
     @classmethod
     def concat(cls, samples: Sequence["Sample"]) -> "Sample":
@@ -74,11 +122,11 @@ class Sample:
             names = dict.fromkeys(name for part in parts for name in part)
             return {name: np.concatenate([part.get(name, absent) for part, absent in sized]) for name in names}
 
-        rows = sum(sample.rows for sample in samples)
-        return cls(rows, joined([sample.columns for sample in samples]), joined([sample.keys for sample in samples]))
+        facts = np.hstack([np.empty((3, 0)), *([sample.seconds, sample.files, sample.weights] for sample in samples)])
+        return cls(joined([sample.columns for sample in samples]), joined([sample.keys for sample in samples]), *facts)
 
     def to_bytes(self) -> bytes:
-        values = np.array([*self.columns.values(), *self.keys.values()]).reshape(-1, self.rows or 1)[:, : self.rows]
+        values = np.array([self.seconds, self.files, self.weights, *self.columns.values(), *self.keys.values()])
         names: dict[str, Array] = {"columns": np.array([*self.columns], str), "keys": np.array([*self.keys], str)}
         np.savez(content := io.BytesIO(), allow_pickle=False, values=values, **names)
         return content.getvalue()
@@ -86,44 +134,86 @@ class Sample:
     @classmethod
     def from_bytes(cls, content: bytes) -> "Sample":
         with np.load(io.BytesIO(content)) as arrays:
-            values, columns, keys = arrays["values"], arrays["columns"].tolist(), arrays["keys"].tolist()
-        by_key = dict(zip(keys, values[len(columns) :], strict=False))
-        return cls(values.shape[1], dict(zip(columns, values, strict=False)), by_key)
+            seconds, files, weights, *values = arrays["values"]
+            columns, keys = arrays["columns"].tolist(), arrays["keys"].tolist()
+        by_key = dict(zip(keys, values[len(columns) :], strict=True))
+        return cls(dict(zip(columns, values, strict=False)), by_key, seconds, files, weights)
 
 
 def sample_size(columns: int) -> int:
     return min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // max(columns, 1)))
 
 
+def spaced(splits: Sequence[Split], most: int) -> list[Split]:
+    """With the first and the last."""
+    return [splits[place] for place in np.linspace(0, len(splits) - 1, min(len(splits), most)).round().astype(int)]
+
+
 @dataclass(frozen=True)
 class Sampler:
     """Shares out one sample among some splits, by their sizes."""
 
-    folder: Location
     names: Sequence[str]
     keys: Keys
-    quotas: Mapping[int, int]  # By split.
+    timing: Timing | None
+    share: float  # Of each split's rows.
+    splits: frozenset[int]
+    last_files: frozenset[int]  # Those that get extra rows.
 
     @classmethod
-    def of(cls, folder: Location, names: Sequence[str], keys: Keys, splits: Sequence[Split]) -> "Sampler":
-        names = list(dict.fromkeys([*names, *(member for key in keys.values() for member in key)]))
+    def of(cls, names: Sequence[str], keys: Keys, timing: Timing | None, splits: Sequence[Split]) -> "Sampler":
+        members = (member for key in keys.values() for member in key)
+        names = list(dict.fromkeys([*names, *members, *([timing.column] if timing else [])]))
         share = sample_size(len(names)) / max(sum(split.rows for split in splits), 1)
-        return cls(folder, names, keys, {split.number: math.ceil(share * split.rows) for split in splits})
+        files = [*dict.fromkeys(piece.source for split in splits for piece in split.pieces)][-MOST_FILES:]
+        numbers = frozenset(split.number for split in splits)
+        return cls(names, keys, timing, share, numbers, frozenset(map(file_number, files)))
+
+    @property
+    def needs(self) -> list[str]:
+        """The reader must have the sidecar `FileNumbers`."""
+        return [*self.names, FILE]
+
+    def draw(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Sample:
+        only_file = np.broadcast_to(file_number(split.pieces[0].source), count)
+        files = raw(columns[FILE]) if FILE in columns else only_file
+        return self.draw_from(Rows(count, dict(columns)), files, math.ceil(self.share * split.rows), split.number)
+
+    def draw_from(self, rows: Rows, files: Array, quota: int, seed: int) -> Sample:
+        """`files` has each row's file. Those of one file are consecutive."""
+        random, quota = np.random.default_rng(seed), min(quota, rows.count)
+        drawn = [random.choice(rows.count, quota, replace=False)]
+        extra = sample_size(len(self.names)) // (2 * MOST_FILES)
+        starts = np.flatnonzero(files[1:] != files[:-1]) + 1
+        for start, end in pairwise([0, *starts.tolist(), rows.count]) if quota < rows.count else ():
+            if int(files[start]) in self.last_files and (end - start) * self.share < extra:
+                drawn.append(start + random.choice(end - start, min(extra, end - start), replace=False))
+        places, firsts = np.unique(np.concatenate(drawn), return_index=True)
+        weights = np.where(firsts < quota, rows.count / max(quota, 1), 0)
+        columns = {name: rows.columns[name].take(to_arrow(places)) for name in self.names if name in rows.columns}
+        return Sample.of(Rows(len(places), columns), self.keys, self.timing, files[places], weights)
+
+
+@dataclass(frozen=True)
+class SampleFolder:
+    """Where a sink's tasks leave their samples for the driver."""
+
+    folder: Location
+    sampler: Sampler
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> None:
-        if split.number in self.quotas:
-            watched = {name: columns[name] for name in self.names if name in columns}
-            sample = Sample.draw(watched, count, self.quotas[split.number], self.keys, seed=split.number)
+        if split.number in self.sampler.splits:
             with self._file(split.number).create(sync=False) as file:
-                file.write(sample.to_bytes())
+                file.write(self.sampler.draw(split, count, columns).to_bytes())
 
-    def collect(self) -> dict[int, Sample]:
-        """Each split's sample. Their files are removed."""
-        samples = {number: Sample.from_bytes(self._file(number).read()) for number in self.quotas}
-        for number in self.quotas:
-            self._file(number).delete()
+    def collect(self) -> Sample:
+        """The files are removed."""
+        files = [self._file(number) for number in sorted(self.sampler.splits)]
+        sample = Sample.concat([Sample.from_bytes(file.read()) for file in files])
+        for file in files:
+            file.delete()
         self.folder.delete_if_empty()
-        return samples
+        return sample
 
     def _file(self, number: int) -> Location:
         return self.folder / f"sample-{number:06}.npz"
@@ -134,11 +224,11 @@ class SamplingSink(Sink):
     """Samples the rows while the task has them in memory, so that nothing is read a second time."""
 
     sink: Sink
-    sampler: Sampler
+    samples: SampleFolder
 
     def needs(self, split: Split) -> Sequence[str]:
-        return [*self.sink.needs(split), *self.sampler.names]
+        return [*self.sink.needs(split), *self.samples.sampler.needs]
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
-        self.sampler.write(split, count, columns)
+        self.samples.write(split, count, columns)
         return self.sink.write(split, count, columns)

@@ -44,6 +44,7 @@ class BatchSummary(BaseModel):
     rows: int
     sampled_rows: int  # The shares and distributions are of these.
     problems: list[str]
+    broken: list[str] = []  # Those of the problems that are beyond doubt.
     unseen_keys: dict[str, float]
     inputs: dict[str, InputSummary]
     predictions: dict[str, Distribution]

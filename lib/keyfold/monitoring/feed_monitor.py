@@ -1,0 +1,273 @@
+"""Watches a job's other tables and its labels. A full build records what they are like, and later commands compare."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.engine.input.reader import RowReader
+from keyfold.engine.sizing import MOST_ROWS
+from keyfold.io.location import Location
+from keyfold.io.sources import SourceFile
+from keyfold.io.splits import ParquetSource, Split, cut
+from keyfold.monitoring.checks import Checker, Problem
+from keyfold.monitoring.feeds import (
+    LISTED,
+    POSITIVE,
+    ROWS,
+    TRAIN,
+    DaysByFeed,
+    RowReading,
+    TableReading,
+    counted_sources,
+    feeds_of,
+    relabels_on_append,
+    silences,
+)
+from keyfold.monitoring.profile import Profile
+from keyfold.monitoring.reference import load_reference
+from keyfold.monitoring.sampling import Sample, Sampler, file_number, spaced
+from keyfold.monitoring.silence import ENDED, Days, active, count_days, joined, latest
+from keyfold.monitoring.watched import watched_rows, watched_table
+from keyfold.plan.plan import Plan
+from keyfold.store.held import Held
+from keyfold.store.manifest import InputRecord, Manifest
+from keyfold.store.runs import Store
+
+MOST_PROFILED, MOST_CHECKED = 4, 32  # Splits of another table that are sampled.
+MOST_COUNTED = 4  # The last splits of the job's own rows, where only their labels are watched.
+
+MapSplits = Callable[[Callable[[int], Any], Sequence[Split]], list[Any]]
+_DAYS = TypeAdapter(DaysByFeed)
+
+
+class FeedRecord(BaseModel):
+    """What a full build found."""
+
+    profiles: dict[Role, Profile] = {}
+    lags: dict[str, int] = {}  # The days by which each feed ran behind, where its gaps do not explain that.
+    last_day: int | None = None  # Of the training rows.
+    faults: list[str] = []  # The feeds that had stopped or broken since the build before it.
+
+    @classmethod
+    def read(cls, run_folder: Location) -> "FeedRecord":
+        """It is empty for a run that made none."""
+        try:
+            return cls.model_validate_json((run_folder / "monitoring" / "feeds.json").read())
+        except FileNotFoundError:
+            return cls()
+
+    def write(self, run_folder: Location) -> None:
+        (run_folder / "monitoring" / "feeds.json").write(self.model_dump_json(exclude_defaults=True).encode())
+
+
+@dataclass
+class FeedMonitor:
+    """For one command. It counts the rows that it is shown, by feed and day."""
+
+    plan: Plan
+    reader: RowReader  # In the files' own types, and with no joins.
+    map_splits: MapSplits
+    days: DaysByFeed = field(default_factory=dict)
+
+    @property
+    def _store(self) -> Store:
+        return Store.of(self.plan.job_file)
+
+    def record_build(
+        self, files: Sequence[ParquetSource], reader: RowReader, splits: Sequence[Split], folder: Location
+    ) -> FeedRecord:
+        """`files` are all the inputs. `reader` and `splits` give the job's own rows, and `folder` is the new run's."""
+        record, feeds = FeedRecord(), feeds_of(self.plan, TRAIN)
+        for role, of_role in _tables(files).items():
+            sample = self._read_table(role, of_role, MOST_PROFILED)
+            record.profiles[role] = Profile.of(sample, watched_table(self.plan, role))
+        if feeds:
+            train = [split for split in splits if split.role == "train"]
+            only_labels = all(feed.role == "train" for feed in feeds)
+            self._read_rows(reader, train[-MOST_COUNTED:] if only_labels else train, [], are_new=True)
+            record.lags = {feed.name: lag for feed in feeds if (lag := feed.calendar(self.days).lag())}
+            record.last_day = max(active(self.days.get(TRAIN, {})).tolist(), default=None)
+            self.save_days(folder)
+        return record
+
+    def faults_since(self, before: Manifest | None, files: Sequence[ParquetSource], record: FeedRecord) -> list[str]:
+        """After `record_build`: the feeds that have stopped since the last build, or are broken beyond doubt."""
+        earlier, broken = FeedRecord(), []
+        if before and not {'"data"', '"tables"'}.intersection(before.features.differences_from(self.plan.job)):
+            earlier = FeedRecord.read(self._store.folder(before.features.run))
+            checking = replace(self, days=self._saved_days(before.features.run))
+            broken = [p.text for p in checking._check_tables(files, before.features.inputs, earlier) if p.is_certain]
+            if earlier.faults and not (before.model and before.model.features_run == before.features.run):
+                earlier.lags = {}  # Nobody has accepted them.
+        lags = earlier.lags | {name: lag for name, lag in record.lags.items() if lag == ENDED and not earlier.last_day}
+        # Labels that are all 0 have a gate of their own, which counts how many were to be expected.
+        feeds = [feed for feed in feeds_of(self.plan, TRAIN) if feed.name != POSITIVE]
+        first = np.inf if earlier.last_day is None else earlier.last_day + 1
+        return [*broken, *silences(feeds, self.days, lags, first, np.inf)]
+
+    def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], batch: Sample) -> list[str]:
+        """`files` are those that `score` has read. It reads no labels, and its rows are not counted."""
+        if not (tables := [f for f in feeds_of(self.plan, ROWS) if f.role in self.plan.tables]) and not _tables(files):
+            return []
+        record, self.days = (
+            FeedRecord.read(self._store.folder(manifest.features.run)),
+            self._saved_days(manifest.state.run),
+        )
+        has_history = bool(self.days)
+        problems = [problem.text for problem in self._check_tables(files, manifest.state.files, record)]
+        if not (has_history and (span := _span(batch))):
+            return problems
+        # The rows since the state was last updated are not known, so there may have been some on every day.
+        known = active(self.days.get(ROWS, {})).tolist()
+        days = [*known, *range(max([*known, span[0] - 365]), span[0]), *active(_days_of(batch)).tolist()]
+        return [*problems, *silences(tables, self.days | {ROWS: dict.fromkeys(days, 1)}, record.lags, *span)]
+
+    def check_append(
+        self,
+        manifest: Manifest,
+        files: Sequence[ParquetSource],
+        fed: Sequence[tuple[RowReader, Sequence[Split]]],
+        batch: Sample | None,
+    ) -> list[str]:
+        """`files` are those that `append` has read, `fed` the job's own rows that fed, and `batch` those it scored."""
+        record, self.days = (
+            FeedRecord.read(self._store.folder(manifest.features.run)),
+            self._saved_days(manifest.state.run),
+        )
+        has_history = bool(self.days)
+        problems = self._check_tables(files, manifest.state.files, record)
+        problems += self._check_labels(manifest, files, fed)
+        self.days = self.days if has_history else {}  # A few days alone would pass for all that there ever was.
+        feeds = [feed for feed in feeds_of(self.plan, ROWS) if feed.name != LISTED or relabels_on_append(self.plan)]
+        span = _span(batch) if batch else None
+        return [
+            *(problem.text for problem in problems),
+            *(silences(feeds, self.days, record.lags, *span) if span else ()),
+        ]
+
+    def save_days(self, run_folder: Location) -> None:
+        """Beside the state that they describe."""
+        if self.days:
+            _days_file(run_folder).write(_DAYS.dump_json({name: latest(days) for name, days in self.days.items()}))
+
+    def _saved_days(self, run: str) -> DaysByFeed:
+        try:
+            return _DAYS.validate_json(_days_file(self._store.folder(run)).read())
+        except FileNotFoundError:
+            return {}
+
+    def _check_tables(
+        self, files: Sequence[ParquetSource], held: Sequence[InputRecord], record: FeedRecord
+    ) -> list[Problem]:
+        """Of the files that are not among those `held`."""
+        problems = []
+        for role, of_role in _tables(files).items():
+            new, changed = _arrivals(of_role, held)
+            if not (new or changed) or role not in record.profiles:
+                continue
+            known = [
+                day for source in counted_sources(self.plan, role) for day in self.days.get(f"tables.{source.name}", ())
+            ]
+            rewritten = self._read_table(role, changed, MOST_CHECKED, are_new=False, known_days=known)
+            sample = Sample.concat([self._read_table(role, new, MOST_CHECKED), rewritten])
+            names = {file_number(file.source): file.source.name for file in (*new, *changed)}
+            for problem in Checker(record.profiles[role], watched_table(self.plan, role)).problems(sample, names):
+                problems.append(replace(problem, text=f"in {_called(self.plan, role)}, {problem.text}"))
+        return problems
+
+    def _check_labels(
+        self, manifest: Manifest, files: Sequence[ParquetSource], fed: Sequence[tuple[RowReader, Sequence[Split]]]
+    ) -> list[Problem]:
+        """Those in the training files that have arrived. On the way it counts all the rows that fed."""
+        new, changed = _arrivals([file for file in files if file.role in OWN_ROLES], manifest.state.files)
+        new_files, arrived = {file.source for file in new}, {file.source for file in (*new, *changed)}
+        watched, samples = watched_rows(self.plan), []
+        for reader, splits in fed:
+            labelled = [s for s in splits if watched.label and s.role == "train" and arrived & _files_of([s])]
+            samples.append(self._read_rows(reader, splits, labelled, are_new=_files_of(splits) <= new_files))
+        names = {file_number(file): file.name for file in arrived}
+        sample = Sample.concat(samples)
+        if not (sample := sample.take(np.isin(sample.files, [*names]))).rows:
+            return []
+        columns = load_reference(watched, self._store, manifest.features).columns
+        profile = Profile(columns={name: column for name, column in columns.items() if column.is_label})
+        problems = Checker(profile, watched).problems(sample, dict(sorted(names.items(), key=lambda pair: pair[1])))
+        return [replace(problem, text=f"among the labels, {problem.text}") for problem in problems]
+
+    def _read_table(
+        self,
+        role: Role,
+        files: Sequence[ParquetSource],
+        most: int,
+        are_new: bool = True,
+        known_days: Sequence[int] = (),
+    ) -> Sample:
+        splits, watched, sources = (
+            cut(files, MOST_ROWS),
+            watched_table(self.plan, role),
+            counted_sources(self.plan, role),
+        )
+        sampled = spaced(splits, most)
+        sampler = Sampler.of([*watched.kinds], watched.keys, watched.timing, sampled)
+        task = TableReading(self.reader, splits if sources else sampled, sources, sampler, known_days)
+        sample = self._read(task, are_new)
+        return replace(sample, weights=sample.weights * len(splits) / max(len(sampled), 1))
+
+    def _read_rows(
+        self, reader: RowReader, splits: Sequence[Split], labelled: Sequence[Split], are_new: bool
+    ) -> Sample:
+        sampler = Sampler.of([self.plan.job.data.target], {}, None, labelled)
+        counted = splits if reader.labelling.timing else labelled
+        joined_columns = {role: [*columns] for role, columns in self.plan.joined.items()}
+        return self._read(RowReading(reader, counted, joined_columns, sampler), are_new)
+
+    def _read(self, task: TableReading | RowReading, are_new: bool) -> Sample:
+        results, found = self.map_splits(task, task.splits) if task.splits else [], DaysByFeed()
+        for days, _ in results:
+            found |= {name: joined(found.get(name, {}), more) for name, more in days.items()}
+        self.days = self.days | {name: joined(self.days.get(name, {}), more, are_new) for name, more in found.items()}
+        return Sample.concat([sample for _, sample in results if sample])
+
+
+def _tables(files: Sequence[ParquetSource]) -> dict[Role, list[ParquetSource]]:
+    """The job's own side tables are not among them: their columns are watched in the rows that they are joined to."""
+    roles = dict.fromkeys(file.role for file in files if file.role.startswith("tables."))
+    return {role: [file for file in files if file.role == role] for role in roles}
+
+
+def _arrivals(
+    files: Sequence[ParquetSource], held: Sequence[InputRecord]
+) -> tuple[list[ParquetSource], list[ParquetSource]]:
+    """Those that are new, and those that have changed."""
+    by_source = {(file.role, file.source): file for file in files}
+    changes = Held(held).compare([*by_source])
+    return [by_source[source] for source in changes.new], [by_source[source] for source in changes.changed]
+
+
+def _files_of(splits: Sequence[Split]) -> set[SourceFile]:
+    return {piece.source for split in splits for piece in split.pieces}
+
+
+def _called(plan: Plan, role: Role) -> str:
+    return (
+        f"the side table {plan.job.joins()[role].table}"
+        if role in plan.sides
+        else f'the table "{role.removeprefix("tables.")}"'
+    )
+
+
+def _days_of(sample: Sample) -> Days:
+    return count_days(sample.seconds, sample.weights)
+
+
+def _span(batch: Sample) -> tuple[int, int] | None:
+    """Its first and its last day."""
+    return (int(days[0]), int(days[-1])) if len(days := active(_days_of(batch))) else None
+
+
+def _days_file(run_folder: Location) -> Location:
+    return run_folder / "monitoring" / "days.json"
