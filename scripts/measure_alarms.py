@@ -1,8 +1,8 @@
-"""Counts false and true alarms on real tables: python scripts/measure_alarms.py [FOLDER] [--only NAME] [--verbose]
+"""Counts false and true alarms on real tables: python scripts/measure_alarms.py [--tables FOLDER] [--held-out FOLDER]
 
 It replays each table day by day through the checks that `score`, `append` and `refresh` make. Each day is tried as it
-is, broken in several ways, and with an attack on it. docs/monitoring.md says what FOLDER holds, and has the results.
-Without it, only the flights and their weather are replayed.
+is, broken in several ways, and with an attack on it. docs/monitoring.md says what the folders hold, and has the
+results. Without either, it replays the flights and their weather.
 """
 
 import argparse
@@ -66,11 +66,20 @@ def weather(_: Path) -> pd.DataFrame:
     return pd.read_csv(FLIGHTS["packaged"]("weather.csv"), usecols=FLIGHTS["WEATHER"], parse_dates=["time_hour"])
 
 
+def movielens(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "movielens.csv")
+
+
+def cdnow(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "CDNOW_master.txt", sep=r"\s+", parse_dates=["date"], date_format="%Y%m%d")
+
+
 def formula_1(name: str, keys: Sequence[str], amount: str | None, *unused: str) -> Table:
     return Table(f"formula_1 {name}", parquet(f"formula_1/tables/{name}"), "date", keys, amount, None, unused)
 
 
 FLIGHT_KEYS = ["tailnum", "origin", "dest", "carrier", "flight"]
+GROCERY_KEYS = ["household_id", "store_id", "product_id"]
 PACKAGED = [
     Table("flights", lambda _: FLIGHTS["flights"]().to_pandas(), "departure", FLIGHT_KEYS, "distance", "late", ["id"]),
     Table("flights weather", weather, "time_hour", ["origin"], "humid"),
@@ -98,6 +107,12 @@ IN_FOLDER = [
     Table("loans prev", parquet("loans/tables/prev"), "closeddate", ["customerid"], "totaldue", None, ["systemloanid"]),
     Table("restaurants", task("restaurants"), "visit_date", ["air_store_id"], None, "visitors", ["row"]),
     Table("shelter", task("shelter"), "DateTime", ["Breed", "Color"], None, "OutcomeType", ["AnimalID"]),
+]
+# The rules were settled before anyone looked at these three.
+HELD_OUT = [
+    Table("movielens", movielens, "timestamp", ["userId", "movieId"], None, "rating"),
+    Table("cdnow", cdnow, "date", ["customer_id"], "dollar_value"),
+    Table("complete_journey", parquet("transactions"), "transaction_timestamp", GROCERY_KEYS, "sales_value"),
 ]
 
 
@@ -263,18 +278,25 @@ def with_new_keys(batch: Sample, key: str, hashes: np.ndarray) -> Sample:
     return replace(batch, columns=columns, keys={**batch.keys, key: hashes})
 
 
+def measure(tables: Sequence[Table], folder: Path, is_verbose: bool) -> None:
+    total = Tally()
+    for table in tables:
+        tally = Replay(table, folder, is_verbose).run()
+        tally.print(table.name)
+        total.merge(tally)
+    total.print(f"All {len(tables)} tables")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--only", default="", help="the tables whose names start so")
+    parser.add_argument("--tables", type=Path, help="the folder of the tables that the rules were worked out on")
+    parser.add_argument("--held-out", type=Path, help="the folder of the three that they were not")
     parser.add_argument("--verbose", action="store_true", help="print each false alarm and each miss")
-    options, total = parser.parse_args(), Tally()
-    for table in [*PACKAGED, *(IN_FOLDER if options.folder else [])]:
-        if table.name.startswith(options.only):
-            tally = Replay(table, options.folder, options.verbose).run()
-            tally.print(table.name)
-            total.merge(tally)
-    total.print("All")
+    options = parser.parse_args()
+    if options.tables or not options.held_out:
+        measure([*PACKAGED, *(IN_FOLDER if options.tables else [])], options.tables, options.verbose)
+    if options.held_out:
+        measure(HELD_OUT, options.held_out, options.verbose)
 
 
 if __name__ == "__main__":
