@@ -70,6 +70,10 @@ def movielens(folder: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "movielens.csv")
 
 
+def polls(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "polls_us_election_2016.csv", parse_dates=["enddate"])
+
+
 def cdnow(folder: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "CDNOW_master.txt", sep=r"\s+", parse_dates=["date"], date_format="%Y%m%d")
 
@@ -108,11 +112,12 @@ IN_FOLDER = [
     Table("restaurants", task("restaurants"), "visit_date", ["air_store_id"], None, "visitors", ["row"]),
     Table("shelter", task("shelter"), "DateTime", ["Breed", "Color"], None, "OutcomeType", ["AnimalID"]),
 ]
-# The rules were settled before anyone looked at these three.
+# The rules were settled before anyone looked at these.
 HELD_OUT = [
     Table("movielens", movielens, "timestamp", ["userId", "movieId"], None, "rating"),
     Table("cdnow", cdnow, "date", ["customer_id"], "dollar_value"),
     Table("complete_journey", parquet("transactions"), "transaction_timestamp", GROCERY_KEYS, "sales_value"),
+    Table("polls", polls, "enddate", ["pollster", "state"], "samplesize", unused=["startdate"]),
 ]
 
 
@@ -258,7 +263,9 @@ class Replay:
             )
         for day in dates[::7] if self.table.label else ():
             before, now = self.labels_until(day - 7), self.labels_until(day)
-            self.tally.add("sound: the labels at a weekly refresh", dry_labels(now, before), False)
+            self.tally.add("sound: the labels at a weekly refresh", said := dry_labels(now, before), False)
+            if said and self.is_verbose:
+                print(f"    {self.table.name}:", said)
             if is_daily and day - DEAD_DAYS > self.days[0]:
                 stuck = now.values.take(np.where(now.days < day - DEAD_DAYS, np.arange(len(now.days)), 0))
                 is_dry = dry_labels(replace(now, values=stuck), self.labels_until(day - DEAD_DAYS))
@@ -290,7 +297,7 @@ def measure(tables: Sequence[Table], folder: Path, is_verbose: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=Path, help="the folder of the tables that the rules were worked out on")
-    parser.add_argument("--held-out", type=Path, help="the folder of the three that they were not")
+    parser.add_argument("--held-out", type=Path, help="the folder of those that they were not")
     parser.add_argument("--verbose", action="store_true", help="print each false alarm and each miss")
     options = parser.parse_args()
     if options.tables or not options.held_out:

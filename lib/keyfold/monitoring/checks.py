@@ -39,6 +39,7 @@ FEWEST_EXPECTED = 20  # Rows with a value, or with a known key, before their abs
 SCALE = 20  # A median this many times off points to another unit.
 BURST = 2  # Times the busiest day.
 LEEWAY = 3  # A figure within this factor of the usual one is as ever.
+NEARLY_ALL = 0.9
 STRAYS = 0.002  # The share of rows that may be exceptions to "every row".
 # The rows of one customer or one day are much alike, so distinct values are the evidence, and not rows.
 FEWEST_MAGNITUDES, FEWEST_NEW_VALUES, FEWEST_WITNESSES, FEW_VALUES = 20, 5, 3, 10
@@ -214,7 +215,7 @@ class Checker:
             table: names
             for table, names in given.items()
             if any(name in findings for name in names)
-            and all(np.isnan(sample.columns[name]).mean() > 1 - 1 / COLLAPSE for name in names)
+            and all(np.isnan(sample.columns[name]).mean() > NEARLY_ALL for name in names)
         }
 
 
@@ -256,7 +257,8 @@ def _column_findings(name: str, sample: Sample, profile: ColumnProfile) -> Itera
         usual = profile.concentration
         yield _Finding(
             f'"{name}" has almost none of the values that were common in training',
-            is_total=bool(usual and _is_recoded(known, is_new, texts, usual)),
+            # Where there are many rare values, as of titles, one that is not common need not be new.
+            is_total=bool(usual and texts.least_seen > NEARLY_ALL and _is_recoded(known, is_new, texts, usual)),
             is_of_keys=True,
             are_alike=lambda rows: ~texts.is_common(rows.columns[name]),
             usual_share=1 - texts.seen,
@@ -268,7 +270,7 @@ def _filler_findings(name: str, known: Floats, training: Magnitudes, usual: Conc
     if training.distinct < MANY_VALUES or len(known) < 3 * FEWEST_ROWS or (filler := median(np.sort(known))) > 0:
         return
     overall, share = training.negatives if filler else training.zeros, np.mean(known == filler)
-    if share > 0.99 and overall < 0.2 and not (usual and usual.peak_of(filler) > 0.9):
+    if share > 0.99 and overall < 0.2 and not (usual and usual.peak_of(filler) > NEARLY_ALL):
         yield _Finding(
             f'"{name}" is {filler:g} in {share:.0%} of the rows, against at most {overall:.0%} in training',
             is_total=bool(share >= 1 - STRAYS),
@@ -376,7 +378,7 @@ def _are_mostly_new(values: Floats, is_new: Flags, training: Recurrence) -> bool
 
 def _is_recoded(values: Floats, is_new: Flags, training: Recurrence, usual: Concentration) -> bool:
     """Whether many keys are all new, and yet repeat as ever. A card tester uses one card, or each card once."""
-    is_closed_set = len(training.common) < MANY_VALUES and training.least_seen > 0.9
+    is_closed_set = len(training.common) < MANY_VALUES and training.least_seen > NEARLY_ALL
     has_witnesses = is_closed_set or distinct(values) * training.least_seen >= FEWEST_EXPECTED
     found, pairs = variety(values), len(values) * (len(values) - 1) / 2
     least, most = sorted([usual.variety, usual.daily_variety])
