@@ -92,7 +92,10 @@ def test_a_feed_that_stops_is_named_and_closes_a_gate(shop, feed):
     assert all(feed in problem for problem in named) and "for 8 days, from 2024-01-13 to 2024-01-20" in named[-1]
     before = shop.stored()
     assert feed in refused(shop.command("refresh")) and shop.stored() == before
-    done(shop.command("refresh", "--accept"))
+    if feed == "logins":
+        done(shop.command("refresh", "--accept"))
+        deliver(shop, [20], logins=None)
+        assert "for 9 days" in problems(shop, append(shop))[0]
 
 
 def test_score_names_a_table_that_has_stopped_and_not_one_that_append_has_yet_to_read(shop):

@@ -30,7 +30,7 @@ from keyfold.monitoring.feeds import (
 from keyfold.monitoring.profile import Profile
 from keyfold.monitoring.reference import load_reference
 from keyfold.monitoring.sampling import Sample, Sampler, file_number, spaced
-from keyfold.monitoring.silence import ENDED, Days, active, count_days, joined, latest
+from keyfold.monitoring.silence import ENDED, MOST_DAYS, Days, active, count_days, joined, latest
 from keyfold.monitoring.watched import watched_rows, watched_table
 from keyfold.plan.plan import Plan
 from keyfold.store.held import Held
@@ -59,6 +59,15 @@ class FeedRecord(BaseModel):
             return cls.model_validate_json((run_folder / "monitoring" / "feeds.json").read())
         except FileNotFoundError:
             return cls()
+
+    def lags_of_live_feeds(self, days: DaysByFeed) -> dict[str, int]:
+        """A feed that was behind at the build, and has had no rows since, is not late but dead."""
+
+        def has_gone_on(name: str, lag: int) -> bool:
+            since = active(days.get(name, {})) - ((self.last_day or 0) - lag)
+            return bool((since > 0).any())
+
+        return {name: lag for name, lag in self.lags.items() if lag == ENDED or has_gone_on(name, lag)}
 
     def write(self, run_folder: Location) -> None:
         (run_folder / "monitoring" / "feeds.json").write(self.model_dump_json(exclude_defaults=True).encode())
@@ -111,20 +120,18 @@ class FeedMonitor:
 
     def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], batch: Sample) -> list[str]:
         """`files` are those that `score` has read. It reads no labels, and its rows are not counted."""
-        if not (tables := [f for f in feeds_of(self.plan, ROWS) if f.role in self.plan.tables]) and not _tables(files):
+        if not (tables := self.plan.tables[:-1]):
             return []
-        record, self.days = (
-            FeedRecord.read(self._store.folder(manifest.features.run)),
-            self._saved_days(manifest.state.run),
-        )
-        has_history = bool(self.days)
+        record = self._resume(manifest)
         problems = [problem.text for problem in self._check_tables(files, manifest.state.files, record)]
-        if not (has_history and (span := _span(batch))):
+        if record.last_day is None or not (span := _span(batch)):
             return problems
         # The rows since the state was last updated are not known, so there may have been some on every day.
         known = active(self.days.get(ROWS, {})).tolist()
-        days = [*known, *range(max([*known, span[0] - 365]), span[0]), *active(_days_of(batch)).tolist()]
-        return [*problems, *silences(tables, self.days | {ROWS: dict.fromkeys(days, 1)}, record.lags, *span)]
+        between = range(max([*known, span[0] - MOST_DAYS]), span[0])
+        days = self.days | {ROWS: dict.fromkeys([*known, *between, *active(_days_of(batch)).tolist()], 1)}
+        feeds = [feed for feed in feeds_of(self.plan, ROWS) if feed.role in tables]
+        return [*problems, *silences(feeds, days, record.lags_of_live_feeds(days), *span)]
 
     def check_append(
         self,
@@ -134,20 +141,20 @@ class FeedMonitor:
         batch: Sample | None,
     ) -> list[str]:
         """`files` are those that `append` has read, `fed` the job's own rows that fed, and `batch` those it scored."""
-        record, self.days = (
-            FeedRecord.read(self._store.folder(manifest.features.run)),
-            self._saved_days(manifest.state.run),
-        )
-        has_history = bool(self.days)
-        problems = self._check_tables(files, manifest.state.files, record)
-        problems += self._check_labels(manifest, files, fed)
-        self.days = self.days if has_history else {}  # A few days alone would pass for all that there ever was.
-        feeds = [feed for feed in feeds_of(self.plan, ROWS) if feed.name != LISTED or relabels_on_append(self.plan)]
-        span = _span(batch) if batch else None
-        return [
-            *(problem.text for problem in problems),
-            *(silences(feeds, self.days, record.lags, *span) if span else ()),
-        ]
+        record = self._resume(manifest)
+        found = [*self._check_tables(files, manifest.state.files, record), *self._check_labels(manifest, files, fed)]
+        problems = [problem.text for problem in found]
+        if record.last_day is None:
+            self.days = {}  # Without a history, these few days would pass for all that there ever was.
+        elif batch and (span := _span(batch)):
+            feeds = [feed for feed in feeds_of(self.plan, ROWS) if feed.name != LISTED or relabels_on_append(self.plan)]
+            problems += silences(feeds, self.days, record.lags_of_live_feeds(self.days), *span)
+        return problems
+
+    def _resume(self, manifest: Manifest) -> FeedRecord:
+        """Goes on from the days that a state has counted."""
+        self.days = self._saved_days(manifest.state.run)
+        return FeedRecord.read(self._store.folder(manifest.features.run))
 
     def save_days(self, run_folder: Location) -> None:
         """Beside the state that they describe."""

@@ -88,10 +88,9 @@ def silences(
         silence = calendar.silence(reviewed, max(feed.delay, lags.get(feed.name, 0)), feed.patience)
         if silence and feed.role not in named:
             named.add(feed.role)
-            yield (
-                f"{feed.lack} for {silence.until - silence.last:,} days, from {day_name(silence.last + 1)} to "
-                f"{day_name(silence.until)}, where its longest silence before was {silence.longest_gap - 1:,}"
-            )
+            first_day, last_day, usual = day_name(silence.last + 1), day_name(silence.until), silence.longest_gap - 1
+            before = f"against at most {usual:,} before" if usual else "and never for a day before"
+            yield f"{feed.lack} for {silence.until - silence.last:,} days, from {first_day} to {last_day}, {before}"
 
 
 def counted_sources(plan: Plan, role: Role) -> list[Source]:
