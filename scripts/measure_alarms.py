@@ -248,7 +248,7 @@ class Replay:
 
     def try_silences(self, dates: np.ndarray) -> None:
         """As a feed beside a job that has rows on every day, and as the labels of a weekly `refresh`."""
-        counts, every_day = count_days(self.rows.seconds), np.arange(self.days[0], dates[-1] + DEAD_DAYS + 1)
+        counts, every_day = count_days(self.days), np.arange(self.days[0], dates[-1] + DEAD_DAYS + 1)
         feed = active(counts)
         for day in range(dates[0], dates[-1] + 1):
             silence = Calendar(feed, every_day).silence(np.array([day]))

@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.input.reader import RowReader
+from keyfold.engine.input.timing import DAY
 from keyfold.engine.sizing import MOST_ROWS
 from keyfold.io.location import Location
 from keyfold.io.sources import SourceFile
@@ -268,7 +269,8 @@ def _called(plan: Plan, role: Role) -> str:
 
 
 def _days_of(sample: Sample) -> Days:
-    return count_days(sample.seconds, sample.weights)
+    is_timed = ~np.isnan(sample.seconds)
+    return count_days((sample.seconds[is_timed] // DAY).astype(np.int64), sample.weights[is_timed])
 
 
 def _span(batch: Sample) -> tuple[int, int] | None:

@@ -14,12 +14,12 @@ from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Selection, Source
 from keyfold.engine.input.timing import DAY, Timing
-from keyfold.engine.kernels.kernel import Floats
+from keyfold.engine.kernels.kernel import Flags
 from keyfold.errors import InputError
 from keyfold.io.arrays import present, raw
 from keyfold.io.splits import Split
 from keyfold.monitoring.checks import day_name
-from keyfold.monitoring.sampling import FileNumbers, Sample, Sampler, seconds_of
+from keyfold.monitoring.sampling import FileNumbers, Sample, Sampler, seconds_of, ticks_of
 from keyfold.monitoring.silence import Calendar, Days, active, count_days
 from keyfold.monitoring.watched import sources_of
 from keyfold.plan.plan import Plan
@@ -123,7 +123,7 @@ class TableReading:
         wanted = set(self.sampler.needs if is_sampled else ()).union(*(s.with_sources(()) for s in self.sources))
         rows = Rows(split.rows, self.reader.with_sidecar(FileNumbers()).read_stored(split, wanted))
         for source in self.sources:
-            days[f"tables.{source.name}"] = count_days(seconds_of(source.view(rows, ()), source.timing))
+            days[f"tables.{source.name}"] = _by_day(source.view(rows, ()), source.timing)
         if not is_sampled:
             return days, None
         with suppress(InputError):  # A derived time may fail in a row that the filter leaves out.
@@ -149,24 +149,30 @@ class RowReading:
         wanted = [*(self.sampler.needs if is_sampled else ()), *(name for names in joined.values() for name in names)]
         wanted += [timing.column] if timing else []
         rows = self.reader.with_sidecar(FileNumbers()).read(split, wanted, in_folds=False)
-        seconds = seconds_of(rows, timing)
-        days = {ROWS: count_days(seconds)}
+        days = {ROWS: _by_day(rows, timing)}
         for role, names in joined.items():
-            days[role] = count_days(seconds[np.any([present(rows.columns[name]) for name in names], axis=0)])
+            days[role] = _by_day(rows, timing, np.any([present(rows.columns[name]) for name in names], axis=0))
         if split.role == "train" and timing:
-            days |= {TRAIN: days[ROWS]} | self._label_days(rows, seconds, timing)
+            days |= {TRAIN: days[ROWS]} | self._label_days(rows, timing, days[ROWS])
         return days, self.sampler.draw(split, rows.count, rows.columns) if is_sampled else None
 
-    def _label_days(self, rows: Rows, seconds: Floats, timing: Timing) -> DaysByFeed:
+    def _label_days(self, rows: Rows, timing: Timing, of_all: Days) -> DaysByFeed:
         target = self.reader.labelling.target
         if self.reader.label_source:
-            return {LISTED: count_days(raw(rows.columns[LISTED_AT].flatten()) / timing.ticks_per_second)}
+            return {LISTED: count_days(raw(rows.columns[LISTED_AT].flatten()) // timing.ticks("1d"))}
         if target.column == NO_TARGET:
             return {}
         has_label = target.has_label(rows)
         if timing.label_known:
-            return {LABELLED: count_days(seconds_of(rows, replace(timing, column=timing.label_known))[has_label])}
-        days = {LABELLED: count_days(seconds if has_label.all() else seconds[has_label])}
-        return (
-            days if target.classes else days | {POSITIVE: count_days(seconds[has_label & (target.labels(rows) != 0)])}
-        )
+            return {LABELLED: _by_day(rows, replace(timing, column=timing.label_known), has_label)}
+        days = {LABELLED: of_all if has_label.all() else _by_day(rows, timing, has_label)}
+        if not target.classes:
+            days[POSITIVE] = _by_day(rows, timing, has_label & (target.labels(rows) != 0))
+        return days
+
+
+def _by_day(rows: Rows, timing: Timing | None, chosen: Flags | None = None) -> Days:
+    ticks, is_counted = ticks_of(rows, timing)
+    is_counted = is_counted if chosen is None else is_counted & chosen
+    counted = ticks if is_counted.all() else np.compress(is_counted, ticks)
+    return count_days(counted // timing.ticks("1d")) if timing else {}

@@ -16,7 +16,7 @@ from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import floats
-from keyfold.engine.kernels.kernel import Floats
+from keyfold.engine.kernels.kernel import Counts, Flags, Floats
 from keyfold.engine.sinks import Sink
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array, present, raw, text_bytes, to_arrow
@@ -53,13 +53,17 @@ def _hashes(columns: Sequence[pa.Array]) -> Floats:
     return (hashing.hash_rows(columns) >> np.uint64(24)).astype(np.float64)  # 40 bits tell a sample's values apart.
 
 
-def seconds_of(rows: Rows, timing: Timing | None) -> Floats:
-    """Since 1970, without any delay. NaN where there is no time to read: to refuse that is the engine's business."""
+def ticks_of(rows: Rows, timing: Timing | None) -> tuple[Counts, Flags]:
+    """The times without any delay, and where there is one to read. To refuse the others is the engine's business."""
     if timing and timing.column in rows.columns:
         with suppress(InputError):
-            ticks, known = timing.in_ticks(rows, timing.column)
-            return np.where(known, ticks / timing.ticks_per_second, np.nan)
-    return np.full(rows.count, np.nan)
+            return timing.in_ticks(rows, timing.column)
+    return np.zeros(rows.count, np.int64), np.zeros(rows.count, bool)
+
+
+def seconds_of(rows: Rows, timing: Timing | None) -> Floats:
+    ticks, known = ticks_of(rows, timing)
+    return np.where(known, ticks / (timing.ticks_per_second if timing else 1), np.nan)
 
 
 def file_number(file: SourceFile) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.kernel import Counts, Floats
 
 Days = dict[int, int]  # The rows on each day since 1970 that has any.
@@ -20,12 +19,12 @@ ENDED = 10**9  # As its lag.
 PAUSE = 3  # A gap in the job's own rows counts for this many of its usual gaps at most.
 
 
-def count_days(seconds: Floats, weights: Floats | None = None) -> Days:
-    is_timed = ~np.isnan(seconds)
-    days = np.floor(seconds[is_timed] / DAY).astype(np.int64)
-    weights = None if weights is None else weights[is_timed]
-    if len(days) and np.ptp(days) < 100 * MOST_DAYS:  # Nearly always, and it spares a sort.
-        found, places = np.arange(days.min(), days.max() + 1), days - days.min()
+def count_days(days: Counts, weights: Floats | None = None) -> Days:
+    """`days` has each row's."""
+    if not len(days):
+        return {}
+    if (last := days.max()) - (first := days.min()) < 100 * MOST_DAYS:  # Nearly always, and it spares a sort.
+        found, places = np.arange(first, last + 1), days - first
     else:
         found, places = np.unique(days, return_inverse=True)
     counts = np.ceil(np.bincount(places, weights)).astype(np.int64)
