@@ -66,3 +66,12 @@ def test_a_file_that_append_replaced_counts_once_and_one_that_it_dropped_is_miss
     (project.folder / "days/00.parquet").unlink()
     done(append(project))
     assert "shrank from 897 to 598 rows" in refused(project.command("refresh"))
+
+
+def test_refresh_takes_in_no_broken_file_unless_append_has_accepted_it(project):
+    define_shop(project, days=4, gates={"score_drop": 1}).run()
+    write_day(project, 4)
+    write_day(project, 5, payments(5).eval("amount = amount * 100"))
+    assert '05.parquet, "amount" has a typical size' in refused(project.command("refresh"))
+    done(append(project, "--accept"))
+    done(project.command("refresh"))

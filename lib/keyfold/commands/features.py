@@ -36,7 +36,7 @@ from keyfold.io.parquet import check_written, part_name
 from keyfold.io.splits import ParquetSource, as_parquet
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.monitoring.reference import ReferenceWriter
-from keyfold.monitoring.sampling import FileNumbers
+from keyfold.monitoring.sampling import FileNumbers, Sample
 from keyfold.plan.first_rules import RULES
 from keyfold.plan.plan import Plan
 from keyfold.plan.times import check_tables_meet
@@ -110,7 +110,8 @@ def build_features(
         record.index, record.repeated = [*file.parts], rows_repeated
 
     plan, label_source = built.plan, rows.reader.label_source
-    _record_feeds(plan, files, rows, draft, place, is_scheduled)
+    faults = _record_feeds(built, files, rows, draft, place)
+    warn_of([] if is_scheduled else faults, progress)  # A scheduled build leaves them to its gates.
     _name_unmatched_keys(plan, built.outcome.matched, progress)
     _name_default_delays(plan, progress)
     facts = StateFacts(
@@ -150,6 +151,7 @@ class _Outcome:
     outcome: Outcome
     counts: dict[Role, int]
     index: list[IndexedFile]
+    sample: Sample  # Of the training rows.
 
 
 @dataclass(frozen=True)
@@ -206,21 +208,22 @@ class _Build:
                 f"data.where: no {min(counts, key=counts.__getitem__)} row meets this condition. Loosen it."
             )
         check_tables_meet(job, outcome.totals, [operator.source for operator in plan.operators])
-        reference.save()
+        sample = reference.save()
         parts = parts_by_file(rows.own, (IndexingSink.parts(outcome.tables[split.number]) for split in rows.own))
         index = [indexed(role, file, self.indexer.folder, parts.get(file, [])) for role, file in sources]
-        return _Outcome(plan, outcome, counts, index)
+        return _Outcome(plan, outcome, counts, index, sample)
 
 
 def _record_feeds(
-    plan: Plan, files: list[ParquetSource], rows: Readable, draft: Draft, place: Workplace, is_scheduled: bool
-) -> None:
-    """A scheduled build leaves it to the gates to name the faults."""
-    feeds = feed_monitor(plan, plan.reader, place)
-    record = feeds.record_build(files, replace(rows.reader, labelling=plan.reader.labelling), rows.own, draft.folder)
-    record.faults = feeds.faults_since(draft.before, files, record)
+    built: _Outcome, files: list[ParquetSource], rows: Readable, draft: Draft, place: Workplace
+) -> list[str]:
+    """Returns what has stopped or broken since the last build."""
+    feeds = feed_monitor(built.plan, built.plan.reader, place)
+    reader = replace(rows.reader, labelling=built.plan.reader.labelling)
+    record = feeds.record_build(files, reader, rows.own, draft.folder)
+    record.faults = feeds.faults_since(draft.before, files, built.sample, record)
     record.write(draft.folder)
-    warn_of([] if is_scheduled else record.faults, place.progress)
+    return record.faults
 
 
 def state_record(plan: Plan, run: str, files: list[InputRecord]) -> StateRecord:

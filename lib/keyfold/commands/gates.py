@@ -49,7 +49,7 @@ class Gatekeeper:
         self._stop_for(problems, "not appended")
 
     def check_labels(self, store: Store, tables: FeatureTables, timing: "Timing | None") -> None:
-        """Before a model is fitted on these tables: its labels, and the other tables that its features come from."""
+        """Before a model is fitted on these tables: their labels, and what their build found stopped or broken."""
         # Imported here, so that a refresh with nothing to do never loads the engine.
         from keyfold.monitoring.dry_labels import Labels, dry_labels
         from keyfold.monitoring.feed_monitor import FeedRecord

@@ -73,11 +73,10 @@ class Checker:
 
     def problems(self, batch: Sample, files: Mapping[int, str]) -> list[Problem]:
         """Of the whole batch, and then of each of its `files`, since one broken day may hide among sound ones."""
-        whole = batch.without_extra_rows()
-        found = dict(self._judge(whole, None))
+        found = dict(self._judge(batch.without_extra_rows() if len(files) > 1 else batch, None))
         for number, file in files.items() if len(files) > 1 else ():
             is_its = batch.files == number
-            for name, problem in self._judge(batch.take(is_its), whole) if is_its.sum() >= FEWEST_ROWS else ():
+            for name, problem in self._judge(batch.take(is_its), batch) if is_its.sum() >= FEWEST_ROWS else ():
                 if name not in found or problem.is_certain > found[name].is_certain:
                     found[name] = replace(problem, text=f"in {file}, {problem.text}")
         # A key that is new only because a part of it is broken says nothing more.
@@ -221,11 +220,11 @@ class Checker:
 
 def _is_sorted_out(finding: _Finding, file: Sample, whole: Sample) -> bool:
     """Whether the batch has its usual share of such rows, and merely keeps them in one file, as it may its yen."""
-    if not finding.are_alike:
+    if not finding.are_alike or not (whole := whole.without_extra_rows()).rows:
         return False
     alike = finding.are_alike(whole)
     in_file = np.mean(alike & (whole.files == file.files[0]))
-    return bool(in_file <= 2 * finding.usual_share and alike.mean() <= finding.usual_share + in_file / 2)
+    return bool(0 < in_file <= 2 * finding.usual_share and alike.mean() <= finding.usual_share + in_file / 2)
 
 
 def _has_company(file: Sample, whole: Sample) -> bool:

@@ -51,7 +51,7 @@ class FeedRecord(BaseModel):
     profiles: dict[Role, Profile] = {}
     lags: dict[str, int] = {}  # The days by which each feed ran behind, where its gaps do not explain that.
     last_day: int | None = None  # Of the training rows.
-    faults: list[str] = []  # The feeds that had stopped or broken since the build before it.
+    faults: list[str] = []  # What had stopped or broken since the build before it.
 
     @classmethod
     def read(cls, run_folder: Location) -> "FeedRecord":
@@ -104,20 +104,41 @@ class FeedMonitor:
             self.save_days(folder)
         return record
 
-    def faults_since(self, before: Manifest | None, files: Sequence[ParquetSource], record: FeedRecord) -> list[str]:
-        """After `record_build`: the feeds that have stopped since the last build, or are broken beyond doubt."""
-        earlier, broken = FeedRecord(), []
+    def faults_since(
+        self, before: Manifest | None, files: Sequence[ParquetSource], rows: Sample, record: FeedRecord
+    ) -> list[str]:
+        """After `record_build`: what has stopped since the last build, or is broken beyond doubt.
+
+        `rows` is a sample of the training rows.
+        """
+        earlier, found = FeedRecord(), []
         if before and not {'"data"', '"tables"'}.intersection(before.features.differences_from(self.plan.job)):
             earlier = FeedRecord.read(self._store.folder(before.features.run))
-            checking = replace(self, days=self._saved_days(before.features.run))
-            broken = [p.text for p in checking._check_tables(files, before.features.inputs, earlier) if p.is_certain]
+            as_it_was = replace(self, days=self._saved_days(before.features.run))
+            found = [
+                *self._check_rows(before, files, rows),
+                *as_it_was._check_tables(files, before.features.inputs, earlier),
+            ]
             if earlier.faults and not (before.model and before.model.features_run == before.features.run):
                 earlier.lags = {}  # Nobody has accepted them.
-        lags = earlier.lags | {name: lag for name, lag in record.lags.items() if lag == ENDED and not earlier.last_day}
+        if earlier.last_day is None:
+            first, lags = np.inf, {name: lag for name, lag in record.lags.items() if lag == ENDED}
+        else:
+            first, lags = earlier.last_day + 1, earlier.lags
         # Labels that are all 0 have a gate of their own, which counts how many were to be expected.
         feeds = [feed for feed in feeds_of(self.plan, TRAIN) if feed.name != POSITIVE]
-        first = np.inf if earlier.last_day is None else earlier.last_day + 1
+        broken = [problem.text for problem in found if problem.is_certain]
         return [*broken, *silences(feeds, self.days, lags, first, np.inf)]
+
+    def _check_rows(self, before: Manifest, files: Sequence[ParquetSource], rows: Sample) -> list[Problem]:
+        """Those of the training files that no `append` has let in."""
+        new, changed = _arrivals([file for file in files if file.role == "train"], before.state.files)
+        names = {file_number(file.source): file.source.name for file in (*new, *changed)}
+        if not (names and before.model and (rows := rows.take(np.isin(rows.files, [*names]))).rows):
+            return []
+        watched, used = watched_rows(self.plan), self.plan.needs() | self.reader.with_sources(before.model.importances)
+        profile = load_reference(watched, self._store, before.features).only(used - {watched.label})
+        return Checker(profile, watched).problems(rows, names)
 
     def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], batch: Sample) -> list[str]:
         """`files` are those that `score` has read. It reads no labels, and its rows are not counted."""
@@ -201,8 +222,7 @@ class FeedMonitor:
         sample = Sample.concat(samples)
         if not (sample := sample.take(np.isin(sample.files, [*names]))).rows:
             return []
-        columns = load_reference(watched, self._store, manifest.features).columns
-        profile = Profile(columns={name: column for name, column in columns.items() if column.is_label})
+        profile = Profile(columns=load_reference(watched, self._store, manifest.features).only({watched.label}).columns)
         problems = Checker(profile, watched).problems(sample, dict(sorted(names.items(), key=lambda pair: pair[1])))
         return [replace(problem, text=f"among the labels, {problem.text}") for problem in problems]
 

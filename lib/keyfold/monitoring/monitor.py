@@ -65,8 +65,7 @@ class Monitor:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        checked = {name: column for name, column in self._reference.columns.items() if name in self._names}
-        checker = Checker(self._reference.model_copy(update={"columns": checked}), self._watched, self._unseen)
+        checker = Checker(self._reference.only(self._names), self._watched, self._unseen)
         return checker.problems(self.sample, file_names(self._splits))
 
     def summary(self, rows: int, other_problems: Sequence[str]) -> BatchSummary:

@@ -1,6 +1,6 @@
 """What a table's rows looked like, in a few numbers for each column and key. Later rows are compared with it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -142,6 +142,10 @@ class Profile(BaseModel):
             columns[name].recurrence = columns[name].magnitudes = None
         keys = {name: key for name, key in keys.items() if not watched.is_always_new(name)}
         return cls(columns=columns, keys=keys, times=_times(sample, layout))
+
+    def only(self, names: Container[str]) -> "Profile":
+        """Without the other columns."""
+        return self.model_copy(update={"columns": {n: column for n, column in self.columns.items() if n in names}})
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,12 @@ class ReferenceWriter:
     def sink(self, sink: Sink) -> Sink:
         return SamplingSink(sink, self._samples)
 
-    def save(self) -> None:
+    def save(self) -> Sample:
+        """Returns the sample that the profile was made from."""
         sample = self._samples.collect()
         sample = replace(sample, weights=sample.weights * len(self._train) / len(self._chosen))
         self._file.write(Profile.of(sample, self._watched).model_dump_json(exclude_defaults=True).encode())
+        return sample
 
 
 def load_reference(watched: Watched, store: Store, tables: FeatureTables) -> Profile:
