@@ -331,8 +331,9 @@ def _time_findings(name: str, sample: Sample, training: Times, is_file: bool) ->
         return
     if (zeros := np.mean(seconds == 0)) >= 1 / COLLAPSE and training.first > 0:
         yield TIMES, _Finding(f'the time "{name}" is 0 in {zeros:.0%} of the rows', is_total=bool(zeros == 1))
-    # A job may count in a finer unit than seconds without saying so. Hence the margin is relative too.
-    middle, margin = median(seconds), max(YEAR, abs(training.last) / SCALE)
+    # A long history may go on for long. And a job may count in a finer unit than seconds without saying so.
+    margin = max(YEAR, min(LEEWAY * (training.last - training.first), 5 * YEAR), abs(training.last) / SCALE)
+    middle = median(seconds)
     if not training.first - margin <= middle <= training.last + margin:
         # A model may be used years later. But only another unit puts every time many times as far from 1970.
         is_rescaled = training.first > YEAR and not (seconds[0] / SCALE < training.last < seconds[-1] * SCALE)

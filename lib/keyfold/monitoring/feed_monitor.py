@@ -222,7 +222,8 @@ class FeedMonitor:
         sample = Sample.concat(samples)
         if not (sample := sample.take(np.isin(sample.files, [*names]))).rows:
             return []
-        profile = Profile(columns=load_reference(watched, self._store, manifest.features).only({watched.label}).columns)
+        columns = load_reference(watched, self._store, manifest.features).columns
+        profile = Profile(columns={name: column for name, column in columns.items() if column.is_label})
         problems = Checker(profile, watched).problems(sample, dict(sorted(names.items(), key=lambda pair: pair[1])))
         return [replace(problem, text=f"among the labels, {problem.text}") for problem in problems]
 
