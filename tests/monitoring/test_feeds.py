@@ -114,8 +114,9 @@ def test_score_names_a_table_that_has_stopped_and_not_one_that_append_has_yet_to
         (lambda rows: rows.assign(seconds=np.nan), '"seconds" is missing'),
         (lambda rows: rows.assign(card=rows["card"] * 2_654_435_761 % 2**32), 'the key "card" is new'),
         (lambda rows: rows.assign(at_time=pd.Timestamp(0).as_unit("us")), '"at_time" is 0'),
+        (lambda rows: rows.assign(at_time=np.datetime64("9999-12-31", "us")), '"at_time" lies around 9999'),
     ],
-    ids=["unit", "empty", "keys", "times"],
+    ids=["unit", "empty", "keys", "times", "far times"],
 )
 def test_a_table_that_breaks_is_named_and_closes_a_gate(shop, change, words):
     deliver(shop, [12], logins=change)
@@ -137,6 +138,21 @@ def test_the_new_rows_of_a_file_that_grows_are_judged_alone(project):
     project.features()
     deliver_until(9, 1000)
     assert '"seconds" has a typical size' in problems(project, append(project))[0]
+
+
+def test_a_labels_table_whose_labels_are_all_1_is_named(project):
+    def deliver_labelled(day, **labels):
+        write_day(project, day, payments(day).drop(columns="y"))
+        payments(day)[["id", "t", "y"]].assign(**labels).to_parquet(project.folder / f"verdicts/{day}.parquet")
+
+    (project.folder / "verdicts").mkdir()
+    for day in range(6):
+        deliver_labelled(day)
+    tables = {"verdicts": {"path": "verdicts", "time": "t"}}
+    define_shop(project, 0, {"labels": {"from": "verdicts"}}, tables=tables).features()
+    deliver_labelled(6, y=1)
+    [problem] = problems(project, append(project))
+    assert problem.startswith('in the table "verdicts", "y" is 1 in 100%')
 
 
 def test_labels_that_match_no_row_are_named(shop):

@@ -235,11 +235,8 @@ class FeedMonitor:
         are_new: bool = True,
         known_days: Sequence[int] = (),
     ) -> Sample:
-        splits, watched, sources = (
-            cut(files, MOST_ROWS),
-            watched_table(self.plan, role),
-            counted_sources(self.plan, role),
-        )
+        watched, sources = watched_table(self.plan, role), counted_sources(self.plan, role)
+        splits = cut(files, MOST_ROWS)
         sampled = spaced(splits, most)
         sampler = Sampler.of([*watched.kinds], watched.keys, watched.timing, sampled)
         task = TableReading(self.reader, splits if sources else sampled, sources, sampler, known_days)
