@@ -18,8 +18,9 @@ import pyarrow as pa
 
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import DAY, Timing
-from keyfold.monitoring.checks import MANY_ROWS, Checker
+from keyfold.monitoring.checks import Checker
 from keyfold.monitoring.dry_labels import Labels, dry_labels
+from keyfold.monitoring.findings import MANY_ROWS
 from keyfold.monitoring.profile import Profile
 from keyfold.monitoring.sampling import MOST_FILES, Sample, Sampler, kind_of, sample_size
 from keyfold.monitoring.silence import Calendar, active, count_days

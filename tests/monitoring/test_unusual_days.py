@@ -127,3 +127,15 @@ def test_a_file_of_yen_is_no_alarm_where_training_has_yen(project, training):
     for number, rows in enumerate(in_two_currencies(DAY + 1)):
         write_day(project, 50 + number, rows.assign(amount=rows["amount"] * 100))
     assert '"amount" has a typical size' in refused(append(project))
+
+
+def test_whole_numbers_that_lie_on_the_edge_of_small_ones_are_no_surge(project):
+    def with_counts(day):
+        return payments(day).assign(amount=np.resize([1, 1, 10, 10, 10, 10, 10, 20, 30, 50], ROWS))
+
+    define_shop(project, days=10)
+    for day in range(10):
+        write_day(project, day, with_counts(day))
+    project.run()
+    write_day(project, 10, with_counts(10))
+    assert "Warning" not in done(append(project)).err

@@ -44,6 +44,11 @@ class Magnitudes(BaseModel):
         """On the side that is away from the median."""
         return self.share_below(size) if size < self.median else 1 - self.share_below(size)
 
+    def most_beyond(self, size: float) -> float:
+        """With all of the size's own octave, since whole numbers may lie at one end of it."""
+        octave = np.floor(np.log2(size))
+        return self.share_below(2 ** (octave + 1)) if size < self.median else 1 - self.share_below(2**octave)
+
     def has_mode_at(self, size: float) -> bool:
         """Whether a second hump of sizes lies there, as a second currency makes."""
         here, middle = (int(np.floor(np.log2(value))) - self.first_octave for value in (size, self.median))
