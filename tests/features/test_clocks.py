@@ -80,6 +80,58 @@ def test_only_a_table_with_far_more_midnights_than_other_hours_has_dates(project
     assert counts(define(project, times, timed_of_late))[0] == 0
 
 
+DAYS = pd.date_range("2024-03-01", periods=20).repeat(10)  # Summer time begins among them.
+MIDNIGHTS = DAYS.tz_localize("America/New_York").tz_convert("UTC")
+EVENINGS = (DAYS[::10] + pd.Timedelta("22h")).tz_localize("America/New_York")
+
+
+@pytest.mark.parametrize(
+    ("days", "table"),
+    [
+        (MIDNIGHTS, {}),
+        (MIDNIGHTS.as_unit("s").asi8, {"time_unit": "s"}),
+        (MIDNIGHTS[:10], {"time_zone": "America/New_York"}),
+    ],
+    ids=["in UTC", "as seconds", "a few, with their zone"],
+)
+def test_the_midnights_of_another_zone_are_dates(project, days, table):
+    seen = counts(define(project, EVENINGS.tz_convert("UTC"), days, table))
+    assert seen == [min(10 * day, len(days)) for day in range(20)]
+
+
+def test_a_feed_that_lost_its_times_of_day_for_a_while_has_dates(project):
+    days = pd.date_range("2024-01-01", periods=100).repeat(20)
+    times = days + pd.to_timedelta(np.where(np.arange(2000) < 1800, 1 + np.arange(2000), 0), "s")
+    assert counts(define(project, [datetime(2024, 4, 9, 12)] * 2, times)) == [1980] * 2
+
+
+@pytest.mark.parametrize("through_init", [False, True])
+def test_dates_are_the_days_of_the_offset_in_a_csv_file(project, through_init):
+    random = np.random.default_rng(0)
+    cards, y, days = random.integers(0, 500, 2000), random.random(2000) < 0.2, np.sort(random.integers(1, 29, 2000))
+    times = [f"2024-06-{day:02}T{17 + n % 6}:{n % 59:02}:00-07:00" for n, day in enumerate(days)]
+    project.write("train.csv", {"card": cards, "t": times, "y": y.astype(int)})
+    tickets = project.write("tickets.parquet", {"card": cards[y], "day": [date(2024, 6, day) for day in days[y]]})
+    job = {
+        "tables": {"tickets": {"path": tickets.name, "time": "day"}},
+        "features": [{"since": "card", "from": "tickets"}],
+    }
+    project.define(project.folder / "train.csv", data={"time": "t"}, **job)
+    if through_init:
+        options = "--target", "y", "--time", "t", "--table", f"tickets={tickets}", "--out", project.job_file, "--force"
+        batches.done(command("init", project.folder / "train.csv", *options))
+    assert project.run().metrics["auc"] == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("second_file", ["0.csv", "1.csv"])
+def test_a_csv_column_of_times_may_not_have_an_offset_only_in_part(project, second_file):
+    files = {"0.csv": "k,at\n1,2024-05-01T11:00:00-04:00\n"}
+    files[second_file] = files.get(second_file, "k,at\n") + "1,2024-05-01 15:00:00\n"
+    for name, text in files.items():
+        project.write(f"logins/{name}", text)
+    assert "have no zone in" in define(project, NOON, NOON, {"path": "logins"}).refusal()
+
+
 def test_a_default_delay_is_part_of_what_was_built(project):
     ended = batches.done(define(project, LATE_AND_NEXT_DAY, [date(2024, 5, 1)]).command("features"))
     assert "is seen 1d late" in ended.err
@@ -153,12 +205,26 @@ STAMPS = pa.array(SECONDS, pa.timestamp("s"))
         (STAMPS, STAMPS),
         (STAMPS, STAMPS.cast(pa.date32(), safe=False)),
         (STAMPS, STAMPS.cast(pa.string())),
+        (STAMPS, ["03/15/2024 10:00", "03/16/2024 11:00"]),
+        (STAMPS, ["20240501", "20240502"]),
+        (STAMPS, [20240501120000, 20240502130000]),
         (STAMPS, SECONDS),
         (STAMPS, [20240501, 20240502]),
         (SECONDS, [1000 * seconds for seconds in SECONDS]),
         (range(10, 5000, 70), range(0, 5000, 30)),
     ],
-    ids=["timestamps", "dates", "text", "seconds", "digits", "milliseconds", "its own clock"],
+    ids=[
+        "timestamps",
+        "dates",
+        "text",
+        "American",
+        "digits in text",
+        "with the clock",
+        "seconds",
+        "digits",
+        "milliseconds",
+        "its own clock",
+    ],
 )
 def test_a_table_with_times_and_no_time_is_refused_unless_it_is_static(project, times, other):
     message = define(project, times, other, {"time": None}).refusal()
@@ -169,6 +235,20 @@ def test_a_table_with_times_and_no_time_is_refused_unless_it_is_static(project, 
 @pytest.mark.parametrize("other", [[1.5, 250.0], ["gold", "plain"], [1985, 2001], [4_000_123_412_341_234] * 2])
 def test_a_table_without_times_needs_no_setting(project, other):
     assert set(counts(define(project, STAMPS, other, {"time": None}))) == {2}
+
+
+def test_seconds_from_the_jobs_own_start_are_times_under_any_name(project):
+    define(project, range(DAY, 50 * DAY, 7000), [1], {"time": None})
+    project.write("other.parquet", {"k": [1] * 100, "opened": range(DAY, 51 * DAY, DAY // 2)})
+    assert "`time: opened`" in project.refusal()
+
+
+def test_init_does_not_take_a_table_with_unusual_times_for_static(project):
+    cards, days = noise(project, 400)
+    tickets = project.write("tickets.parquet", {"card": cards, "day": [f"{day:%d %b %Y}" for day in days.to_pylist()]})
+    options = "--target", "y", "--time", "t", "--table", f"tickets={tickets}", "--out", project.job_file
+    assert 'has times in "day"' in batches.refused(command("init", project.folder / "train.parquet", *options))
+    batches.done(command("init", project.folder / "train.parquet", *options, "--set", "tables.tickets.static=true"))
 
 
 def test_a_static_table_takes_no_time(project):

@@ -247,6 +247,12 @@ def test_times_far_ahead_make_no_young_row_final(project, table, days_ahead):
     assert appended == batches.score(project, probe)["k_target"]
 
 
+def test_a_lone_label_after_a_long_wait_makes_no_young_row_final(project):
+    project.write("days/0.parquet", {"id": range(100), "t": START + DAY * np.arange(100), "k": [1] * 100})
+    project.write("chargebacks/0.parquet", {"id": range(5), "reported": START + DAY * np.array([5, 30, 60, 90, 125])})
+    assert define(project).features().values("y").count(None) == 10
+
+
 def test_test_rows_make_no_label_final_and_labels_that_keep_coming_do(project):
     history(project, 2000)[1]("0", 0, 30)
     young = define(project).features().values("y").count(None)
@@ -257,7 +263,8 @@ def test_test_rows_make_no_label_final_and_labels_that_keep_coming_do(project):
 
 
 @pytest.mark.parametrize(
-    "path", ["./chargebacks", "chargebacks/", "charge*/*.parquet", "chargebacks/1.parquet", "link", "copy"]
+    "path",
+    ["./chargebacks", "chargebacks/", "charge*/*.parquet", "chargebacks/1.parquet", "link", "copy", "copy/0.parquet"],
 )
 @pytest.mark.parametrize("place", ["tables.again", "data.join[0]", "tables.other.join[0]"])
 def test_the_labels_are_refused_under_any_other_name(project, path, place):

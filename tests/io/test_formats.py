@@ -99,6 +99,27 @@ def test_a_job_with_other_tables_as_it_was_is_told_its_upgrade_steps(tmp_path):
     assert "`static: true`" in message and "`data.time_zone: " in message
 
 
+def test_a_run_opens_by_its_output_alone_with_no_upgrade_step(tmp_path):
+    project = copy_of("format-2-labels", tmp_path, upgraded=False)
+    manifest = next(path for path in project.folder.glob("out/runs/*/manifest.json") if '"append"' in path.read_text())
+    content = json.loads(manifest.read_text())
+    for table in content["job"]["tables"].values():  # As a call from Python would have stored them.
+        table["path"] = str(project.folder / table["path"])
+    manifest.write_text(json.dumps(content))
+    expected = pq.read_table(project.folder / "scored.parquet")
+    scored = keyfold.load(output=project.folder / "out").score(expected.select(["id", "t", "card", "amount", "fee"]))
+    assert_same(scored.to_pylist(), expected.to_pylist())
+
+
+def test_refresh_builds_a_run_again_that_may_have_seen_the_future(tmp_path):
+    project = copy_of("format-2-labels", tmp_path)
+    (project.folder / "days/1.csv").unlink()
+    batches.done(project.command("rollback"))
+    assert "nothing to do" not in batches.done(project.command("refresh", "--accept")).err
+    assert 'the whole of "cards"' in project.show().overview["model"]["assumptions"]
+    assert "nothing to do" in batches.done(project.command("refresh")).err
+
+
 @pytest.mark.parametrize("delay", [0, None])
 def test_a_new_build_has_todays_rules_and_keeps_the_model_unless_dates_now_wait(tmp_path, delay):
     project = copy_of("format-2-labels", tmp_path)

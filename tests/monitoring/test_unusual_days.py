@@ -139,3 +139,40 @@ def test_whole_numbers_that_lie_on_the_edge_of_small_ones_are_no_surge(project):
     project.run()
     write_day(project, 10, with_counts(10))
     assert "Warning" not in done(append(project)).err
+
+
+@pytest.mark.parametrize("scale", [0, 0.01])
+def test_an_attack_on_known_cards_in_a_file_of_its_own_is_scored(shop, scale):
+    attack = extra(600)
+    assert '"amount"' in problems_of(
+        shop, done(appended(shop, ordinary(DAY), attack.assign(amount=attack["amount"] * scale)))
+    )
+
+
+def test_a_share_of_the_days_own_rows_in_cents_is_refused(shop):
+    rows = ordinary(DAY)
+    assert "typical size" in refused(appended(shop, rows[::2], rows[1::2].assign(amount=rows["amount"][1::2] * 100)))
+
+
+def test_a_column_that_is_half_empty_gets_a_note(shop):
+    rows = ordinary(DAY)
+    assert '"amount" is missing in 50%' in problems_of(
+        shop, done(appended(shop, rows.assign(amount=rows["amount"][::2])))
+    )
+
+
+def test_dollars_in_cents_do_not_pass_for_the_usual_yen(project):
+    define_shop(project, days=0)
+    (project.folder / "days").mkdir(exist_ok=True)
+    for day in range(DAY):
+        for number, rows in enumerate(in_two_currencies(day)):
+            rows.to_parquet(project.folder / f"days/0{day}-{number}.parquet", index=False)
+    project.features()
+    dollars, yen = in_two_currencies(DAY)
+    assert '"amount" is over' in appended(project, dollars.assign(amount=dollars["amount"] * 100), yen).err
+
+
+def test_labels_of_another_kind_close_a_gate(project):
+    define_shop(project, days=10).run()
+    write_day(project, 10, payments(10).assign(y=payments(10)["y"] + 1))
+    assert "judged by rmse, not auc" in project.refusal("refresh")

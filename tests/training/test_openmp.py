@@ -33,12 +33,12 @@ def test_four_cores_are_busy_if_others_leave_fewer_than_are_used(monkeypatch, us
 @on_linux
 @pytest.mark.parametrize("kind", ["lightgbm", "xgboost"])
 def test_busy_cores_change_no_prediction_and_leave_no_thread(monkeypatch, kind):
-    fold, threads, predictions = problem(), threading.active_count(), []
+    fold, threads, predictions = problem(), set(threading.enumerate()), []
     for is_busy in False, True:
         monkeypatch.setattr(cores, "are_busy", lambda is_busy=is_busy: is_busy)
         predictions.append(learner(kind=kind).fit(fold).predict(fold.matrix(), 2))
     np.testing.assert_array_equal(*predictions)
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
 
 
 @on_linux

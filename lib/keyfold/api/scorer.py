@@ -24,10 +24,10 @@ from keyfold.engine.execution import Stage
 from keyfold.engine.input.rows import HELD
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputError, InputValueError, listing, suggest
-from keyfold.io.arrays import present, to_arrow
+from keyfold.io.arrays import present, texts, to_arrow
 from keyfold.io.forks import ForkSafeLock
 from keyfold.io.inputs import Types
-from keyfold.io.times import zone_in
+from keyfold.io.times import zones_in
 from keyfold.io.types import common_type, conform, decoded, is_time
 from keyfold.plan.in_memory import Columns, lookup
 from keyfold.plan.tables import joined_to
@@ -244,7 +244,8 @@ def _as_columns(job: Job, role: Role, records: Sequence[Mapping[str, Any]], save
 def _zones_of(times: Sequence[Any]) -> set[str | None]:
     """Of Python's times and of text. None stands for those that have no zone."""
     zones = {time.tzname() for time in times if isinstance(time, datetime) and time == time}
-    return zones | {zone_in(time) for time in times if isinstance(time, str) and ":" in time}
+    written = [time for time in times if isinstance(time, str) and ":" in time]
+    return zones.union(zones_in(texts(written)) if written else ())
 
 
 def _in_saved_type(column: pa.Array, type_: pa.DataType | None, name: str) -> pa.Array:

@@ -29,10 +29,11 @@ from keyfold.config.tables import Role
 from keyfold.engine.identity.fitted_rows import FittedRows
 from keyfold.errors import InputValueError, LeakWarning, listing
 from keyfold.io.types import decoded, is_number, plain
-from keyfold.plan.first_rules import RULES, under_first_rules
+from keyfold.plan.first_rules import under_first_rules
 from keyfold.plan.in_memory import Columns, build, lookup
 from keyfold.plan.plan import compile_plan
 from keyfold.plan.times import check_tables_meet
+from keyfold.store.manifest import RULES
 
 _LABEL, _WEIGHT, _INDEX = "keyfold_y", "keyfold_sample_weight", "keyfold_index"
 _FEWEST_BY_INDEX = 10  # Rows that agree in index and values, for that alone to make them fitted rows.

@@ -37,13 +37,12 @@ from keyfold.io.splits import ParquetSource, as_parquet
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.monitoring.reference import ReferenceWriter
 from keyfold.monitoring.sampling import FileNumbers, Sample
-from keyfold.plan.first_rules import RULES
 from keyfold.plan.plan import Plan
 from keyfold.plan.times import check_tables_meet
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store import pruning
 from keyfold.store.held import LATER_BUDGET, Held, Sources
-from keyfold.store.manifest import FeatureTables, InputRecord, Manifest, SegmentRecord, StateRecord, TrainedModel
+from keyfold.store.manifest import RULES, FeatureTables, InputRecord, Manifest, SegmentRecord, StateRecord, TrainedModel
 from keyfold.store.row_index import Deliveries, RowSet
 from keyfold.store.runs import Draft
 from keyfold.training.selection import check_output_names
@@ -125,6 +124,7 @@ def build_features(
         run=draft.run,
         definition=job.definition(),
         defaults=plan.defaults,
+        rules=RULES,
         reading=job.reading(),
         inputs=records,
         rows=built.counts,

@@ -71,7 +71,15 @@ class Gatekeeper:
         from keyfold.training.task import merit
 
         old = self.before.model if self.before else None
-        if not old or old.metric not in model.scores:
+        if not old or not self.before:
+            return
+        if old.metric not in model.scores:
+            # The same settings give the same metrics, unless the labels are of another kind, as 1 and 2 for 0 and 1.
+            if old.was_fitted_as(self.job) and '"data"' not in self.before.features.differences_from(self.job):
+                target = self.job.data.target
+                self._stop_for(
+                    [f'"{target}" has other values now, so it is judged by {model.metric}, not {old.metric}']
+                )
             return
         was, now = old.scores[old.metric], model.scores[old.metric]
         fall = merit(old.metric, was.mean) - merit(old.metric, now.mean)

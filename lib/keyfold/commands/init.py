@@ -160,7 +160,7 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, Sample]:
         place = Workplace(runner, progress, folder)
         plan, rows = readable_for_build(plan, files, most_rows(len(names["train"])), place)
         sample = take_sample(rows.reader, rows.own, names, progress)
-        sample = replace(sample, name=Path(job.data.train).name.partition(".")[0])
+        sample = replace(sample, name=Path(job.data.train).name.partition(".")[0], findings=prepared.plan.findings)
         return prepared, with_tables(sample, plan, files, progress) if job.tables else sample
 
 

@@ -30,6 +30,8 @@ def refuse_labels_elsewhere(job_file: JobFile, sources: Sources, identity_of: Ca
 
 
 def _are_copies(labels: Sequence[SourceFile], others: Sequence[SourceFile]) -> bool:
-    """Of the whole table. Two tables may well have an equal file, such as an empty one."""
-    have_same_sizes = sorted(file.size for file in labels) == sorted(file.size for file in others)
-    return have_same_sizes and sorted(map(content_digest, labels)) == sorted(map(content_digest, others))
+    """Whether every one of the others is. Two tables may well have one equal file, such as an empty one."""
+    sizes = {file.size for file in others}
+    alike = [file for file in labels if file.size in sizes]
+    have_their_sizes = sizes == {file.size for file in alike}
+    return have_their_sizes and {*map(content_digest, others)} <= {*map(content_digest, alike)}

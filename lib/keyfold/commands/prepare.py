@@ -23,6 +23,7 @@ from keyfold.io.parquet import Footer
 from keyfold.io.reconcile import reconcile
 from keyfold.io.staging import Staging
 from keyfold.plan.plan import Plan, compile_plan
+from keyfold.plan.times import written_zone
 from keyfold.progress import Progress
 from keyfold.store.held import Held, Sources
 from keyfold.store.manifest import Manifest
@@ -74,7 +75,7 @@ def prepare(
     is_copied = any(file.overlay is None for role, file in sources if role == "train")
     if catalog.is_table(job.data.train) and is_copied and not job.data.id and not job.folds.column:
         faults.add("data.id", "a catalog table's rows have no order, so its folds need an id. Name one.")
-    plan = compile_plan(job_file, inputs.types, inputs.why_text)
+    plan = compile_plan(job_file, inputs.types, inputs.why_text, written_zone(job, inputs))
     check_model_section(job, plan, faults)
     faults.raise_any()
     if may_write:

@@ -1,6 +1,5 @@
 """Cuts input files into splits, and joins to them what must be there before any feature: side tables and labels."""
 
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +15,7 @@ from keyfold.engine.input.source import Source, table_of
 from keyfold.engine.input.watermark import Activity, Watermark
 from keyfold.engine.operators.join import JoinJob, LabelJoinJob
 from keyfold.engine.shuffle.job import Runner
-from keyfold.engine.skew import SAMPLED_SPLITS, heads, sample_rows
+from keyfold.engine.skew import sample_rows
 from keyfold.io.arrays import texts
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
@@ -25,7 +24,7 @@ from keyfold.io.types import conform
 from keyfold.plan.plan import Plan
 from keyfold.progress import Progress
 
-_THOROUGH_ROWS = 1_000_000
+_SAMPLED_ROWS = 1_000_000
 _NARROW = pa.schema([(name, pa.int64()) for name in ("key", "time", "value")])  # Other tables are not written out.
 
 
@@ -55,14 +54,13 @@ class Readable:
     def own(self) -> list[Split]:
         return [split for split in self.splits if split.role in OWN_ROLES]
 
-    def sample(self, source: Source, names: Collection[str], is_thorough: bool) -> list[Rows]:
-        """The heads of a few splits or, to be thorough, all of a small table and whole splits of a large one."""
+    def sample(self, source: Source, names: Collection[str]) -> list[Rows]:
+        """All of a small table, and some splits of a large one, with its first and its last."""
         splits = [split for split in self.splits if table_of(split.role) == source.table]
-        if is_thorough:
-            splits = splits[:: math.ceil(sum(split.rows for split in splits) / _THOROUGH_ROWS) or 1]
-        else:
-            splits = heads(splits, SAMPLED_SPLITS)
-        return sample_rows(self.reader, source, splits, names)
+        rows = sum(split.rows for split in splits)
+        count = min(max(round(len(splits) * _SAMPLED_ROWS / max(rows, 1)), 2), len(splits))
+        chosen = [splits[place * (len(splits) - 1) // max(count - 1, 1)] for place in range(count)]
+        return sample_rows(self.reader, source, chosen, names)
 
 
 def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[ParquetSource]:

@@ -7,7 +7,7 @@ from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.held import Held, Sources
-from keyfold.store.manifest import Manifest
+from keyfold.store.manifest import RULES, Manifest
 from keyfold.store.runs import Draft, Pointer, Store
 from keyfold.training import libraries
 
@@ -43,7 +43,8 @@ def _features_are_current(before: Manifest, job: Job, sources: Sources) -> bool:
     same_names = [record.name for record in tables.inputs] == [file.name for _, file in sources]
     same_job = not tables.differences_from(job) and tables.was_read_as(job)
     is_as_built = before.state.run == tables.run  # An append leaves traces, even of a file that has gone again.
-    return same_job and same_names and is_as_built and not Held(tables.inputs).compare(sources)
+    may_have_leaked = tables.rules < RULES and bool(job.data.time and (job.tables or job.data.label_known))
+    return not may_have_leaked and same_job and same_names and is_as_built and not Held(tables.inputs).compare(sources)
 
 
 def _model_is_current(before: Manifest, job: Job, store: Store, progress: Progress) -> bool:

@@ -165,13 +165,13 @@ class Job(Section):
         tables = {role: str(table.path) for role, table in self.other_tables().items()}
         return self.data.paths() | tables | {role: join.table for role, join in self.joins().items()}
 
-    def zones(self, role: Role) -> dict[str, str]:
-        """The zone that the job gives each time column of a table, by the column's folded name."""
+    def zones(self, role: Role) -> dict[str, str | None]:
+        """A table's time columns by their folded names, each with any zone that the job gives it."""
         data, is_own = self.data, role not in self.other_tables()
         tables = [table for name, table in self.tables.items() if self.table_role(name) == (None if is_own else role)]
         zones = {table.time: table.time_zone or data.time_zone for table in tables}
         zones |= dict.fromkeys([data.time, data.label_known] if is_own else [], data.time_zone)
-        return {folded(name): zone for name, zone in zones.items() if name and zone}
+        return {folded(name): zone for name, zone in zones.items() if name}
 
     def shared_keys(self) -> set[str]:
         """The columns by which other tables are matched to the job's own rows."""

@@ -54,6 +54,7 @@ class Resolver:
         self.findings, self._why_text = findings, why_text
         self.has_first_rules = OF_FIRST_RULES.keys() <= findings.keys()
         self.defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default follows from the data.
+        self.zones: set[str] = set()  # Those that the job's times have, or are given.
         self._train_only = inputs["train"].keys() - inputs.get("test", inputs["train"]).keys()
         self._test_only = inputs.get("test", {}).keys() - inputs["train"].keys()
         self._owners = {folded(name): "an input column" for types in inputs.values() for name in types}

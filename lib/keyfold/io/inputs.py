@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from keyfold.config.job import Role
 from keyfold.config.patterns import folded
+from keyfold.config.zones import is_utc
 from keyfold.errors import InputError
 from keyfold.io.names import check_names
 from keyfold.io.parquet import Footer, footer_of
@@ -79,6 +80,16 @@ class Inputs:
             for name, profile in bundle.profile.columns.items():
                 found[folded(name)].append(profile)
         return dict(found)
+
+    def written_zone(self, column: str) -> str | None:
+        """A zone other than UTC in which the training files wrote a column of times."""
+        bundles = (
+            file.content.bundle for file in self.files if file.role == "train" and isinstance(file.content, CsvRows)
+        )
+        profiles = (
+            p for bundle in bundles for name, p in bundle.profile.columns.items() if folded(name) == folded(column)
+        )
+        return next((zone for profile in profiles for zone in profile.zones if zone and not is_utc(zone)), None)
 
     def why_text(self, column: str) -> str | None:
         """A value that kept a CSV column from being read as numbers."""

@@ -15,7 +15,7 @@ from keyfold.io import spark_types
 from keyfold.io.conventions import Conventions
 from keyfold.io.inputs import InputFile, Inputs, Types
 from keyfold.io.parquet import Footer
-from keyfold.io.times import check_zones, zone_in
+from keyfold.io.times import check_zones
 from keyfold.io.types import common_type, describe, is_time, plain
 
 if TYPE_CHECKING:
@@ -48,14 +48,14 @@ def reconcile(
     is_needed: Callable[[str], bool],
     saved: Types | None = None,
     conventions: Mapping[str, Any] | None = None,
-    zones: Mapping[str, str] | None = None,
+    zones: Mapping[str, str | None] | None = None,
 ) -> Inputs:
     """Reads the files as a full build would read them together with the files that gave `saved` and `conventions`.
 
     So a saved type is kept if it holds the new values, and is otherwise widened. A name is spelled as in `saved` or
     `spellings` if it is there, and else as in the first file. The `labels` mean nothing in test files, which may lack
-    them or hold anything in them. No fault is found with a column that is not needed. `zones` are those that the
-    job gives some columns, by their folded names.
+    them or hold anything in them. No fault is found with a column that is not needed. `zones` has the job's
+    columns of times by their folded names, each with any zone that the job gives it.
     """
     saved_types, label_names = {folded(name): type_ for name, type_ in (saved or {}).items()}, set(map(folded, labels))
     runs = [list(run) for _, run in groupby(files, _shape)]
@@ -76,10 +76,10 @@ def reconcile(
     for (name, is_dummy), column in by_column.items():
         try:
             if is_dummy:
-                agreed[name, is_dummy] = _agree(names[name], column, pa.null(), Conventions({}, _profiles(column)))
+                agreed[name, is_dummy] = _agree(names[name], column, pa.null(), Conventions({}, _profiles(column)), {})
             else:
-                was, zone = saved_types.get(name, pa.null()), (zones or {}).get(name)
-                agreed[name, is_dummy] = _agree(names[name], column, was, settled, zone)
+                was = saved_types.get(name, pa.null())
+                agreed[name, is_dummy] = _agree(names[name], column, was, settled, zones or {})
         except InputError:
             if is_needed(names[name]) and not is_dummy:
                 raise
@@ -146,7 +146,7 @@ def _check_complete(table: Sequence[tuple[InputFile, set[str]]], required: Seque
 
 
 def _agree(
-    name: str, column: Sequence[Occurrence], saved: pa.DataType, settled: Conventions, zone: str | None = None
+    name: str, column: Sequence[Occurrence], saved: pa.DataType, settled: Conventions, zones: Mapping[str, str | None]
 ) -> pa.DataType:
     """Parquet files' types come first. Text in CSV files and folder names then widens the type where it must."""
     agreed, witness = saved if is_time(saved) else plain(saved), "the published run"
@@ -163,18 +163,17 @@ def _agree(
             agreed, witness = merged, str(occurrence.file.source) if merged != agreed else witness
     if profiles := _profiles(column):
         agreed = settled.type_with_csv(name, agreed, profiles)
-    check_zones(name, _zones(column, saved), zone)
+    is_job_time = folded(name) in zones
+    check_zones(name, _zones(column, saved, as_written=is_job_time), zones.get(folded(name)))
     agreed = settled.type_with_folders(name, agreed, {value for each in column for value in each.partitions})
     declared = (occurrence.declared for occurrence in column if occurrence.declared is not None)
     return next((type_ for type_ in (agreed, *declared) if not pa.types.is_null(type_)), agreed)
 
 
-def _zones(column: Sequence[Occurrence], saved: pa.DataType) -> dict[str | None, str]:
+def _zones(column: Sequence[Occurrence], saved: pa.DataType, as_written: bool) -> dict[str | None, str]:
     """Each zone that the column's timestamps have, or None, with a place where they have it."""
     types = [("the published run", saved)]
     types += [(str(each.file.source), each.declared) for each in column if each.has_typed_values]
+    types += [(p.file, p.fits[p.convention].type) for p in _profiles(column) if p.convention]
     zones = {type_.tz: place for place, type_ in types if pa.types.is_timestamp(type_)}
-    for profile in _profiles(column):
-        if profile.convention and pa.types.is_timestamp(type_ := profile.fits[profile.convention].type):
-            zones[type_.tz and (zone_in(profile.example or "") or type_.tz)] = profile.file
-    return zones
+    return zones | {zone: p.file for p in _profiles(column) if as_written and p.convention for zone in p.zones}

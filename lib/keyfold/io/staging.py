@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from keyfold.io import csv
 
 # Raise it whenever the same file would be read differently, so that no older copy is reused.
-_READER_VERSION = 5
+_READER_VERSION = 6
 _SMALL_FILE_BYTES = 1 << 20
 _BUNDLE_BYTES = 8 << 20
 _COMPRESSION = 8  # About how much larger a compressed file's text is.

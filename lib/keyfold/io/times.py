@@ -29,7 +29,9 @@ _PARTS = (
     r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?(?: [a-z]{3,5})?)?"
     r"\[?(?P<region>[a-z]+/[-+\w/]+)?\]?)?$"
 )
-_ZONE = re.compile(r"(?i)\d:\d\d(?:[.,]\d+)? ?(?:(?:utc|gmt)?(?P<zone>[-+]\d[\d:]*|\[?[a-z]+/[-+\w/]+)|z|utc|gmt)")
+_ZONE = (
+    r"(?i)(?:\d:\d\d(?:[.,:]\d+)?|\dT\d{6}) ?(?:[ap]m )?(?:utc|gmt)?\[?(?P<zone>[-+]\d[\d:]*|[a-z]+/[-+\w/]+|z|utc|gmt)"
+)
 # Forms that are brought to ISO 8601 first: 20240131T120000, and an hour alone.
 _REWRITES = {r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)": r"\1-\2-\3T\4:\5:\6", r"(-\d\d[T ]\d\d)$": r"\1:00"}
 _DAY = r"""regexp_replace(replace(replace(lower(date), 'september', 'sep'), 'sept', 'sep'), '[-/., ]+', ' ', 'g')"""
@@ -66,11 +68,17 @@ def parse_times(values: pa.Array, order: str | None = None) -> pa.Array:
     return stamps if has["hour"].any() else stamps.cast(pa.date32())
 
 
-def zone_in(written: str) -> str | None:
-    """The offset or the region of a time in text, which its type does not keep. None if it has no zone."""
-    if not (parts := _ZONE.search(written)):
-        return None
-    return parts["zone"].strip("[]") if parts["zone"] and parts["zone"].strip("+-:0") else UTC
+def zones_in(times: pa.Array) -> list[str | None]:
+    """The offsets and regions of times in text, which their type does not keep. None is for those without one."""
+    zones = pc.unique(pc.struct_field(pc.extract_regex(times, _ZONE), "zone")).to_pylist()
+    return [*dict.fromkeys(map(_zone_named, zones))]
+
+
+def _zone_named(written: str | None) -> str | None:
+    if offset := re.fullmatch(r"([-+])(\d\d?):?(\d\d)?", written or ""):
+        hours, minutes = int(offset[2]), int(offset[3] or 0)
+        return f"{offset[1]}{hours:02}:{minutes:02}" if hours or minutes else UTC
+    return written if written is None or "/" in written else UTC
 
 
 def check_zones(name: str, zones: Mapping[str | None, str], given: str | None) -> None:

@@ -39,6 +39,8 @@ from keyfold.monitoring.profile import (
 from keyfold.monitoring.sampling import Sample
 from keyfold.monitoring.watched import Watched
 
+FULL_DAY = 0.8  # Of a usual day's rows.
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -86,9 +88,15 @@ class Checker:
             text = f"the side table {table} matches few of the rows or none, so they lack {listing(names)}"
             yield table, Problem(text)
         has_company = bool(findings and whole and _has_company(sample, whole))
+        is_on_top = has_company and whole is not None and self._is_full_without(sample, whole)
         for name, finding in findings.items():
-            is_in_doubt = not finding.is_total or self._may_be_other_traffic(name, findings, sample, has_company)
-            yield name, Problem(finding.text, not is_in_doubt)
+            is_other_traffic = is_on_top or self._may_be_other_traffic(name, findings, sample, has_company)
+            yield name, Problem(finding.text, finding.is_total and not is_other_traffic)
+
+    def _is_full_without(self, file: Sample, whole: Sample) -> bool:
+        """Whether the other files make a usual day by themselves, so that this one's rows come on top of it."""
+        others = whole.take(whole.files != file.files[0])
+        return bool(self.profile.times and busiest_day(others) >= FULL_DAY * self.profile.times.usual_day)
 
     def _may_be_other_traffic(
         self, name: str, findings: Mapping[str, Finding], sample: Sample, has_company: bool

@@ -32,6 +32,7 @@ SCALE = 20  # A median this many times off points to another unit.
 BURST = 2  # Times the busiest day.
 LEEWAY = 3  # A figure within this factor of the usual one is as ever.
 NEARLY_ALL = 0.9
+SURGE = 0.25  # A share that has grown by this much is unusual, whatever it was.
 STRAYS = 0.002  # The share of rows that may be exceptions to "every row".
 # The rows of one customer or one day are much alike, so distinct values are the evidence, and not rows.
 FEWEST_MAGNITUDES, FEWEST_NEW_VALUES, FEWEST_WITNESSES, FEW_VALUES = 20, 5, 3, 10
@@ -51,8 +52,9 @@ class Finding:
 
 def column_findings(name: str, sample: Sample, profile: ColumnProfile) -> Iterator[Finding]:
     known = without_missing(sample.columns[name])
-    if not profile.is_label and _has_collapsed(len(known), sample.rows, profile.least_filled):
-        missing = 1 - len(known) / sample.rows
+    missing = 1 - len(known) / max(sample.rows, 1)
+    has_gaps = sample.rows >= MANY_ROWS and missing > 1 - profile.least_filled + SURGE
+    if not profile.is_label and (has_gaps or _has_collapsed(len(known), sample.rows, profile.least_filled)):
         yield Finding(
             f'"{name}" is missing in {missing:.0%} of the rows, against {profile.missing:.0%} in training',
             is_total=missing >= 1 - STRAYS,
@@ -61,7 +63,9 @@ def column_findings(name: str, sample: Sample, profile: ColumnProfile) -> Iterat
         )
     if profile.magnitudes:
         yield from _filler_findings(name, known, profile.magnitudes, profile.concentration)
-        yield from _size_findings(name, known, profile.magnitudes)
+        yield from _size_findings(
+            name, known, profile.magnitudes, has_several_files=bool((sample.files != sample.files[:1]).any())
+        )
         yield from _sign_findings(name, known, profile.magnitudes)
     if (texts := profile.recurrence) and are_mostly_new(known, is_new := ~texts.is_common(known), texts):
         usual = profile.concentration
@@ -89,7 +93,7 @@ def _filler_findings(name: str, known: Floats, training: Magnitudes, usual: Conc
         )
 
 
-def _size_findings(name: str, known: Floats, training: Magnitudes) -> Iterator[Finding]:
+def _size_findings(name: str, known: Floats, training: Magnitudes, has_several_files: bool) -> Iterator[Finding]:
     if len(sizes := magnitudes(known)) < FEWEST_ROWS:
         return
 
@@ -105,6 +109,8 @@ def _size_findings(name: str, known: Floats, training: Magnitudes) -> Iterator[F
     if not min(low, least / SCALE) <= middle <= max(high, most * SCALE):
         text = f'"{name}" has a typical size of {middle:.4g}, against {training.median:.4g} in training'
         yield finding(text, middle, _is_rescaled(sizes, training))
+    if has_several_files:  # One file may be all yen, but together they should have the usual share of it.
+        least = most = training.median
     for side, edge in ("under", least / COLLAPSE), ("over", most * COLLAPSE):
         share, usual = lie_beyond(sizes, edge).mean(), training.most_beyond(edge)
         if len(sizes) >= MANY_ROWS and has_surged(share, usual):
@@ -173,7 +179,7 @@ def surge_in(values: Floats, usual: Concentration) -> tuple[float, float] | None
 
 
 def has_surged(share: float, usual: float) -> bool:
-    return share > min(usual + 0.25, LEEWAY * usual + 0.1)
+    return share > min(usual + SURGE, LEEWAY * usual + 0.1)
 
 
 def _has_collapsed(found: int, rows: int, expected_share: float) -> bool:

@@ -120,6 +120,7 @@ class Times(BaseModel):
     first: float
     last: float
     busiest_day: float  # Its rows.
+    usual_day: float
     concentration: Concentration
 
 
@@ -309,15 +310,20 @@ def _times(sample: Sample, layout: _Layout) -> Times | None:
         first=seconds[strays],
         last=seconds[-1 - strays],
         busiest_day=busiest_day(sample),
+        usual_day=float(np.median(_rows_by_day(sample))),
         concentration=_concentration(sample.seconds, layout),
     )
 
 
 def busiest_day(sample: Sample) -> float:
     """Its number of rows."""
+    return float(_rows_by_day(sample).max(initial=0))
+
+
+def _rows_by_day(sample: Sample) -> Floats:
     is_timed = ~np.isnan(sample.seconds)
     days = np.unique(sample.seconds[is_timed] // DAY, return_inverse=True)[1]
-    return float(np.bincount(days, sample.weights[is_timed]).max(initial=0))
+    return np.bincount(days, sample.weights[is_timed]).astype(np.float64)
 
 
 def variety(values: Floats) -> float:

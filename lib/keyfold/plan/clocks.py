@@ -19,6 +19,7 @@ class Clock:
     type: pa.DataType | None
     unit: str | None
     zone: str | None  # For its times if they have none.
+    written_zone: str | None = None  # Of times that were text, and are now in UTC.
 
     @property
     def _is_date(self) -> bool:
@@ -35,11 +36,13 @@ class Clock:
     @property
     def _known_zone(self) -> str | None:
         """Numbers may count from any start, so they claim none."""
-        return self.zone if self._is_date or self._is_wall_time else getattr(self.type, "tz", None)
+        if self._is_date or self._is_wall_time:
+            return self.zone
+        return self.written_zone or getattr(self.type, "tz", None)
 
     def check_beside(self, other: "Clock", resolver: Resolver) -> None:
         if self._is_wall_time and not self.zone and (theirs := other._known_zone):
-            example = "America/New_York" if is_utc(theirs) else theirs  # An offset in text is read as UTC, too.
+            example = theirs if "/" in theirs and not is_utc(theirs) else "America/New_York"
             resolver.fault(
                 f"{self.section}.time_zone",
                 f'"{self.column}" has no time zone and "{other.column}" has one, so they cannot be put in order. '
@@ -51,6 +54,7 @@ class Clock:
         for other in others:
             self.check_beside(other, resolver)
         zone = self.zone
+        resolver.zones.update(filter(None, [zone, self._known_zone]))
         theirs = next((other._known_zone for other in others if other._known_zone), None)
         if self._is_date and theirs and not is_utc(theirs) and not resolver.has_first_rules:
             resolver.defaults.setdefault(self.section, {})["time_zone"] = theirs

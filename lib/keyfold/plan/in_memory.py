@@ -47,7 +47,7 @@ def build(plan: Plan, tables: Mapping[Role, Columns]) -> Built:
 
 
 def sample_of(parts: Sequence[Part]) -> Sample:
-    return lambda source, names, _: [source.view(rows, names) for role, rows in parts if table_of(role) == source.table]
+    return lambda source, names: [source.view(rows, names) for role, rows in parts if table_of(role) == source.table]
 
 
 def lookup(plan: Plan, state: State, columns: Columns) -> Rows:

@@ -40,7 +40,7 @@ def label_source_for(resolver: Resolver) -> LabelSource | None:
         resolver.fault("data.labels.default", f'"{data.target}" is {describe(type_)}, and never "{spec.default}".')
         return None
     zone = getattr(resolver.types.get(timing.column), "tz", None) or timing.zone
-    known_type = pa.timestamp("us" if timing.ticks_per_second == 10**6 else "ns", zone)
+    known_type = timing.timestamp_type(zone)
     resolver.types.update(zip(data.labels, (type_, known_type), strict=True))
     resolver.labelling = replace(resolver.labelling, final_after=timing.ticks(spec.final_after))
     return LabelSource(table.source, type_, default, known_type)

@@ -55,6 +55,7 @@ class Plan:
     columns: Mapping[Role, Columns]  # Of the published tables.
     known_names: frozenset[str]  # Every name that the job may mention, published or not, sound or faulty.
     defaults: Mapping[str, Mapping[str, str]] | None = None  # By section, those that follow from the data.
+    zones: frozenset[str] = frozenset()  # Those of its times.
 
     @property
     def job(self) -> Job:
@@ -75,7 +76,7 @@ class Plan:
             return self
         sources = [*{op.source: None for op in self.operators if op.source.name}, *([labels.source] if labels else [])]
         check_untimed(self.job, timing, {source: self.column_types[source.name] for source in sources}, sample)
-        delays = date_delays(replace(timing, label_known=self.job.data.label_known), sources, sample)
+        delays = date_delays(replace(timing, label_known=self.job.data.label_known), sources, self.zones, sample)
         return self.knowing({**self.findings, **delays}) if delays else self
 
     def merged_shares(self, state: State, more: Findings) -> Findings:
@@ -239,6 +240,7 @@ def compile_plan(
         columns=columns,
         known_names=frozenset(known),
         defaults=resolver.defaults,
+        zones=frozenset(resolver.zones),
     )
 
 

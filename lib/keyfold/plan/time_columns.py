@@ -4,19 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from keyfold.config.patterns import folded
 from keyfold.engine.input.timing import DAY, as_seconds
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
+from keyfold.io.times import ORDERS, parse_times
 from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id, is_named_as_time
 
 YEAR = 365 * DAY
 # The units in which a number is so large that it is seldom anything but a time, each with the least such number.
 _LARGE_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11, "s": 1e8, "yyyymmdd": 1.9e7}
-_FEWEST_AT_MIDNIGHT = 100  # Among other times, fewer may be there by chance.
+_FEWEST_ROWS, _FEWEST_DAYS = 100, 5  # Fewer may share a time of day by chance.
+_DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}$"
+_SAMPLED_TEXTS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,12 @@ class Time:
         first, last = np.nanmin(job_time.seconds), np.nanmax(job_time.seconds)
         margin = max(last - first, 10 * YEAR if first > 1e8 else 0)
         return bool(((first - margin <= self.seconds) & (self.seconds <= last + margin)).mean() > 0.1)
+
+    def is_spread_like(self, job_time: "Time") -> bool:
+        if np.isnan(self.seconds).all():
+            return False
+        lows, highs = np.transpose([np.nanquantile(each.seconds, [0.1, 0.9]) for each in (self, job_time)])
+        return bool(highs.min() - lows.max() > (highs.max() - lows.min()) / 2)
 
     @property
     def span(self) -> float:
@@ -67,10 +77,32 @@ def number_as_time(name: str, column: pa.Array, job_time: Time) -> Time | None:
 def are_dates(times: Array, day: int) -> bool:
     """Whether times on a wall clock stand for whole days, where `day` is a day's length in their unit.
 
-    pandas has no dates but midnights, and a feed that gained its times of day late has midnights before then.
+    pandas has no dates but midnights. Some feeds have only dates from one of their sources, or for some weeks.
     """
-    of_day = times % day
-    if not of_day.any():
+    of_day, hour = times % day, day // 24
+    if not (is_timed := of_day != 0).any():
         return bool(times.any())
-    on_the_hour = np.bincount((of_day[of_day % (day // 24) == 0] // (day // 24)).astype(int), minlength=24)
-    return bool(on_the_hour[0] >= max(_FEWEST_AT_MIDNIGHT, len(times) / 4, 3 * on_the_hour[1:].max()))
+    if len(midnights := times[~is_timed] // day) < _FEWEST_ROWS:
+        return False
+    on_other_hours = np.bincount((of_day[is_timed & (of_day % hour == 0)] // hour).astype(int), minlength=1)
+    is_commonest_by_far = len(midnights) >= max(len(times) / 4, 3 * on_other_hours.max())
+    on_days_without_times = midnights[~np.isin(midnights, np.unique(times[is_timed] // day))]
+    return bool(is_commonest_by_far) or _are_evidence(on_days_without_times)
+
+
+def are_midnights_somewhere(instants: Array, day: int) -> bool:
+    """Whether they all have one time of day, or two that summer time explains, as another zone's dates do in UTC."""
+    of_day = np.unique(instants % day)
+    has_one_hour = len(of_day) == 1 or (len(of_day) == 2 and of_day[1] - of_day[0] in (day // 24, day - day // 24))
+    return has_one_hour and not (of_day % (day // 96)).any() and _are_evidence(instants // day)
+
+
+def _are_evidence(days: Array) -> bool:
+    return len(days) >= _FEWEST_ROWS and len(np.unique(days)) >= _FEWEST_DAYS
+
+
+def are_times_in_text(values: pa.Array) -> bool:
+    """In any spelling that a CSV file may have, or as digits such as 20240131120000."""
+    values = values.drop_null()[:_SAMPLED_TEXTS].cast(pa.string())
+    unread = min(parse_times(values, order).null_count for order in ORDERS)
+    return 2 * unread < len(values) or 0 < len(values) == pc.match_substring_regex(values, _DIGITS).true_count

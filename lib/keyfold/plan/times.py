@@ -16,11 +16,11 @@ from keyfold.engine.input.labelling import LATEST
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
 from keyfold.engine.input.timing import DAY, FOREVER, Timing, days_of_digits, ticks_per_second
-from keyfold.engine.operators.global_statistics import GlobalStatistic
+from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic
 from keyfold.errors import InputError
 from keyfold.features.resolver import Resolver, TableResolver
-from keyfold.io.arrays import raw, to_arrow
-from keyfold.io.inputs import Types
+from keyfold.io.arrays import raw, texts, to_arrow
+from keyfold.io.inputs import Inputs, Types
 from keyfold.io.types import describe, is_number, is_time
 from keyfold.plan.clocks import Clock
 
@@ -36,6 +36,7 @@ _DIGITS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Ways to write a da
 }
 # A build's finding: the delay of each table whose times are only dates, by its section, and that of `label_known`.
 DATE_DELAYS, LABEL_KNOWN = "delays-of-dates", "data.label_known"
+_WRITTEN_ZONE = "zone-of-text"
 _OTHER_UNIT = 30  # Times of one unit that differ by this factor, and never overlap, are not met with.
 
 
@@ -153,8 +154,8 @@ def timing_for(resolver: Resolver, inputs: Mapping[Role, Types]) -> Timing | Non
         label_known=data.known_column,
         label_every=data.label_every or "1d",
     )
-    own = Clock("data", data.time, resolver.types.get(data.time), data.time_unit, data.time_zone)
-    known = replace(own, column=str(data.label_known), type=resolver.types.get(data.label_known or ""))
+    own = _own_clock(resolver)
+    known = Clock("data", str(data.label_known), resolver.types.get(data.label_known or ""), own.unit, own.zone)
     others = [known, *(_clock_of(job, name, type_) for name, type_ in zip(job.tables, in_tables, strict=True))]
     timing = replace(timing, zone=own.zone_beside(others, resolver), known_zone=known.zone_beside([own], resolver))
     is_in_doubt = bool(types and is_number(types[0]) and not timing.unit)
@@ -186,8 +187,7 @@ def table_timing(resolver: Resolver, rows: TableResolver) -> Timing | None:
         resolver.fault(f"{section}.time", _no_unit(column, timing.column, section))
     elif is_number(ours) and is_time(theirs) and not data.time_unit:
         resolver.fault(f"{section}.time", _no_unit(timing.column, column, "data"))
-    own = Clock("data", timing.column, ours, data.time_unit, data.time_zone)
-    clock = replace(_clock_of(resolver.job, rows.name, theirs), column=column)
+    own, clock = _own_clock(resolver), replace(_clock_of(resolver.job, rows.name, theirs), column=column)
     own.check_beside(clock, resolver)
     zone = clock.zone_beside([replace(own, zone=own.zone or timing.zone)], resolver)
     if default := _date_delay(resolver, section):
@@ -215,6 +215,18 @@ def seen_whole(column: str) -> str:
 def _date_delay(resolver: Resolver, setting: str) -> str | None:
     found = resolver.findings.get(DATE_DELAYS)
     return None if found is None else dict(zip(*found.to_pydict().values(), strict=True)).get(setting)
+
+
+def written_zone(job: Job, inputs: Inputs) -> Findings:
+    """For a full build. Times with an offset in a CSV file become UTC, but dates beside them are that zone's days."""
+    zone = job.data.time and job.tables and inputs.written_zone(job.data.time)
+    return {_WRITTEN_ZONE: pa.table({"zone": texts([zone])})} if zone else {}
+
+
+def _own_clock(resolver: Resolver) -> Clock:
+    data, found = resolver.job.data, resolver.findings.get(_WRITTEN_ZONE)
+    column, written = str(data.time), None if found is None else found["zone"][0].as_py()
+    return Clock("data", column, resolver.types.get(column), data.time_unit, data.time_zone, written)
 
 
 def _clock_of(job: Job, name: str, type_: pa.DataType | None) -> Clock:

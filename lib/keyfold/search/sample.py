@@ -14,6 +14,7 @@ from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing, sums
 from keyfold.engine.kernels.grouping import Groups, code
 from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
+from keyfold.engine.operators.global_statistics import Findings
 from keyfold.errors import InputError
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded
@@ -40,6 +41,7 @@ class Sample:
     name: str = "train"  # The training file's, which may say what its rows are of.
     tables: Mapping[str, dict[str, pa.Array]] = field(default_factory=dict)  # The other tables' columns.
     replaced_labels: pa.Array | None = None  # For each row, those that it had before its last.
+    findings: Findings = field(default_factory=dict)  # What the files showed that their rows do not.
 
     def lacks_in_test(self, name: str) -> bool:
         """Whether the test table has no such column, or leaves it empty where the training table seldom does."""

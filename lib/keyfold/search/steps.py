@@ -54,7 +54,7 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         if sample.tables:
             schema, sample = selection.relate(job, sample, given)
             job = profile.settle(job, proposal, "time_unit", schema.time_unit, "the other tables' dates show it")
-        bench = Workbench(job, dict(sample.columns), job_file.faults, sample.train_rows, sample.replaced_labels)
+        bench = Workbench(job, sample, job_file.faults)
         study = Study(job, sample, bench, budget, proposal)
         if schema:
             selection.adopt(study, schema)

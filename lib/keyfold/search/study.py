@@ -121,9 +121,9 @@ class Study:
     def add_table(self, table: Table) -> None:
         """Lets features come from it. Its columns must all be there by now."""
         self.tables[table.name] = table
-        given = {name: table.given.get(name) for name in ("delay", "time_zone")}
-        settings = {"time": table.time, "time_unit": table.time_unit, **given} if table.time else {"static": True}
-        self.bench.add_table(table.name, table.columns, **settings)
+        kept = ("delay", "time_zone") if table.time else ("static",)
+        given = {name: value for name, value in table.given.items() if name in kept}
+        self.bench.add_table(table.name, table.columns, time=table.time, time_unit=table.time_unit, **given)
 
     def compute(self, entries: Sequence[Entry], rows: Rows | None = None) -> dict[Entry, list[Array]]:
         """Each entry's columns, as a run would compute them and a model would get them."""

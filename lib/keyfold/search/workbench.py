@@ -30,20 +30,14 @@ from keyfold.io.types import plain
 from keyfold.plan.in_memory import sample_of
 from keyfold.plan.plan import expand, resolve, stages_of
 from keyfold.plan.table_times import date_delays
+from keyfold.search.sample import Sample
 
 _FOLD, _KEY = " fold of the search", " key "
 
 
 class Workbench:
-    def __init__(
-        self,
-        job: Job,
-        columns: dict[str, pa.Array],
-        faults: Faults,
-        train_rows: int | None = None,
-        replaced_labels: pa.Array | None = None,
-    ) -> None:
-        """The columns are the training rows and then the test rows, with what the job joins and derives."""
+    def __init__(self, job: Job, sample: Sample, faults: Faults) -> None:
+        columns = dict(sample.columns)
         count = len(columns[job.data.target])
         # A search deals its own folds. It asks for a windowed target only where they run forward.
         kind = "group" if job.folds.by else "forward" if job.data.time else "random"
@@ -55,17 +49,17 @@ class Workbench:
         self._job = job.model_copy(
             update={"folds": folds, "data": data, "derive": {}, "tables": {}, "features": label_window}
         )
-        self._faults, self._train_rows = faults, count if train_rows is None else train_rows
+        self._faults, self._train_rows = faults, sample.train_rows
         self._tables: dict[Role, Rows] = {}
-        self._findings: dict[str, pa.Table] = {}
+        self._findings = dict(sample.findings)
         self.keys: dict[str, tuple[str, ...]] = {}  # Further named keys, for entries to use.
         self.rows = Rows(count, dict(columns))
         self._find_dates()
         self.labelling = replace(self._resolved([])[0].labelling, folds=Folds(kind="column", column=_FOLD))
         if (labels := job.data.label_table) and (timing := self.labelling.timing):
             self.labelling = replace(self.labelling, final_after=timing.ticks(labels.final_after))
-        if replaced_labels is not None:
-            columns = columns | {REPLACED: replaced_labels}
+        if sample.replaced_labels is not None:
+            columns[REPLACED] = sample.replaced_labels
         # With one fold for all, which only a plain target encoding would mind.
         self.rows = Rows(count, columns | {_FOLD: to_arrow(np.zeros(count, np.int32))}, self.labelling, in_folds=True)
         self.labels = self.labelling.target.labels(self.rows)
@@ -87,7 +81,8 @@ class Workbench:
         resolver = self._resolved([])[0]
         if timing := resolver.labelling.timing:
             sources = [table.source for table in resolver.tables.values() if table]
-            self._findings |= date_delays(timing, sources, sample_of([("train", self.rows), *self._tables.items()]))
+            sample = sample_of([("train", self.rows), *self._tables.items()])
+            self._findings |= date_delays(timing, sources, resolver.zones, sample)
 
     def class_rows(self) -> Counts:
         return np.bincount(self.labels[~np.isnan(self.labels)].astype(int))

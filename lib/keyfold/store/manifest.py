@@ -10,6 +10,7 @@ from keyfold.io.sources import SourceFile, real_location
 from keyfold.store.row_index import Deliveries, IndexColumns, IndexPart, RowSet
 
 FORMAT = 2
+RULES = 2  # Those by which a new build computes its features.
 _NO_EFFECT = {"delay": "0s", "time_zone": "UTC"}
 
 # A "kept" column is published because keyfold needs it, though `data.columns` leaves it out.
@@ -61,6 +62,7 @@ class FeatureTables(BaseModel):
     run: str  # The run whose folder holds the tables, and the state that they were made from.
     definition: dict[str, Any]
     defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default followed from the data.
+    rules: int = 1
     reading: dict[str, Any]  # The settings that chose and parsed the rows.
     inputs: list[InputRecord]
     rows: dict[Role, int]

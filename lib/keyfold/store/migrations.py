@@ -3,11 +3,24 @@
 from typing import Any
 
 from keyfold.config.job import Job
+from keyfold.config.zones import UTC
 
 
 def upgraded(content: dict[str, Any]) -> dict[str, Any]:
     """Anything but a manifest comes back as it is."""
-    return _from_format_1(content) if content["format"] == 1 and "features" in content else content
+    if "features" not in content:
+        return content
+    manifest = _from_format_1(content) if content["format"] == 1 else content
+    return manifest | {"job": with_what_was_assumed(manifest["job"])}
+
+
+def with_what_was_assumed(job: dict[str, Any]) -> dict[str, Any]:
+    """A stored job from before `time_zone` and `static` had every clock in UTC, and saw a table with no time whole."""
+    data, tables = job["data"], job.get("tables", {})
+    if "time_zone" in data or not (data.get("time") and (tables or data.get("label_known"))):
+        return job
+    tables = {name: t | {"static": bool(t.get("path") and not t.get("time"))} for name, t in tables.items()}
+    return job | {"data": data | {"time_zone": UTC}, "tables": tables}
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -43,13 +43,17 @@ class Timing:
             return FOREVER
         return round(durations.seconds(duration) * self.ticks_per_second) if duration else 0
 
+    def timestamp_type(self, zone: str | None) -> pa.DataType:
+        """The type whose values are ticks."""
+        return pa.timestamp("us" if self.ticks_per_second == 10**6 else "ns", zone)
+
     def times(self, rows: Rows) -> Counts:
         def read() -> Counts:
             ticks, known = self.in_ticks(rows, self.column)
             if not known.all():
                 raise InputError(
                     f'the time "{self.column}" is missing in some rows. '
-                    f"Mend them, or leave them out with `{self.setting}.where: {self.column} is not null`."
+                    f"Mend them, or set `{self.setting}.where: {self.column} is not null` and build again."
                 )
             return ticks + self.delay if self.delay else ticks
 
@@ -95,7 +99,7 @@ class Timing:
             return ticks, known
         # In the hour that clocks repeat, a row asks as early as it may be, and anything else is seen as late.
         is_asking = self.setting == "data" and name == self.column
-        on_the_wall = to_arrow(ticks, type_=pa.timestamp("us" if self.ticks_per_second == 10**6 else "ns"))
+        on_the_wall = to_arrow(ticks, type_=self.timestamp_type(None))
         ambiguous = "earliest" if is_asking else "latest"
         return raw(pc.assume_timezone(on_the_wall, zone, ambiguous=ambiguous, nonexistent="latest")), known
 

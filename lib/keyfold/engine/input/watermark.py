@@ -66,13 +66,14 @@ def _newest(rows: Activity, labels: Activity) -> int:
     if not rows.days:
         return -FOREVER
     last_day, now = _end_of(rows)
-    days, _, newest = labels.columns()
-    longest_wait = min(_longest_pause(days), _LONGEST_WAIT)
-    for day, time in zip(days[days >= last_day].tolist(), newest[days >= last_day].tolist(), strict=True):
-        if day - last_day > longest_wait:
-            break
-        last_day, now = day, max(now, time)
-    return now
+    days, counts, newest = labels.columns()
+    longest_wait, is_later = min(_longest_pause(days), _LONGEST_WAIT), days >= last_day
+    waits = np.diff(days[is_later], prepend=last_day)
+    reached = int(np.argmax(np.append(waits > longest_wait, True)))
+    # Few labels have long pauses anyway, so a last one on its own must follow as closely as the rows do.
+    if reached and counts[is_later][reached - 1] == 1 and waits[reached - 1] > _longest_pause(rows.columns()[0]):
+        reached -= 1
+    return int(newest[is_later][:reached].max(initial=now))
 
 
 def _end_of(rows: Activity) -> tuple[int, int]:

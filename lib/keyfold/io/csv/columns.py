@@ -14,7 +14,7 @@ from keyfold.config.csv import CsvSettings
 from keyfold.io.arrays import is_true, only, text, texts
 from keyfold.io.csv import numbers
 from keyfold.io.extent import Extent
-from keyfold.io.times import ORDERS, parse_plain_times, parse_times
+from keyfold.io.times import ORDERS, parse_plain_times, parse_times, zones_in
 from keyfold.io.types import MISSING_SPELLINGS
 
 KINDS = {"bool": "bool", ".": "number", ",": "number"} | dict.fromkeys(ORDERS, "date")
@@ -24,6 +24,7 @@ _LIKE = {
     "date": r"(?i)(\w+\W{1,2}){2,3}\d|\d+[a-z]+\d{4}",
 }
 _MISSING = texts([*MISSING_SPELLINGS, "0000-00-00", "0000-00-00 00:00:00"])  # The last two are MySQL's.
+_MOST_ZONES = 30
 _FIRST_LOOK = 100  # So many values strike out most conventions, at little cost.
 
 
@@ -42,6 +43,7 @@ class ColumnProfile(BaseModel):
     too_long: str | None = None  # A number that a double would change.
     doubt: str | None = None  # A value that the conventions read differently.
     comma: str | None = None  # A number with a comma in it.
+    zones: list[str | None] = []  # Some of those in which it writes times. None is for times without one.
     convention: str | None = None  # The one that all files together have settled on.
 
     @classmethod
@@ -65,10 +67,20 @@ class ColumnProfile(BaseModel):
         if not self.fits:
             return values
         if (typed := self._read_plain(values)) is not None:
+            self._note_zones(values, typed, are_alike=True)
             return typed
         coded = values.dictionary_encode()
         typed = self._read_distinct(coded.dictionary)
-        return values if typed is None else typed.take(coded.indices)
+        if typed is None:
+            return values
+        self._note_zones(coded.dictionary, typed, are_alike=False)
+        return typed.take(coded.indices)
+
+    def _note_zones(self, values: pa.Array, typed: pa.Array, are_alike: bool) -> None:
+        """If the values `are_alike`, all have a zone or none has."""
+        if pa.types.is_timestamp(typed.type) and typed.null_count < len(typed):
+            times = values.filter(typed.is_valid())
+            self.zones = [*dict.fromkeys([*self.zones, *zones_in(times[:1] if are_alike else times)])][:_MOST_ZONES]
 
     def _read_plain(self, values: pa.Array) -> pa.Array | None:
         """The quick way, for values so plainly written that all remaining conventions read them alike."""

@@ -99,8 +99,7 @@ def settle(study: Study, schema: Schema, given: Mapping[str, Any]) -> None:
         entries = [entry for entry in proposal.entries if entry.table == table.name]
         if entries or table.name in named:
             used = [name for entry in entries for name in (*entry.key, entry.column) if name]
-            is_static = bool(job.data.time) and not table.time
-            proposal.tables[table.name] = table.settings(used) | ({"static": True} if is_static else {})
+            proposal.tables[table.name] = table.settings(used)
     proposal.table_uses = {name: _use_of(study, schema, name) for name in study.sample.tables}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from keyfold.errors import InputError, listing
 from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id
-from keyfold.plan.time_columns import YEAR, Time, are_dates, number_as_time
+from keyfold.plan.time_columns import YEAR, Time, are_dates, are_midnights_somewhere, are_times_in_text, number_as_time
 from keyfold.search import roles
 from keyfold.search.calendar import DAY
 from keyfold.search.tables.table import Table
@@ -20,7 +20,8 @@ def time_in(table: Table, column: str, unit: str | None) -> Time:
 
 def may_be_later(time: Time, other: Time) -> float:
     """By how many seconds a time may be later than it seems beside another: as a date, or on an unknown clock."""
-    is_date, is_other_date = (are_dates(t.seconds[~np.isnan(t.seconds)], DAY) for t in (time, other))
+    known = (each.seconds[~np.isnan(each.seconds)] for each in (time, other))
+    is_date, is_other_date = (are_dates(seconds, DAY) or are_midnights_somewhere(seconds, DAY) for seconds in known)
     has_zone, has_other_zone = (bool(getattr(t.type, "tz", None)) for t in (time, other))
     is_on_other_clock = has_zone != has_other_zone and is_time(time.type) and is_time(other.type)
     return DAY * ((is_date and not is_other_date) + is_on_other_clock)
@@ -29,12 +30,24 @@ def may_be_later(time: Time, other: Time) -> float:
 def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
     """Every date, and each number that is a time on the job's own clock."""
     times = [time for name in table.stored for time in _as_time(table, name, job_time)]
+    if not (times or table.given.get("time")):
+        _refuse_unread_times(table)
     if times or is_time(main.columns[job_time.column].type):
         return times
     # To miss a time would show every row the table's future, so failing all else its spread alone may tell.
     numbers = [name for name in table.stored if is_number(table.columns[name].type) and not is_named_as_id(name)]
     unlinked = [name for name in numbers if not main.has(name) and len(table.values(name)) > 2]
-    return [time for name in unlinked if _is_spread_alike(time := time_in(table, name, job_time.unit), job_time)]
+    return [time for name in unlinked if (time := time_in(table, name, job_time.unit)).is_spread_like(job_time)]
+
+
+def _refuse_unread_times(table: Table) -> None:
+    """Or else the table would be seen whole."""
+    for name in (name for name in table.stored if not is_named_as_id(name)):
+        if (column := table.columns[name]).type in ("string", "int64") and are_times_in_text(column):
+            raise InputError(
+                f'the table "{table.name}" has times in "{name}" that init cannot read. Save them as timestamps, or if '
+                f"it tells of nothing that happens later, add --set tables.{table.name}.static=true."
+            )
 
 
 def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
@@ -48,13 +61,6 @@ def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
         yield replace(Time.of(name, table.evaluate(sql), None), sql=sql)
     elif time := number_as_time(name, column, job_time):
         yield time
-
-
-def _is_spread_alike(time: Time, job_time: Time) -> bool:
-    if np.isnan(time.seconds).all():
-        return False
-    lows, highs = np.transpose([np.nanquantile(each.seconds, [0.1, 0.9]) for each in (time, job_time)])
-    return bool(highs.min() - lows.max() > (highs.max() - lows.min()) / 2)
 
 
 def choose_time(table: Table, times: list[Time], job_time: Time) -> Time | None:
