@@ -99,6 +99,11 @@ def test_the_midnights_of_another_zone_are_dates(project, days, table):
     assert seen == [min(10 * day, len(days)) for day in range(20)]
 
 
+@pytest.mark.parametrize(("hour", "seen"), [(12, 0), (6, 10)])
+def test_noon_on_every_day_stands_for_a_date_and_another_hour_for_itself(project, hour, seen):
+    assert counts(define(project, EVENINGS.tz_localize(None), DAYS + pd.Timedelta(hours=hour)))[0] == seen
+
+
 def test_a_feed_that_lost_its_times_of_day_for_a_while_has_dates(project):
     days = pd.date_range("2024-01-01", periods=100).repeat(20)
     times = days + pd.to_timedelta(np.where(np.arange(2000) < 1800, 1 + np.arange(2000), 0), "s")

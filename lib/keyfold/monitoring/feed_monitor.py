@@ -280,7 +280,7 @@ def _files_of(splits: Sequence[Split]) -> set[SourceFile]:
 
 def _called(plan: Plan, role: Role) -> str:
     return (
-        f"the side table {plan.job.joins()[role].table}"
+        f"the side table {plan.side_name(role)}"
         if role in plan.sides
         else f'the table "{role.removeprefix("tables.")}"'
     )

@@ -56,7 +56,7 @@ def feeds_of(plan: Plan, rows: str) -> list[Feed]:
         delay = _days(source.timing.delay if source.timing else 0, timing)
         feeds.append(Feed(f"tables.{source.name}", source.table, lack, TRAIN if is_labels else rows, delay))
     for role in plan.joined:
-        feeds.append(Feed(role, role, f"the side table {plan.job.joins()[role].table} has matched no row", rows))
+        feeds.append(Feed(role, role, f"the side table {plan.side_name(role)} has matched no row", rows))
     if labels:
         lack = f'no id in the labels table "{labels.source.name}" has matched a training row'
         feeds.append(Feed(LISTED, labels.source.table, lack, TRAIN))

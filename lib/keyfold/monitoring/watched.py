@@ -29,7 +29,7 @@ class Watched:
     timing: Timing | None
     label: str | None = None
     always_new: frozenset[str] = frozenset()  # The key of group folds, which say that new rows will be of new groups.
-    joined: Mapping[str, Collection[str]] = field(default_factory=dict)  # The columns of each side table, by its path.
+    joined: Mapping[str, Collection[str]] = field(default_factory=dict)  # The columns of each side table, by its name.
 
     def is_always_new(self, key: str) -> bool:
         return bool(self.always_new) and self.always_new <= {*self.keys[key]}
@@ -59,7 +59,7 @@ def watched_rows(plan: Plan) -> Watched:
         timing=plan.reader.labelling.timing,
         label=label,
         always_new=frozenset(plan.reader.labelling.group),
-        joined={job.joins()[role].table: [*columns] for role, columns in plan.joined.items()},
+        joined={plan.side_name(role): [*columns] for role, columns in plan.joined.items()},
     )
 
 

@@ -1,13 +1,11 @@
 """What a validated score takes for granted. It follows from how the plan's operators see each of their sources."""
 
-from keyfold.config.patterns import is_pattern
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.operators.by_key import ByKey
 from keyfold.engine.operators.global_statistics import Later
 from keyfold.errors import listing
 from keyfold.plan.plan import Plan
-from keyfold.store.held import FRAMES
 
 
 def assumptions(plan: Plan) -> str:
@@ -36,15 +34,12 @@ def rows_seen(plan: Plan) -> str:
 def _tables_seen_whole(plan: Plan) -> list[str]:
     """Those without a time, and the side tables of every table that is read for a feature."""
     untimed = [op.source.name for op in plan.operators if op.source.table != OWN_TABLE and not op.looks_back]
-    joins = plan.job.joins()
-    sides = [joins[role].table for role, side in plan.sides.items() if side.table in plan.tables]
-    return [*dict.fromkeys([*untimed, *map(_name_of, sides)])]
+    sides = [plan.side_name(role) for role, side in plan.sides.items() if side.table in plan.tables]
+    return [*dict.fromkeys([*untimed, *map(_without_folders, sides)])]
 
 
-def _name_of(path: str) -> str:
-    """A side table has no name but its file's or its folder's."""
-    names = [name for name in path.split("/") if name and not is_pattern(name)]
-    return "a joined frame" if FRAMES in path else names[-1] if names else path
+def _without_folders(path: str) -> str:
+    return next((name for name in reversed(path.split("/")) if name and "*" not in name), path)
 
 
 def _labels_seen(plan: Plan) -> str:

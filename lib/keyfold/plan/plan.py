@@ -10,7 +10,7 @@ import pyarrow as pa
 from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.engine.execution import Execution, Stage, unseen_column
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import EVERYONE, Key
@@ -32,6 +32,7 @@ from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
 from keyfold.plan.table_times import Sample, check_untimed, date_delays
 from keyfold.plan.times import timing_for
+from keyfold.store.held import FRAMES
 from keyfold.store.manifest import ColumnRecord, Origin
 
 MAX_FEATURES = 20_000
@@ -114,6 +115,10 @@ class Plan:
     def joined(self) -> dict[Role, Types]:
         """The columns that each side table adds to the job's own rows."""
         return {role: side.added for role, side in self.sides.items() if side.table == OWN_TABLE}
+
+    def side_name(self, role: Role) -> str:
+        """A side table has no name but its path, and a frame only its place in the job."""
+        return place_of(role) if FRAMES in (path := self.job.joins()[role].table) else path
 
     def state_needs(self, table: Role) -> set[str]:
         """The columns of a table that decide what the state holds of it."""

@@ -72,6 +72,13 @@ class _SampledTimes:
         is_since_1970 = is_number(self._values.type) and self._timing.unit in (None, "s", "ms", "us", "ns")
         return is_since_1970 or bool(getattr(self._values.type, "tz", None))
 
+    @property
+    def _are_daily(self) -> bool:
+        """Whether they are the midnights of a zone that is not known, or dates that were stamped at noon."""
+        day = self._timing.ticks("1d")
+        may_be_dates = self._are_instants or bool((self._ticks % day == day // 2).all())
+        return may_be_dates and are_midnights_somewhere(self._ticks, day)
+
     def _on_each_clock(self) -> Iterator[Counts]:
         """The times as they are stored and, if they are instants, as the clocks of each zone show them."""
         yield self._ticks
@@ -85,14 +92,13 @@ class _SampledTimes:
         is_whole = unit in ("w", "h", "m") and not (self._ticks % self._timing.ticks(f"1{unit}")).any()
         if is_whole and unit == "w":
             return "1w"
-        is_of_any_zone = self._are_instants and are_midnights_somewhere(self._ticks, day)
-        if is_of_any_zone or any(are_dates(times, day) for times in self._on_each_clock()):
+        if self._are_daily or any(are_dates(times, day) for times in self._on_each_clock()):
             return "1d"
         return f"1{unit}" if is_whole else None
 
     def is_finer_than(self, step: str) -> bool:
         length = self._timing.ticks(step)
-        if step == "1d" and self._are_instants and are_midnights_somewhere(self._ticks, length):
+        if step == "1d" and self._are_daily:
             return False
         return all((times % length).any() for times in self._on_each_clock())
 
