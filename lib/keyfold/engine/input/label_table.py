@@ -20,7 +20,7 @@ from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Counts, Ids
-from keyfold.io.arrays import raw, to_arrow
+from keyfold.io.arrays import only, present, raw, to_arrow
 
 # Joined to each training row: lists of its entries' labels and of their times in ticks, in order of time.
 LISTED, LISTED_AT = " listed label", " listed at"
@@ -40,34 +40,36 @@ class LabelSource:
         assert timing and timing.label_known
         final = timing.times(rows) + labelling.final_after
         owners, labels, times = self._versions(rows, final)
-        known, is_latest = to_arrow(times, type_=self.known_type), np.diff(owners, append=-1) != 0
+        is_latest = np.diff(owners, append=-1) != 0
 
-        places = np.full(rows.count, -1)
-        places[owners[is_latest]] = np.flatnonzero(is_latest)
-        has_label = places >= 0
+        places, known = np.zeros(rows.count, np.int32), final.copy()  # As for a row that the table does not list.
+        places[owners[is_latest]], known[owners[is_latest]] = 1 + np.flatnonzero(is_latest), times[is_latest]
+        latest = take(pa.concat_arrays([self._defaults(1), labels]), places)
         columns = {
-            labelling.target.column: labels.take(to_arrow(places, has_label & (final <= self.watermark.now))),
-            timing.label_known: known.take(to_arrow(places, has_label)),
-            LATEST: labels.take(to_arrow(places, has_label)),
+            labelling.target.column: only(latest, final <= self.watermark.now),
+            timing.label_known: to_arrow(known, present(latest), self.known_type),
+            LATEST: latest,
         }
         if len(replaced := np.flatnonzero(~is_latest).astype(np.int32)):
-            fields = [take(labels, replaced), take(known, replaced), take(known, replaced + 1)]
-            versions = pa.StructArray.from_arrays(fields, ["label", "known", "until"])
-            columns[REPLACED] = as_lists(versions, owners[replaced], rows.count)
+            spans = (to_arrow(times[versions], type_=self.known_type) for versions in (replaced, replaced + 1))
+            fields = pa.StructArray.from_arrays([take(labels, replaced), *spans], ["label", "known", "until"])
+            columns[REPLACED] = as_lists(fields, owners[replaced], rows.count)
         return columns
 
+    def _defaults(self, count: int) -> pa.Array:
+        return pa.nulls(count, self.type) if self.default is None else pa.repeat(self.default, count)
+
     def _versions(self, rows: Rows, final: Counts) -> tuple[Ids, pa.Array, Counts]:
-        """Each change of a label: its row, the label and its time, in order of row and time."""
+        """Each change in the label of a row that the table lists: the row, the label and its time, in that order."""
         listed = rows.columns[LISTED]
         owners = raw(pc.list_parent_indices(listed)).astype(np.int32)
         labels, times = listed.flatten(), raw(rows.columns[LISTED_AT].flatten())
         if self.default is not None:
-            is_listed_in_time = np.zeros(rows.count, bool)
-            is_listed_in_time[owners[times <= final[owners]]] = True
-            unlisted = np.flatnonzero(~is_listed_in_time).astype(np.int32)
-            order = np.argsort(owners := np.append(unlisted, owners), kind="stable").astype(np.int32)
-            labels = take(pa.concat_arrays([pa.repeat(self.default, len(unlisted)), labels]), order)
-            owners, times = owners[order], np.append(final[unlisted], times)[order]
+            is_first = np.diff(owners, prepend=-1) != 0
+            late = owners[is_first & (times > final[owners])]
+            order = np.argsort(owners := np.append(late, owners), kind="stable").astype(np.int32)
+            labels = take(pa.concat_arrays([self._defaults(len(late)), labels]), order)
+            owners, times = owners[order], np.append(final[late], times)[order]
         is_change = (np.diff(owners, prepend=-1) != 0) | (np.diff(code(labels).codes, prepend=-1) != 0)
         changes = np.flatnonzero(is_change).astype(np.int32)
         return owners[changes], take(labels, changes), times[changes]
