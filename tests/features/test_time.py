@@ -171,6 +171,20 @@ def test_a_number_that_is_not_seconds_is_refused_until_it_has_a_unit(project, ti
 
 
 @pytest.mark.parametrize(
+    ("feature", "name", "values"),
+    [
+        ({"since": "k", "of": "first"}, "k_since_first", [0, 21_600, 2_700_000]),
+        ({"count": "k", "window": "10s"}, "k_count_10s", [0, 0, 0]),
+    ],
+)
+def test_spreadsheet_times_are_refused_in_a_job_with_no_long_window(project, feature, name, values):
+    table = {"k": [1] * 3, "t": [45292.25, 45292.5, 45323.5], "y": [0, 1, 0]}
+    assert "time_unit: spreadsheet" in project.define(table, data={"time": "t"}, features=[feature]).refusal()
+    published = project.define(table, data={"time": "t", "time_unit": "spreadsheet"}, features=[feature]).features()
+    assert published.values(name) == values
+
+
+@pytest.mark.parametrize(
     "times",
     [
         [202401, 202402, 202403],

@@ -81,7 +81,7 @@ class TimeSpan(GlobalStatistic):
             looks, remedy = "dates", "`data.time_unit: yyyymmdd`"
         elif is_digits or (is_brief and 1900 <= first <= last <= 2100):
             looks, remedy = "the digits of dates", "a timestamp made in `derive`, as by make_date(...)"
-        elif is_brief and 30_000 <= first <= last <= 60_000:
+        elif 2 <= last - first < _MOST_DAYS and 30_000 <= first <= last <= 60_000:  # However short the windows are.
             looks, remedy = "a spreadsheet's dates", "`data.time_unit: spreadsheet`"
         elif is_brief and self.longest >= 3600 and (not span["not steps"] or 15_000 <= first <= last <= 25_000):
             looks, remedy = "days or hours", "`data.time_unit: d` or `h`"
