@@ -21,16 +21,16 @@ def for_pyiceberg(metadata: dict[str, Any]) -> dict[str, Any]:
     """Changes the JSON of a table's metadata, and returns it."""
     for schema in filter(None, [metadata.get("schema"), *metadata.get("schemas", ())]):
         for field in schema["fields"]:
-            list(_set_aside(field))
+            _set_aside(field)
     return metadata
 
 
-def _set_aside(field: dict[str, Any]) -> Iterator[str]:
-    """Yields the unknown types that were in the field."""
+def _set_aside(field: dict[str, Any]) -> list[str]:
+    """Returns the unknown types that were in the field."""
     unknown = list(_replace_unknown(field, "type"))
     field.pop("write-default", None)
     field["doc"] = json.dumps({"unknown": unknown, "default": field.pop("initial-default", None)})
-    yield from unknown
+    return unknown
 
 
 def _replace_unknown(holder: dict[str, Any], key: str) -> Iterator[str]:
