@@ -24,7 +24,7 @@ from keyfold.commands.watching import warn_of
 from keyfold.config.load import JobFile
 from keyfold.engine.identity.index import IndexedFile
 from keyfold.engine.identity.known_rows import rows_left
-from keyfold.engine.input.rows import REPEATED
+from keyfold.engine.input.rows import SKIPPED
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError
@@ -132,7 +132,7 @@ class _Writer:
         written = copy_unwritten(batch, self.before, earlier, self._schema, files, self.folder.folder, place)
         self._written |= zip(copied, written, strict=True)
         if rows:
-            self._score(marking(rows, REPEATED, [*new], (file.skipped for file in new.values())), scored, feeds, place)
+            self._score(marking(rows, SKIPPED, [*new], (file.skipped for file in new.values())), scored, feeds, place)
             gates.check_batch(self._problems(are_certain=True))
         if todo.takes_new_rows:
             update.replace(OWN_TABLE, stale, again)

@@ -24,7 +24,7 @@ from keyfold.engine.feature_job import Outcome
 from keyfold.engine.identity.index import IndexedFile
 from keyfold.engine.identity.indexing import Indexer, IndexingSink, RowNumbers, parts_by_file
 from keyfold.engine.identity.known_rows import KnownRows, without
-from keyfold.engine.input.rows import REPEATED
+from keyfold.engine.input.rows import SKIPPED
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.operators.global_statistics import Later, compute_statistics
 from keyfold.engine.shuffle.job import Runner
@@ -176,7 +176,7 @@ class _Build:
         refuse_training_rows_in_test(known, index, index)
         say_repeats(index, self.place.progress)
         if not built or any(repeated):
-            built = self._run(marking(rows, REPEATED, sources, repeated), sources)
+            built = self._run(marking(rows, SKIPPED, sources, repeated), sources)
         return built, repeated
 
     def _run(self, rows: Readable, sources: Sources) -> _Outcome:

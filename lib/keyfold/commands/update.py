@@ -13,7 +13,7 @@ from keyfold.commands.saved_state import save_facts, segment_at
 from keyfold.config.tables import Role
 from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.identity.index import IndexedFile
-from keyfold.engine.input.rows import REPEATED, Rows
+from keyfold.engine.input.rows import SKIPPED, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.operators.global_statistics import Findings, Later
 from keyfold.engine.state.in_parquet import ParquetSegment
@@ -82,7 +82,7 @@ class Update:
             segment.finish(SegmentFacts(buckets=1, totals={}, operators={}), {})
             return
         if table == OWN_TABLE:
-            rows = marking(rows, REPEATED, files, (self.indexes[source].skipped for source in files))
+            rows = marking(rows, SKIPPED, files, (self.indexes[source].skipped for source in files))
         if table == OWN_TABLE and stale:
             buckets = place.buckets_for(rows.splits, batch.saved.facts.split_rows)
             reader = find_real_rows(

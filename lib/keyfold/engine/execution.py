@@ -3,11 +3,10 @@
     update(state, rows) -> segment       rows feed the state
     lookup(state, rows) -> features      rows ask it, each as of its own time
 
-An execution does either, or both at once. `feature_job.py` runs its steps as tasks, and `in_memory.py` one after
-another.
+An execution does either, or both at once, for one stage. A dataset runs its steps, as tasks or one after another.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -41,6 +40,8 @@ class Stage:
 
     operators: Sequence[Operator] = ()
     row_features: Sequence[RowFeature] = ()
+    asking: Sequence[Role] = OWN_ROLES
+    is_join: bool = False  # Then rows ask as they are stored, since a filter may need what is joined to them.
 
 
 class Sent(NamedTuple):
@@ -61,7 +62,10 @@ class Execution:
     label_sums: Sequence[LabelSums]
     is_pooled: bool
     state: State = field(default_factory=State)
-    asks: bool = True  # Whether the job's own rows get features.
+    tables: Collection[Role] = (OWN_TABLE,)  # All that feed the plan's features, in any stage.
+    asks: bool = True  # Whether rows get the stage's columns.
+    checks_labels: bool = False
+    spreads: bool = True  # Whether a hot key may be spread over the buckets.
     saves: bool = False  # Whether the rows that feed become segments.
     is_batch: bool = False  # A batch is in no fold, and sees none of its own labels.
     watched: Sequence[str] = ()  # The operators whose unseen keys are marked.
@@ -69,15 +73,25 @@ class Execution:
     @cached_property
     def sources(self) -> dict[Source, set[str]]:
         """Each source, with the columns that are read of it."""
-        sources: dict[Source, set[str]] = {self.own_rows: set()}
+        sources: dict[Source, set[str]] = {} if self.stage.is_join else {self.own_rows: set()}
         for operator in self.stage.operators:
             sources.setdefault(operator.source, set()).update(operator.source_needs)
         return sources
 
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The columns that the rows which ask gain."""
+        operators = self.stage.operators
+        unseen = [unseen_column(operator) for operator in operators if operator.name in self.watched]
+        return [*(name for op in operators for name in op.outputs), *unseen, *(f.name for f in self.stage.row_features)]
+
+    def reads(self, role: Role) -> bool:
+        return role in self.stage.asking or any(source.table == table_of(role) for source in self.sources)
+
     def needs(self, role: Role) -> set[str]:
         """The columns that the operators read of a table."""
         fed = [source.with_sources(names) for source, names in self.sources.items() if source.table == table_of(role)]
-        asked = [operator.needs for operator in self.stage.operators] if role in OWN_ROLES else []
+        asked = [operator.needs for operator in self.stage.operators] if role in self.stage.asking else []
         return set().union(*fed, *asked)
 
     def feeds(self, role: Role) -> bool:
@@ -102,12 +116,13 @@ class Execution:
         views = {source: source.view(new_rows, self.sources[source]) for source in sources}
         totals = {source.name: Totals.of(view, self.label_sums, source.timing) for source, view in views.items()}
         for source in views:
-            if source.timing and (saved := self.state.totals.get(source.name)):
-                source.timing.check_beside(totals[source.name].times, saved.times)
+            if source.timing:
+                operator = next((operator for operator in self.stage.operators if operator.source == source), None)
+                source.timing.check_beside(totals[source.name].times, self.state.totals(operator).times)
 
         def payloads() -> Iterator[tuple[Operator, Sent]]:
             for operator in self.stage.operators:
-                use = self._asking_use(operator, role, rows) if self.asks and role in OWN_ROLES else None
+                use = self._asking_use(operator, role, rows) if self.asks and role in self.stage.asking else None
                 uses = [] if use is None else [(use, rows)]
                 is_wanted = self.saves or self._sees_new_rows(operator)
                 if use is not Use.FEED_AND_ASK and operator.source in views and is_wanted:
@@ -120,7 +135,7 @@ class Execution:
 
     def merge(self, operator: Operator, sent: Sequence[Sent], totals: TotalsBySource) -> Merged:
         """The second step, for one operator in one bucket. `totals` are those of all the rows that feed."""
-        fed_totals = totals.get(operator.source.name, Totals())
+        fed_totals = totals.get(operator.source.name) or Totals()
         feeding = [place for place, (use, _) in enumerate(sent) if use.feeds]
         asking = [place for place, (use, _) in enumerate(sent) if use is not Use.FEED]
         answers: list[Payload] = [{} for _ in sent]
@@ -132,7 +147,7 @@ class Execution:
             places = {place: len(saved) + number for number, place in enumerate(seen)}
             for place in asking:
                 answers[place] = self._answer(operator, merger, places[place], sent[place].use, fed_totals, len(saved))
-            if operator.source.table != OWN_TABLE:
+            if operator.source.table != OWN_TABLE and not (self.is_batch or self.stage.is_join):
                 is_fed = merger.has_keys([*range(len(saved)), *(places[place] for place in feeding)])
                 has_match = any(is_fed[merger.ids[places[place]]].any() for place in asking)
         if not (self.saves and feeding):
@@ -150,7 +165,7 @@ class Execution:
         return {name: table for name, table in payload.items() if name not in operator.label_tables}
 
     def _answer(self, operator: Operator, merger: Merger, place: int, use: Use, fed: Totals, saved: int) -> Payload:
-        totals = self.state.totals.get(operator.source.name, Totals())
+        totals = self.state.totals(operator)
         if not self.is_batch:
             totals = Totals.merge([totals, fed])
         elif self._sees_new_rows(operator) and not operator.looks_back:
@@ -163,7 +178,7 @@ class Execution:
         return answer
 
     def attach(self, role: Role, rows: Rows, answers: Mapping[tuple[str, Use], Payload]) -> dict[str, pa.Array]:
-        """The third step, for one split of the job's own rows: their columns, with the features."""
+        """The third step, for one split of the rows that ask: their columns, with the features."""
         rows = rows.as_batch() if self.is_batch else rows
         for operator in self.stage.operators:
             use = self._asking_use(operator, role, rows)

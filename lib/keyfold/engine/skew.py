@@ -25,7 +25,7 @@ def with_skew(execution: Execution, reader: RowReader, splits: Sequence[Split], 
     for source in execution.sources:
         operators = [operator for operator in spreading if operator.source == source]
         feeding = [split for split in splits if table_of(split.role) == source.table]
-        if not (operators and feeding) or _are_few_beside_the_state(execution, source, feeding):
+        if not (operators and feeding) or _are_few_beside_the_state(execution, operators[0], feeding):
             continue
         keys = {name for operator in operators for name in operator.key}
         samples = sample_rows(reader, source, heads(feeding, SAMPLED_SPLITS), keys)
@@ -39,13 +39,13 @@ def with_skew(execution: Execution, reader: RowReader, splits: Sequence[Split], 
 
 def _may_spread(execution: Execution, operator: Operator) -> bool:
     """Spread by value, a key's buckets would each have to sort out their own of its saved values."""
-    is_alone = execution.state.segments.get(operator.source.table) is None and execution.feeds("test")
-    return operator.can_spread and (operator.looks_back or is_alone)
+    is_alone = not execution.state.segments_of(operator) and execution.feeds("test")
+    return execution.spreads and operator.can_spread and (operator.looks_back or is_alone)
 
 
-def _are_few_beside_the_state(execution: Execution, source: Source, splits: Sequence[Split]) -> bool:
+def _are_few_beside_the_state(execution: Execution, operator: Operator, splits: Sequence[Split]) -> bool:
     """Every bucket that a key is spread over loads its saved events, which only a large batch repays."""
-    saved = (segment.facts for segment in execution.state.segments.get(source.table, ()))
+    source, saved = operator.source, (segment.facts for segment in execution.state.segments_of(operator))
     rows_in_bucket = (facts.totals[source.name].rows / facts.buckets for facts in saved if source.name in facts.totals)
     return sum(split.rows for split in splits) <= 2 * max(rows_in_bucket, default=0)
 

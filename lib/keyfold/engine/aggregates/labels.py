@@ -71,7 +71,8 @@ class LabelAggregator(Aggregator):
     def _add_up(self, rows: Rows, labels: Floats, ids: Ids, count: int) -> Numbers:
         values, weights = self.labels.of(rows, labels)
         weight = [] if weights is None else [sums.add_up(weights, ids, count)]
-        return self._named(*sums.count_and_sum(values, ids, count), *weight)
+        fields = [*sums.count_and_sum(values, ids, count), *weight]
+        return self._named(*(-field for field in fields) if rows.labelling.retracts else fields)
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,7 @@ class Labelling:
     block_starts: Sequence[int] = field(default=())  # The times at which forward validation's blocks start.
     final_after: int = 0  # The ticks after which a label from a table of labels is final.
     strata: pa.Table | None = None  # For each stratum, the bins of the row hash at which its folds start.
+    retracts: bool = False  # Whether the labels are taken out of the sums. That is exact only for whole numbers.
 
     @property
     def needs(self) -> list[str]:

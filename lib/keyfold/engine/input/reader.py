@@ -1,7 +1,7 @@
 """From a split to its rows: typed, joined, filtered, with derived columns, labels and folds."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ from keyfold.config.job import Data
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.input.label_table import LISTED, LISTED_AT, LabelSource
 from keyfold.engine.input.labelling import Labelling
-from keyfold.engine.input.rows import HELD, PLACE, REPEATED, Rows
+from keyfold.engine.input.rows import HELD, PLACE, SKIPPED, Rows
 from keyfold.engine.input.source import Selection
 from keyfold.engine.kernels import hashing
 from keyfold.io.arrays import texts, to_arrow
@@ -51,10 +51,8 @@ class RowReader:
     data: Data
     labelling: Labelling
     label_source: LabelSource | None = None
-    sidecars: Sequence[ColumnSource] = field(
-        default=()
-    )  # For all of a split's rows: joined columns, REPEATED and HELD.
-    computed: Sequence[Sidecar] = field(default=())  # For the rows that are left: earlier features, and REAL.
+    sidecars: Sequence[ColumnSource] = ()  # For all of a split's rows: joined columns, SKIPPED and HELD.
+    computed: Sequence[Sidecar] = ()  # For the rows that are left: earlier features, and REAL.
 
     def with_sidecar(self, sidecar: ColumnSource) -> "RowReader":
         return replace(self, sidecars=[*self.sidecars, sidecar])
@@ -78,13 +76,19 @@ class RowReader:
     def read(self, split: Split, wanted: Iterable[str], in_folds: bool = True) -> Rows:
         """The `wanted` columns, and for training rows what their labels need. Folds may rest on a global statistic."""
         needed = self.needs(split.role, wanted)
-        columns = self.read_stored(split, needed | {REPEATED, HELD})
+        columns = self.read_stored(split, needed | {SKIPPED, HELD})
         if PLACE in needed:
             columns[PLACE] = to_arrow(_places(split))
-        rows = self.prepare(Rows(split.rows, columns).without(REPEATED), split.role, needed, in_folds)
+        rows = self.prepare(Rows(split.rows, columns).without(SKIPPED), split.role, needed, in_folds)
         for sidecar in self.computed:
             rows.columns |= {name: column[: rows.count] for name, column in sidecar.read(split, needed).items()}
         return rows
+
+    def read_unfiltered(self, split: Split, wanted: Iterable[str]) -> Rows:
+        """All of the split's rows, with no labels and no folds."""
+        selection = Selection(self.selection.derived if split.role in OWN_ROLES else {})
+        needed = selection.with_sources(wanted)
+        return selection.apply(Rows(split.rows, self.read_stored(split, needed)), needed)
 
     def needs(self, role: Role, wanted: Iterable[str]) -> set[str]:
         if role not in OWN_ROLES:

@@ -20,7 +20,7 @@ PLACE = " place"  # Stands in for an id.
 REAL = " real"  # False for a synthetic test row. Where the column is absent, every row is real.
 EVERYONE = " everyone"  # A key that all rows share.
 TIME = " time"  # An event's time in ticks.
-REPEATED = " repeated"  # True for a second delivery of a row, which is dropped.
+SKIPPED = " skipped"  # True for a row that is passed over, such as a second delivery.
 HELD = " held"  # True for a row that the state holds already. It asks, and feeds nothing.
 ROUTE = "route"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.input.timing import Timing
 from keyfold.io.arrays import is_true
@@ -57,14 +57,19 @@ class Source:
     selection: Selection = field(default=Selection(), compare=False)
     # For keys that it and the job's own rows hash differently, as a decimal and an integer do, their common type.
     key_types: dict[str, pa.DataType] = field(default_factory=dict, compare=False)
+    stored_names: Mapping[str, str] | None = field(default=None, compare=False)  # Of a side table's columns.
 
     def with_sources(self, names: Iterable[str]) -> set[str]:
+        if self.stored_names:
+            return {self.stored_names[name] for name in names}
         return self.selection.with_sources([*names, *([self.timing.column] if self.timing else [])])
 
     def view(self, rows: Rows, wanted: Iterable[str]) -> Rows:
         """This source's rows among those of its table."""
         if not self.name:
             return rows
+        if self.stored_names:
+            return Rows(rows.count, {name: rows.columns[self.stored_names[name]] for name in wanted})
         needed = self.with_sources(wanted)
         given = {name: column for name, column in rows.columns.items() if name in needed}
         return self.selection.apply(replace(rows, columns=given, labelling=None, in_folds=False), needed)
@@ -75,5 +80,5 @@ class Source:
             return rows
         columns = {name: rows.columns[name] for name in key}
         for name in self.key_types.keys() & columns.keys():
-            columns[name] = conform(columns[name], self.key_types[name], (), f'tables.{self.name}, "{name}"')
+            columns[name] = conform(columns[name], self.key_types[name], (), f'{place_of(self.table)}, "{name}"')
         return Rows(rows.count, columns)

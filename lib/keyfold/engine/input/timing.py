@@ -53,7 +53,7 @@ class Timing:
             if not known.all():
                 raise InputError(
                     f'the time "{self.column}" is missing in some rows. '
-                    f"Mend them, or set `{self.setting}.where: {self.column} is not null` and build again."
+                    f"Mend them, or set `{self.setting}.where: {self.column} is not null`."
                 )
             return ticks + self.delay if self.delay else ticks
 

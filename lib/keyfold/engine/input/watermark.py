@@ -38,10 +38,6 @@ class Activity(BaseModel):
                 days[day] = had_rows + rows, max(had_newest, newest)
         return cls(days=days)
 
-    def again(self, later: "Activity") -> "Activity":
-        """With rows that were read later. Some of them may have been read before, so counts do not add up."""
-        return Activity(days=self.days | {day: max(now, self.days.get(day, now)) for day, now in later.days.items()})
-
     def columns(self) -> tuple[Counts, Counts, Counts]:
         """The days in order, with their rows and their newest times."""
         table = np.array([(day, *counted) for day, counted in sorted(self.days.items())], np.int64).reshape(-1, 3)
@@ -51,14 +47,12 @@ class Activity(BaseModel):
 class Watermark(BaseModel):
     now: int = -FOREVER  # In ticks.
     rows: Activity = Activity()  # Of the training rows, so that a later file's times can be judged beside theirs.
+    labels: Activity = Activity()
 
     def after(self, rows: Activity, labels: Activity) -> "Watermark":
-        """With more training rows, and all the labels. It never moves back, since final labels are in the state."""
-        rows = self.rows.again(rows)
-        return Watermark(now=max(self.now, _newest(rows, labels)), rows=rows)
-
-    def merge(self, other: "Watermark") -> "Watermark":
-        return Watermark(now=max(self.now, other.now), rows=self.rows.again(other.rows))
+        """With more of each. It never moves back, since final labels are in the state."""
+        rows, labels = Activity.merge([self.rows, rows]), Activity.merge([self.labels, labels])
+        return Watermark(now=max(self.now, _newest(rows, labels)), rows=rows, labels=labels)
 
 
 def _newest(rows: Activity, labels: Activity) -> int:

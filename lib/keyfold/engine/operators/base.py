@@ -142,6 +142,15 @@ class Operator(ABC):
     @abstractmethod
     def key(self) -> Key: ...
 
+    @property
+    def outputs(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def layout(self) -> list[object]:
+        """What its segments hold, as JSON values. With another layout it must be fed again."""
+        return [sorted(aggregator.name for aggregator in self.aggregators), sorted(self.source_needs)]
+
     @cached_property
     def needs(self) -> set[str]:
         """The columns that it reads of rows that ask."""

@@ -133,6 +133,12 @@ class ByTime(Operator):
         return [table + part for table in (LABELS, REPLACED) for part in ("", *HALOS)]
 
     @property
+    def layout(self) -> list[object]:
+        """Which events are set apart as old depends on how far the features look."""
+        needs = {(f.window == FOREVER, f.lags, f.skips_gaps, f.values_of or "") for f in self.features}
+        return [*super().layout, sorted(needs)]
+
+    @property
     def _grain(self) -> int:
         return self.features[0].grain
 

@@ -98,13 +98,13 @@ def compute_statistics(
     runner: Runner,
     progress: Progress,
 ) -> Findings:
-    """The saved findings, with those of `statistics` brought up to date."""
+    """One that is among those `saved` is extended."""
     if not statistics or not splits:
-        return saved
+        return {}
     shuffle = StatisticsJob(reader, splits, min(len(statistics), runner.slots), statistics, saved)
     receipts = runner.run(shuffle, progress.within("Column statistics")).of_buckets
     payloads = [Inbox([pa.py_buffer(receipt)]).payload("") for receipt in receipts]
-    return {**saved, **{name: _table(part) for payload in payloads for name, part in payload.items()}}
+    return {name: _table(part) for payload in payloads for name, part in payload.items()}
 
 
 def _columns(table: pa.Table) -> Table:

@@ -1,6 +1,6 @@
 """A segment in memory, indexed so that a lookup costs what its own keys hold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,17 +10,14 @@ import pyarrow as pa
 from keyfold.engine.kernels.kernel import Hashes, Ids, kernel
 from keyfold.engine.operators.base import Operator
 from keyfold.engine.shuffle.payload import HASH, KEYS, Payload, Table
-from keyfold.engine.state.segment import Bucket, Segment, SegmentFacts, StoredTable, select, stored_tables
+from keyfold.engine.state.segment import Bucket, SegmentFacts, StoredTable, WritableSegment, select, stored_tables
 from keyfold.io.arrays import raw
+from keyfold.io.parquet import Written
 
 
 @dataclass(frozen=True)
 class MemoryBucket(Bucket):
     stored: Mapping[str, StoredTable]
-
-    @classmethod
-    def of(cls, state: Payload) -> "MemoryBucket":
-        return cls(stored_tables(state))
 
     def hashes(self) -> Hashes:
         return raw(self.stored[KEYS].columns[HASH])
@@ -43,10 +40,10 @@ class MemoryBucket(Bucket):
         return select({name: column for name, column in stored.columns.items() if name != HASH}, stored.starts, keys)
 
 
-@dataclass(frozen=True)
-class MemorySegment(Segment):
-    known: SegmentFacts
-    by_operator: dict[str, MemoryBucket]
+@dataclass
+class MemorySegment(WritableSegment):
+    known: SegmentFacts = field(default_factory=lambda: SegmentFacts(buckets=1, totals={}, operators={}))
+    by_operator: dict[tuple[str, int], MemoryBucket] = field(default_factory=dict)  # And by bucket.
     shares: dict[str, pa.Table] = field(default_factory=dict)
 
     @property
@@ -54,10 +51,17 @@ class MemorySegment(Segment):
         return self.known
 
     def buckets(self, operator: Operator, number: int) -> Iterable[Bucket]:
-        return [self.by_operator[operator.name]]
+        return [self.by_operator[operator.name, number]]
 
     def share_of(self, statistic: str) -> pa.Table:
         return self.shares[statistic]
+
+    def save(self, operator: Operator, bucket: int, state: Payload) -> list[Written]:
+        self.by_operator[operator.name, bucket] = MemoryBucket(stored_tables(state))
+        return []
+
+    def finish(self, facts: SegmentFacts, shares: Mapping[str, pa.Table], written: Sequence[Written]) -> None:
+        self.known, self.shares = facts, dict(shares)
 
 
 @kernel

@@ -1,6 +1,6 @@
 """A segment as a folder of parquet files. `docs/stored-format.md` describes them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,17 +12,19 @@ from keyfold.engine.kernels.arrays import narrowed
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids
 from keyfold.engine.operators.base import Operator
 from keyfold.engine.shuffle.payload import HASH, KEYS, Payload, Table
-from keyfold.engine.state.segment import Bucket, Segment, SegmentFacts, select, stored_tables
+from keyfold.engine.state.segment import Bucket, SegmentFacts, WritableSegment, select, stored_tables
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, opened, part_name, write_own
+from keyfold.io.memory import MemoryFolder
+from keyfold.engine.state.in_memory import MemorySegment
+from keyfold.io.parquet import Written, check_written, opened, part_name, read_table, write_own
 
 _ROWS_BY_KEY = "#"  # In the file of keys, the column that says how many rows each key has in a table.
 
 
 @dataclass(frozen=True)
-class ParquetSegment(Segment):
+class ParquetSegment(WritableSegment):
     """An operator's tables that have a row for each key share one file in each bucket. Each other table has its own."""
 
     folder: Location
@@ -39,7 +41,7 @@ class ParquetSegment(Segment):
             yield ParquetBucket(self, operator.name, number, file)
 
     def share_of(self, statistic: str) -> pa.Table:
-        return read_whole(self.folder / f"{statistic}.parquet")
+        return read_table(self.folder / f"{statistic}.parquet")
 
     def save(self, operator: Operator, bucket: int, state: Payload) -> list[Written]:
         files: dict[str, dict[str, pa.Array]] = {KEYS: {}}
@@ -50,13 +52,11 @@ class ParquetSegment(Segment):
                 files[KEYS][f"{name}.{_ROWS_BY_KEY}"] = to_arrow(narrowed(table.rows_by_key))
         return [write_own(_table(columns), self.file(operator.name, name, bucket)) for name, columns in files.items()]
 
-    def finish(self, facts: SegmentFacts, shares: Mapping[str, pa.Table]) -> None:
-        """Writes what the driver knows, once every bucket is saved."""
+    def finish(self, facts: SegmentFacts, shares: Mapping[str, pa.Table], written: Sequence[Written]) -> None:
+        check_written(self.folder, [file for file in written if file.path.startswith(f"{self.folder}/")])
         for name, share in shares.items():
             write_own(share, self.folder / f"{name}.parquet")
-        (self.folder / "segment.json").write(
-            facts.model_copy(update={"statistics": [*shares]}).model_dump_json().encode()
-        )
+        (self.folder / "segment.json").write(facts.model_dump_json().encode())
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,13 @@ def read_columns(file: pq.ParquetFile, table: str, fields: Iterable[str]) -> dic
     }
 
 
-def read_whole(location: Location) -> pa.Table:
-    with opened(location) as file:
-        return file.read()
+def segment_at(folder: Location) -> WritableSegment:
+    """An output in memory keeps each segment as an object."""
+    if not isinstance(folder, MemoryFolder):
+        return ParquetSegment(folder)
+    if not (folder / "segment").exists():
+        (folder / "segment").put(MemorySegment())
+    return (folder / "segment").get()
 
 
 def _table(columns: dict[str, pa.Array]) -> pa.Table:

@@ -13,11 +13,11 @@ from keyfold.engine.operators.base import Operator
 from keyfold.engine.shuffle.job import Runner
 from keyfold.engine.shuffle.payload import KEYS, Payload
 from keyfold.engine.sizing import MOST_ROWS, MOST_TASKS
-from keyfold.engine.state.in_memory import MemoryBucket, MemorySegment
-from keyfold.engine.state.in_parquet import ParquetSegment
-from keyfold.engine.state.segment import OperatorFacts, Segment, SegmentFacts
+from keyfold.engine.state.in_memory import MemorySegment
+from keyfold.engine.state.segment import OperatorFacts, Segment, SegmentFacts, WritableSegment
+from keyfold.engine.state.state import State
 from keyfold.io.file_systems import uploads
-from keyfold.io.parquet import Written, check_written
+from keyfold.io.parquet import Written
 from keyfold.progress import Progress
 
 MOST_SEGMENTS = 8  # Of one table.
@@ -39,72 +39,67 @@ def rows_in(segment: Segment) -> int:
 
 
 @dataclass(frozen=True)
-class Merging:
-    segments: Sequence[Segment]
+class _Merging:
+    """A task for each bucket of the `target`."""
+
+    segments: Sequence[Segment]  # With the totals and the shares.
+    state: State
     operators: Sequence[Operator]
     buckets: int
+    target: WritableSegment
 
     @cached_property
     def facts(self) -> SegmentFacts:
         totals, operators = merge_by_source(segment.facts.totals for segment in self.segments), {}
         for operator in self.operators:
-            if had := [facts for segment in self.segments if (facts := segment.facts.operators.get(operator.name))]:
+            segments = self.state.segments_of(operator)
+            if had := [facts for segment in segments if (facts := segment.facts.operators.get(operator.name))]:
                 hot = sorted({hash_ for facts in had for hash_ in facts.hot})
                 operators[operator.name] = OperatorFacts(hot=hot, cutoff=operator.cutoff(totals[operator.source.name]))
-        return SegmentFacts(buckets=self.buckets, totals=totals, operators=operators, statistics=[*self.shares])
+        statistics = [*dict.fromkeys(name for segment in self.segments for name in segment.facts.statistics)]
+        return SegmentFacts(buckets=self.buckets, totals=totals, operators=operators, statistics=statistics)
 
-    @cached_property
-    def shares(self) -> dict[str, pa.Table]:
-        """Shares of a statistic are merged where it is used."""
-        names = dict.fromkeys(name for segment in self.segments for name in segment.facts.statistics)
-        having = {name: [segment for segment in self.segments if name in segment.facts.statistics] for name in names}
-        return {name: pa.concat_tables(segment.share_of(name) for segment in having[name]) for name in names}
-
-    def state(self, operator: Operator, bucket: int) -> Payload:
-        payloads = [
-            payload for segment in self.segments for payload in segment.load_share(operator, bucket, self.buckets)
-        ]
-        merger = Merger(payloads or [operator.no_keys()])
+    def _merged(self, operator: Operator, bucket: int) -> Payload:
+        shares = (segment.load_share(operator, bucket, self.buckets) for segment in self.state.segments_of(operator))
+        merger = Merger([payload for share in shares for payload in share] or [operator.no_keys()])
         return {KEYS: merger.keys(), **operator.update(merger, self.facts.totals[operator.source.name])}
 
-    def fed(self) -> list[Operator]:
-        return [operator for operator in self.operators if operator.name in self.facts.operators]
-
-
-@dataclass(frozen=True)
-class _Writing:
-    merging: Merging
-    target: ParquetSegment
-
     def __call__(self, bucket: int) -> list[Written]:
-        operators, state = self.merging.fed(), self.merging.state
+        fed = [operator for operator in self.operators if operator.name in self.facts.operators]
         with uploads.overlapping():
-            return [file for op in operators for file in self.target.save(op, bucket, state(op, bucket))]
+            return [file for op in fed for file in self.target.save(op, bucket, self._merged(op, bucket))]
+
+    def finish(self, written: Sequence[Written]) -> None:
+        """Shares of a statistic are merged where it is used."""
+        shares = {name: pa.concat_tables(State(self.segments).shares_of(name)) for name in self.facts.statistics}
+        self.target.finish(self.facts, shares, written)
 
 
-def merge_to_parquet(
+def merge(
     segments: Sequence[Segment],
+    state: State,
     operators: Sequence[Operator],
-    target: ParquetSegment,
+    target: WritableSegment,
     runner: Runner,
     progress: Progress,
 ) -> None:
+    """Of one table's `segments`, whose operators are in `state`."""
     buckets = max(math.ceil(sum(map(rows_in, segments)) / MOST_ROWS), *(segment.facts.buckets for segment in segments))
-    merging = Merging(segments, operators, min(buckets, MOST_TASKS))
-    written = runner.map(_Writing(merging, target), merging.buckets, "Merging the state's segments", progress)
-    check_written(target.folder, [file for files in written for file in files])
-    target.finish(merging.facts, merging.shares)
+    merging = _Merging(segments, state, operators, min(buckets, MOST_TASKS), target)
+    written = runner.map(merging, merging.buckets, "Merging the state's segments", progress)
+    merging.finish([file for files in written for file in files])
 
 
-def merge_in_memory(segments: Sequence[Segment], operators: Sequence[Operator]) -> MemorySegment:
-    merging = Merging(segments, operators, 1)
-    buckets = {operator.name: MemoryBucket.of(merging.state(operator, 0)) for operator in merging.fed()}
-    return MemorySegment(merging.facts, buckets, merging.shares)
+def merge_in_memory(segments: Sequence[Segment], state: State, operators: Sequence[Operator]) -> MemorySegment:
+    merging = _Merging(segments, state, operators, 1, target := MemorySegment())
+    merging.finish(merging(0))
+    return target
 
 
 def compacted(segments: Sequence[Segment], operators: Sequence[Operator]) -> list[Segment]:
     """For a state in memory, which may grow a row at a time: each segment is left several times the next one's size."""
     segments = list(segments)
     while len(segments) > 1 and rows_in(segments[-2]) <= max(8 * rows_in(segments[-1]), _FEW_ROWS):
-        segments[-2:] = [merge_in_memory(segments[-2:], operators)]
+        last = segments[-2:]
+        segments[-2:] = [merge_in_memory(last, State(last, {operator.name: last for operator in operators}), operators)]
     return segments

@@ -1,7 +1,7 @@
 """A segment: the state that some input files fed. It never changes; it is dropped, or merged with others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from keyfold.engine.kernels.arrays import narrowed, take
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids, kernel
 from keyfold.engine.operators.base import Operator
 from keyfold.engine.shuffle.payload import KEY_ID, KEYS, Column, Partitioned, Payload, Table, as_arrow, as_numbers
+from keyfold.io.parquet import Written
 
 
 class OperatorFacts(BaseModel):
@@ -98,6 +99,15 @@ class Segment(ABC):
                         (newer if name == table else older)[name] = Partitioned.whole(bucket.read(table, places))
                 payloads += [older | {KEYS: newer[KEYS]}, newer] if older else [newer]
         return payloads
+
+
+class WritableSegment(Segment):
+    @abstractmethod
+    def save(self, operator: Operator, bucket: int, state: Payload) -> list[Written]: ...
+
+    @abstractmethod
+    def finish(self, facts: SegmentFacts, shares: Mapping[str, pa.Table], written: Sequence[Written]) -> None:
+        """Adds what the driver knows, once every bucket is saved. `written` are the tasks' receipts."""
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,13 @@
-"""The state: all that keyfold remembers of the rows that have fed it, as segments by table."""
+"""The state: all that keyfold remembers of the rows that have fed it, as each operator's segments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from keyfold.config.tables import Role
-from keyfold.engine.aggregates.totals import TotalsBySource, merge_by_source
+from keyfold.engine.aggregates.totals import Totals, TotalsBySource, merge_by_source
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.kernels.hashing import hash_rows, hashes_alike
 from keyfold.engine.kernels.kernel import Hashes
@@ -19,25 +18,35 @@ from keyfold.engine.state.segment import Segment
 
 @dataclass(frozen=True)
 class State:
-    segments: Mapping[Role, Sequence[Segment]] = field(default_factory=dict)  # Oldest first.
+    own: Sequence[Segment] = ()  # Those with the totals of the job's own rows, and their shares of global statistics.
+    by_operator: Mapping[str, Sequence[Segment]] = field(default_factory=dict)  # Oldest first.
     # By source, the types that the segments' keys were hashed in, if a batch has widened any.
     key_types: Mapping[str, Mapping[str, pa.DataType]] = field(default_factory=dict)
+    _totals: dict[tuple[int, ...], TotalsBySource] = field(default_factory=dict, init=False, compare=False)
 
-    @cached_property
-    def totals(self) -> TotalsBySource:
-        return merge_by_source(segment.facts.totals for segments in self.segments.values() for segment in segments)
+    @classmethod
+    def of(cls, operators: Iterable[Operator], by_table: Mapping[Role, Sequence[Segment]]) -> "State":
+        """Where each of a table's segments has all of that table's operators."""
+        return cls(by_table.get(OWN_TABLE, ()), {op.name: by_table.get(op.source.table, ()) for op in operators})
 
-    @cached_property
+    def segments_of(self, operator: Operator) -> Sequence[Segment]:
+        return self.by_operator.get(operator.name, ())
+
+    def totals(self, operator: Operator | None = None) -> Totals:
+        """Of the rows that fed an operator, or else of the job's own."""
+        segments = self.segments_of(operator) if operator else self.own
+        if (which := tuple(map(id, segments))) not in self._totals:
+            self._totals[which] = merge_by_source(segment.facts.totals for segment in segments)
+        return self._totals[which].get(operator.source.name if operator else "") or Totals()
+
+    @property
     def buckets(self) -> int:
-        """The most that one table's segments have between them: a measure of what a lookup may have to read."""
-        return max((sum(s.facts.buckets for s in segments) for segments in self.segments.values()), default=1)
-
-    def with_segments(self, added: Mapping[Role, Segment]) -> "State":
-        return State({**self.segments, **{table: [*self.segments.get(table, ()), added[table]] for table in added}})
+        """The most that one operator's segments have between them: a measure of what a lookup may have to read."""
+        return max((sum(s.facts.buckets for s in segments) for segments in self.by_operator.values()), default=1)
 
     def load(self, operator: Operator, asking: Sequence[Payload]) -> list[Payload]:
         """What the segments hold of some payloads' keys."""
-        if not (segments := self.segments.get(operator.source.table)):
+        if not (segments := self.segments_of(operator)):
             return []
         hashes = np.concatenate([self._hashes(operator, payload[KEYS]) for payload in asking])
         if not len(hashes):
@@ -56,9 +65,7 @@ class State:
         return hash_rows(columns)
 
     def load_all(self, operator: Operator) -> list[Payload]:
-        segments = self.segments.get(operator.source.table, ())
-        return [payload for segment in segments for payload in segment.load_share(operator, 0, 1)]
+        return [payload for segment in self.segments_of(operator) for payload in segment.load_share(operator, 0, 1)]
 
     def shares_of(self, statistic: str) -> list[pa.Table]:
-        segments = self.segments.get(OWN_TABLE, ())
-        return [segment.share_of(statistic) for segment in segments if statistic in segment.facts.statistics]
+        return [segment.share_of(statistic) for segment in self.own if statistic in segment.facts.statistics]
