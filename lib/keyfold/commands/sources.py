@@ -13,7 +13,7 @@ from keyfold.errors import InputError
 from keyfold.io import catalog
 from keyfold.io.lakes.roots import TableRoot
 from keyfold.io.location import Location
-from keyfold.io.sources import ReadTable, SourceFile, find_files
+from keyfold.io.sources import ReadTable, SourceFile, find_files, is_frame
 from keyfold.store.held import Sources
 from keyfold.store.runs import Store
 
@@ -51,6 +51,10 @@ def find_sources(job_file: JobFile, paths: Mapping[Role, str], session: Session,
 def files_at(
     job_file: JobFile, path: str, session: Session, staged: Location, read: ReadTable = TableRoot.read
 ) -> list[SourceFile]:
+    if is_frame(path):
+        if path not in job_file.frames:
+            raise InputError(f"no frame was given for {path}. Pass one from Python, or give the path of a file.")
+        return list(job_file.frames[path])
     if catalog.is_table(path):
         return catalog.table_files(session(), path, staged, read)
     return find_files(Location.parse(path, job_file.folder), Store.of(job_file).own_folders, read)
@@ -58,7 +62,7 @@ def files_at(
 
 def _identity(file: SourceFile) -> object:
     """The same through any link."""
-    if not file.location.is_local or file.snapshot:  # A table's log may list a file that is gone.
-        return file.location.real()
+    if not file.location.is_local or file.snapshot or file.is_frame:  # A table's log may list a file that is gone.
+        return file.path
     status = os.stat(file.location.path)
     return status.st_dev, status.st_ino

@@ -3,9 +3,9 @@
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -19,6 +19,10 @@ from keyfold.config.patterns import folded, tidied
 from keyfold.config.section import Section
 from keyfold.config.tables import Table
 from keyfold.errors import InputError, listing, suggest
+
+if TYPE_CHECKING:
+    from keyfold.io.location import Location
+    from keyfold.io.sources import SourceFile
 
 Steps = Sequence[int | str]
 _TABLES = object()
@@ -36,6 +40,9 @@ class JobFile:
     folder: str
     faults: Faults
     entry_numbers: Sequence[int]  # Each kept feature entry's place in the file.
+    # The parts of each table that is a data frame, by its path, such as `frame:train`.
+    frames: "Mapping[str, Sequence[SourceFile]]" = field(default_factory=dict)
+    memory: "Location | None" = None  # The output, if it is in memory.
 
 
 @dataclass(frozen=True)

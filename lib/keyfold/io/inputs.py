@@ -114,7 +114,8 @@ def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> lis
     """Reads each parquet file's footer and profiles each CSV file's columns."""
     with ThreadPoolExecutor(32) as pool:
         # Threads hide a store's latency, and gain nothing on a disk.
-        each: Callable[..., Iterator] = map if all(source.location.is_local for _, source in sources) else pool.map
+        are_near = all(source.location.is_local or source.table is not None for _, source in sources)
+        each: Callable[..., Iterator] = map if are_near else pool.map
         footers = list(each(_footer_if_parquet, [source for _, source in sources]))
         others = (pair for pair, footer in zip(sources, footers, strict=True) if not footer)
         tables = ([source for _, source in table] for _, table in groupby(others, itemgetter(0)))

@@ -22,7 +22,7 @@ _REQUESTS = 16  # Listings of a store that are under way at once.
 
 
 def is_object_store(place: Location) -> bool:
-    return not (place.is_local or place.is_memory or place.root.startswith(("hdfs:", "viewfs:")))
+    return not (place.is_local or place.root.startswith(("hdfs:", "viewfs:")))
 
 
 def split_glob(source: Location) -> tuple[Location, list[str]]:

@@ -1,4 +1,4 @@
-"""A file or folder on a disk, an object store or HDFS, or in memory."""
+"""A file or folder on a disk, an object store or HDFS."""
 
 import os
 import posixpath
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from keyfold.io.file_systems import DISK, MEMORY, file_system
+from keyfold.io.file_systems import DISK, file_system
 from keyfold.io.file_systems.base import ATTEMPT_PREFIX, FileSystem
 from keyfold.io.file_systems.hadoop import default_file_system
 
@@ -48,8 +48,8 @@ class Location:
 
     @property
     def is_memory(self) -> bool:
-        """Whether the files exist only in this process, so that no executor and no other library can open them."""
-        return self.root.startswith(MEMORY)
+        """Whether it is a `MemoryFolder`, which no executor and no other library can open."""
+        return False
 
     @property
     def name(self) -> str:

@@ -1,172 +1,104 @@
-"""Files in this process's memory, at `memory://NAME/...`. A job on data frames with no `output` runs on these.
-
-A file holds bytes. A parquet file holds its Arrow table instead, so writing and reading it copies nothing.
-"""
+"""A folder in this process's memory, for what a job on data frames publishes when it has no `output`."""
 
 import errno
 import os
+import posixpath
+import secrets
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
 
-from keyfold.io.file_systems import MEMORY
 from keyfold.io.file_systems.base import FileSystem
-
-SCHEME = MEMORY
-
-
-@dataclass(frozen=True)
-class _File:
-    content: pa.Buffer | pa.Table
-    size: int
-    modified_ns: int = field(default_factory=time.time_ns)
-
-    def info(self, path: str) -> pafs.FileInfo:
-        return pafs.FileInfo(path, pafs.FileType.File, size=self.size, mtime_ns=self.modified_ns)
+from keyfold.io.location import Location
 
 
-# Each root's files by path. Every use is one dict operation, so threads need no lock.
-_roots: dict[str, dict[str, _File]] = {}
+class _Objects(FileSystem):
+    """Each object by its path, with the time when it was put. Every use is one dict operation, so it needs no lock."""
 
+    def __init__(self) -> None:
+        self.by_path: dict[str, tuple[Any, int]] = {}
 
-class MemoryFileSystem(FileSystem):
-    """The files below `memory://NAME`. They stay until they are deleted or `clear` is called."""
+    def get(self, path: str) -> Any:
+        if (found := self.by_path.get(path)) is None:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return found[0]
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    @property
-    def _files(self) -> dict[str, _File]:
-        return _roots.get(self._name, {})
-
-    def _get(self, path: str) -> _File:
-        if (file := self._files.get(path)) is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), f"{SCHEME}{self._name}{path}")
-        return file
-
-    def _put(self, path: str, file: _File) -> None:
-        _roots.setdefault(self._name, {})[path] = file
-
-    def _below(self, folder: str) -> dict[str, _File]:
-        prefix = folder.rstrip("/") + "/"
-        return {path.removeprefix(prefix): file for path, file in self._files.copy().items() if path.startswith(prefix)}
+    def put(self, path: str, content: Any) -> None:
+        self.by_path[path] = content, time.time_ns()
 
     def info(self, path: str) -> pafs.FileInfo:
-        if file := self._files.get(path):
-            return file.info(path)
+        if found := self.by_path.get(path):
+            size = len(found[0]) if isinstance(found[0], bytes) else 0
+            return pafs.FileInfo(path, pafs.FileType.File, size=size, mtime_ns=found[1])
         return pafs.FileInfo(path, pafs.FileType.Directory if self._below(path) else pafs.FileType.NotFound)
 
     def entries(self, path: str, recursive: bool) -> dict[str, pafs.FileInfo]:
         found = {}
-        for name, file in self._below(path).items():
-            found[name] = file.info(f"{path}/{name}")
-            while (name := name.rpartition("/")[0]) and name not in found:
-                found[name] = pafs.FileInfo(f"{path}/{name}", pafs.FileType.Directory)
+        for name in self._below(path):
+            found[name] = self.info(posixpath.join(path, name))
+            while (name := posixpath.dirname(name)) and name not in found:
+                found[name] = pafs.FileInfo(posixpath.join(path, name), pafs.FileType.Directory)
         return {name: info for name, info in found.items() if recursive or "/" not in name}
 
+    def _below(self, folder: str) -> list[str]:
+        prefix = folder.rstrip("/") + "/"
+        return [path.removeprefix(prefix) for path in list(self.by_path) if path.startswith(prefix)]
+
     def open(self, path: str) -> pa.NativeFile:
-        """A table is encoded only here, for a reader that wants the bytes of its file."""
-        content = self._get(path).content
-        if isinstance(content, pa.Table):
-            pq.write_table(TableFile(content).read(), encoded := pa.BufferOutputStream())
-            content = encoded.getvalue()
-        return pa.BufferReader(content)
+        return pa.BufferReader(self.get(path))
 
     @contextmanager
     def create(self, path: str, sync: bool) -> Iterator[pa.NativeFile]:
         yield (stream := pa.BufferOutputStream())
-        content = stream.getvalue()
-        self._put(path, _File(content, content.size))
+        self.put(path, stream.getvalue().to_pybytes())
 
     def move(self, path: str, destination: str) -> None:
-        self._put(destination, self._get(path))
-        if destination != path:
-            self.delete(path)
+        self.get(path)
+        self.by_path[destination] = self.by_path.pop(path)
 
     def delete(self, path: str) -> None:
-        self._files.pop(path, None)
+        self.by_path.pop(path, None)
 
 
-def file_system(name: str) -> FileSystem:
-    return MemoryFileSystem(name)
+@dataclass(frozen=True, order=True)
+class MemoryFolder(Location):
+    """A folder, or a place in one. Its content lives as long as any such place is referred to, and pickles with it."""
 
+    _objects: _Objects = field(compare=False, repr=False)
 
-def _split(address: str) -> tuple[str, str]:
-    name, _, path = address.removeprefix(SCHEME).partition("/")
-    return name, f"/{path}"
+    @classmethod
+    def new(cls) -> "MemoryFolder":
+        return cls(f"<memory {secrets.token_hex(8)}>", "/", _Objects())  # The root only tells one from another.
 
-
-def put_table(address: str, table: pa.Table) -> int:
-    """Makes the table the parquet file at `address`, and returns the size that the file is listed with."""
-    name, path = _split(address)
-    _roots.setdefault(name, {})[path] = file = _File(table, table.nbytes)
-    return file.size
-
-
-def table_at(address: str) -> pa.Table | None:
-    """The very table that was put at `address`. None for any other file, in memory or not."""
-    name, path = _split(address)
-    file = _roots.get(name, {}).get(path) if address.startswith(SCHEME) else None
-    return file.content if file and isinstance(file.content, pa.Table) else None
-
-
-def clear(root: str) -> None:
-    """Frees every file below `memory://NAME`."""
-    _roots.pop(_split(root)[0], None)
-
-
-class TableFile:
-    """A table that is read as `pyarrow.parquet.ParquetFile` reads a file of one row group."""
-
-    num_row_groups = 1
-
-    def __init__(self, table: pa.Table, read_dictionary: Collection[str] | None = None) -> None:
-        self._table, self._as_dictionary = table, set(read_dictionary or ())
-
-    @cached_property
-    def schema_arrow(self) -> pa.Schema:
-        return pa.schema(column.with_type(self._type_of(column)) for column in self._table.schema)
+    def __truediv__(self, name: str) -> "MemoryFolder":
+        return MemoryFolder(self.root, posixpath.join(self.path, name), self._objects)
 
     @property
-    def metadata(self) -> Any:
-        """The counts of rows. There are no statistics, since the values themselves are at hand."""
-        group = SimpleNamespace(num_rows=len(self._table), total_byte_size=self._table.nbytes)
-        return SimpleNamespace(num_rows=len(self._table), num_row_groups=1, row_group=lambda number: group)
+    def parent(self) -> "MemoryFolder":
+        return MemoryFolder(self.root, posixpath.dirname(self.path), self._objects)
 
-    def read(self, columns: Sequence[str] | None = None, use_threads: bool = False) -> pa.Table:
-        return self._typed(self._table if columns is None else self._table.select(list(columns)))
+    @property
+    def is_memory(self) -> bool:
+        return True
 
-    def read_row_groups(
-        self, row_groups: Sequence[int], columns: Sequence[str] | None = None, use_threads: bool = False
-    ) -> pa.Table:
-        return self.read(columns)[: None if len(row_groups) else 0]
+    @property
+    def file_system(self) -> FileSystem:
+        return self._objects
 
-    def iter_batches(
-        self,
-        batch_size: int = 1 << 16,
-        row_groups: Sequence[int] | None = None,
-        columns: Sequence[str] | None = None,
-        use_threads: bool = False,
-    ) -> Iterator[pa.RecordBatch]:
-        table = self._table if columns is None else self._table.select(list(columns))
-        for start in range(0, len(table), batch_size):
-            yield from self._typed(table.slice(start, batch_size)).combine_chunks().to_batches()
+    def put(self, content: Any) -> None:
+        """Keeps the object itself. Unless it is bytes, it is listed as a file of size 0."""
+        self._objects.put(self.path, content)
 
-    def _type_of(self, column: pa.Field) -> pa.DataType:
-        """Text is a dictionary only where the reader asks for one, however it was written."""
-        values = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        return pa.dictionary(pa.int32(), values) if column.name in self._as_dictionary else values
+    def get(self) -> Any:
+        return self._objects.get(self.path)
 
-    def _typed(self, table: pa.Table) -> pa.Table:
-        for place, column in enumerate(table.schema):
-            if (type_ := self._type_of(column)) != column.type:
-                table = table.set_column(place, column.name, table.column(place).cast(type_))
-        return table
+    def copy_to(self, destination: Location) -> None:
+        if isinstance(destination, MemoryFolder):
+            destination.put(self.get())
+        else:
+            super().copy_to(destination)

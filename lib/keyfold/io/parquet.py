@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from keyfold.errors import InputError
-from keyfold.io import encodings, memory, spark_types, text_sizes
+from keyfold.io import encodings, spark_types, text_sizes
 from keyfold.io.arrays import present, raw
 from keyfold.io.file_systems.base import AccessError, StoreError
 from keyfold.io.file_systems.ranges import RangedFile
 from keyfold.io.lakes.overlay import bare
 from keyfold.io.location import Location
+from keyfold.io.memory import MemoryFolder
 from keyfold.io.types import plain
 
 if TYPE_CHECKING:
@@ -71,9 +72,6 @@ def opened(
     location: Location, read_dictionary: list[str] | None = None, by_page: bool = False
 ) -> Iterator[pq.ParquetFile]:
     """An input file. Whatever cannot be decoded in it is bad input. `by_page` spares the memory for whole columns."""
-    if (table := memory.table_at(str(location))) is not None:
-        yield memory.TableFile(table, read_dictionary)
-        return
     try:
         with location.open() as file:
             is_tiny = file.size() <= _TINY_BYTES  # One read of it all then costs less than one for each column.
@@ -129,6 +127,8 @@ class _RemoteFile(pq.ParquetFile):
 
 def footer_of(source: "SourceFile") -> Footer:
     """The columns and rows of an input file. For a table's file, these are the table's columns and the live rows."""
+    if source.table is not None:
+        return footer_of_table(source.table)
     if not (overlay := source.overlay):
         return read_footer(source.location)
     with opened(source.location) as file:
@@ -157,8 +157,6 @@ def footer_of(source: "SourceFile") -> Footer:
 
 
 def read_footer(location: Location) -> Footer:
-    if (table := memory.table_at(str(location))) is not None:
-        return footer_of_table(table)
     with opened(location) as file:
         return _footer(file, location)
 
@@ -211,9 +209,47 @@ def footer_of_table(table: pa.Table) -> Footer:
     )
 
 
+def read_table(location: Location, columns: Sequence[str] | None = None, coded: Sequence[str] = ()) -> pa.Table:
+    """One of keyfold's own files. Its text is plain however it was written, but for the `coded` columns."""
+    if not isinstance(location, MemoryFolder):
+        with opened(location, read_dictionary=list(coded)) as file:
+            return file.read(columns)
+    table: pa.Table = location.get() if columns is None else location.get().select(list(columns))
+    for place, column in enumerate(_with_plain_text(table.schema)):
+        type_ = pa.dictionary(pa.int32(), column.type) if column.name in coded else column.type
+        if type_ != table.column(place).type:
+            table = table.set_column(place, column.name, table.column(place).cast(type_))
+    return table
+
+
+def read_batches(location: Location, columns: Sequence[str], rows: int = 1 << 16) -> Iterator[pa.RecordBatch]:
+    """The same, so many rows at a time, for a reader that may stop early."""
+    if not isinstance(location, MemoryFolder):
+        with opened(location) as file:
+            yield from file.iter_batches(rows, columns=list(columns))
+        return
+    table = location.get().select(list(columns))
+    for start in range(0, len(table), rows):
+        yield from table.slice(start, rows).cast(_with_plain_text(table.schema)).combine_chunks().to_batches()
+
+
+def read_schema(location: Location) -> pa.Schema:
+    if isinstance(location, MemoryFolder):
+        return _with_plain_text(location.get().schema)
+    with opened(location) as file:
+        return file.schema_arrow
+
+
+def count_rows(location: Location) -> int:
+    if isinstance(location, MemoryFolder):
+        return len(location.get())
+    with opened(location) as file:
+        return int(file.metadata.num_rows)
+
+
 def write_table(table: pa.Table, location: Location) -> Written:
     """Writes a file for any reader, which appears whole or not at all. Whoever publishes it syncs it."""
-    if str(location).startswith(memory.SCHEME):
+    if isinstance(location, MemoryFolder):
         return _keep(table, location)
     # Most features are float32, and their ranges would help no reader to skip rows.
     floats = {field.name for field in table.schema if field.type == pa.float32()}
@@ -223,22 +259,26 @@ def write_table(table: pa.Table, location: Location) -> Written:
 
 def write_own(table: pa.Table, location: Location) -> Written:
     """The same for a file that only keyfold reads, in the encodings that are fastest both ways."""
-    if str(location).startswith(memory.SCHEME):
+    if isinstance(location, MemoryFolder):
         return _keep(table, location)
     return _write(table, location, write_statistics=False, **encodings.writer_options(table, for_any_reader=False))
 
 
-def _keep(table: pa.Table, location: Location) -> Written:
+def _keep(table: pa.Table, location: MemoryFolder) -> Written:
     """In memory nothing is encoded."""
-    return Written(path=str(location), rows=table.num_rows, size=memory.put_table(str(location), table))
+    location.put(table)
+    return Written(path=str(location), rows=table.num_rows, size=0)
+
+
+def _with_plain_text(schema: pa.Schema) -> pa.Schema:
+    """Text travels as a dictionary for speed, but readers should see text."""
+    return pa.schema(
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field for field in schema
+    )
 
 
 def _write(table: pa.Table, location: Location, **options: Any) -> Written:
-    # Text travels as a dictionary for speed, but readers should see text.
-    seen_as = pa.schema(
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in table.schema
-    )
+    seen_as = _with_plain_text(table.schema)
     with location.create(sync=False) as file:
         with pq.ParquetWriter(file, table.schema, store_schema=False, **options) as writer:
             writer.write_table(table)

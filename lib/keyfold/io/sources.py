@@ -1,16 +1,16 @@
 """Finds the files that a path, a folder, a glob or a Delta or Iceberg table stands for."""
 
-import functools
 import glob
 import hashlib
 import os
 import re
 import socket
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
+import pyarrow as pa
 import pyarrow.fs as pafs
 
 from keyfold.errors import InputError, suggest
@@ -24,13 +24,18 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 
 _CSV = re.compile(r"\.(csv|tsv|txt)(\.(gz|bz2|xz|zst|zip))?$", re.IGNORECASE)
+_SPARK_PART = re.compile(r"part-\d+-(?=[0-9a-f]{8}-[0-9a-f]{4}-)")
+_FRAME_PART = re.compile(r"-\d+\.parquet$")
+
+FRAME = "frame:"  # Starts the path of a table that is a data frame, as in `frame:train`.
+FRAMES_FOLDER = "_frames"  # In an output. An input folder above the output skips names with an underscore.
 
 ReadTable = Callable[[roots.TableRoot], Snapshot]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # Not frozen, which would double the cost of listing thousands.
 class SourceFile:
-    """An input file as it stood when it was listed."""
+    """An input file as it stood when it was listed, or a part of a data frame."""
 
     location: Location
     name: str  # Relative to the folder that the job names, so it survives a move of that folder.
@@ -42,6 +47,12 @@ class SourceFile:
     overlay: Overlay | None = field(default=None, compare=False, repr=False)
     # The machine that saw a local file, and the file's mode, owner and links, which also move its version.
     attributes: tuple[object, ...] = field(default=(), compare=False, repr=False)
+    real_path: str = field(default="", compare=False, repr=False)  # See `path`.
+    table_id: str = field(default="", compare=False, repr=False)  # Of the Delta or Iceberg table.
+    rewrites: Container[Location] = field(default=(), compare=False, repr=False)  # See `Snapshot.rewrites`.
+    is_frame: bool = field(default=False, compare=False)
+    table: pa.Table | None = field(default=None, compare=False, repr=False)  # A frame's rows, if they are in memory.
+    called: str = field(default="an earlier frame", compare=False, repr=False)  # How messages speak of its frame.
 
     @classmethod
     def of(cls, location: Location, name: str, info: pafs.FileInfo) -> "SourceFile":
@@ -59,7 +70,24 @@ class SourceFile:
         return cls(location, name, info.size, modified_ns, version, attributes=attributes)
 
     def __str__(self) -> str:
-        return str(self.location)
+        return self.called if self.is_frame else str(self.location)
+
+    @property
+    def path(self) -> str:
+        """With its links followed. A link that is pointed elsewhere gives its file another version."""
+        if not self.real_path:
+            self.real_path = str(self.location.real())
+        return self.real_path
+
+    @property
+    def delivery(self) -> str:
+        """The same for the parts of one frame, one write by Spark or one lake table. Equal parts are no copies."""
+        return self.table_id or (_FRAME_PART if self.is_frame else _SPARK_PART).sub("", self.path)
+
+    @property
+    def is_rewrite(self) -> bool:
+        """Whether a lake table got the file by a commit that changed no data. Asking may read the table's log."""
+        return self.location in self.rewrites
 
     def with_overlay(self, overlay: Overlay, schema_version: str) -> "SourceFile":
         version = digest(schema_version, overlay.partitions, hashlib.sha256(overlay.packed_deletes).hexdigest())
@@ -87,17 +115,19 @@ class SourceFile:
 
     def ensure_unchanged(self) -> None:
         """Two machines may number a shared disk's files differently, so there only size and time of change count."""
-        if self.snapshot:
-            return  # Delta and Iceberg never write to a file again.
+        if self.snapshot or self.is_frame:
+            return  # Delta and Iceberg never write to a file again, and a frame's copy is named for its rows.
         now = SourceFile.of(self.location, self.name, self.location.info())
         is_rewritten = self.version and not self.version.startswith(now.version) and now.attributes == self.attributes
         if (now.size, now.modified_ns) != (self.size, self.modified_ns) or is_rewritten:
             raise changed_in_mid_run(str(self))
 
 
-@functools.lru_cache(maxsize=100_000)
+def is_frame(path: str) -> bool:
+    return path.startswith(FRAME)
+
+
 def real_location(file: SourceFile) -> Location:
-    """A link that is pointed elsewhere gives its file another version, so this is never out of date."""
     return file.location.real()
 
 
@@ -180,6 +210,8 @@ def live_files(snapshot: Snapshot, table: roots.TableRoot) -> list[SourceFile]:
             0,
             digest(snapshot.table_id, file.size, file.added),
             snapshot.name,
+            table_id=snapshot.table_id,
+            rewrites=snapshot.rewrites,
         ).with_overlay(file.overlay, schema_version)
         for file in sorted(snapshot.files, key=lambda file: (file.added, file.location))
     ]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from keyfold.config.patterns import folded
 from keyfold.errors import InputError
-from keyfold.io import cursors, memory, spark_types, text_sizes
+from keyfold.io import cursors, spark_types, text_sizes
 from keyfold.io.arrays import texts, to_arrow
 from keyfold.io.inputs import Types
 from keyfold.io.lakes.overlay import Overlay
@@ -73,7 +73,7 @@ def _from_folders(run: Sequence[Piece], name: str, type_: pa.DataType, missing: 
 
 def _read_run(run: Sequence[Piece], wanted: set[str]) -> pa.Table:
     piece = run[0] if len(run) == 1 else replace(run[0], rows=sum(piece.rows for piece in run))
-    if (table := memory.table_at(str(piece.parquet.location))) is not None:
+    if (table := piece.source.table) is not None:
         return table.select([name for name in table.column_names if folded(name) in wanted]).slice(
             piece.skip, piece.rows
         )

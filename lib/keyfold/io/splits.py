@@ -77,7 +77,7 @@ def cut(files: Iterable[ParquetSource], split_rows: int, share_files: bool = Tru
     load = 0.0
     for file in files:
         # Joining large tables in memory would copy them.
-        is_alone = not share_files or (file.parquet.location.is_memory and 4 * file.rows > split_rows)
+        is_alone = not share_files or (file.source.table is not None and 4 * file.rows > split_rows)
         load = math.inf if is_alone else load
         for piece, share in _pieces(file, split_rows):
             if not splits or splits[-1][0] != file.role or load + share / 2 > 1:

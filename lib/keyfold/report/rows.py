@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from keyfold.io.arrays import Array
-from keyfold.io.parquet import opened
+from keyfold.io.parquet import read_batches
 from keyfold.io.types import without_nan
 from keyfold.report import wording
 from keyfold.training.tables import PublishedTable
@@ -18,13 +18,12 @@ def rows_at(table: PublishedTable, names: Sequence[str], rows: Array) -> list[di
     for location in table.files:
         stop = start + table.row_counts[location]
         if wanted := {int(row) for row in rows if start <= row < stop}:
-            with opened(location) as file:
-                for batch in file.iter_batches(columns=list(names)):
-                    for row in [row for row in wanted if row < start + len(batch)]:
-                        found[row] = {name: _plain(batch[name].slice(row - start, 1)) for name in names}
-                    start += len(batch)
-                    if not (wanted := wanted - found.keys()):
-                        break
+            for batch in read_batches(location, names):
+                for row in [row for row in wanted if row < start + len(batch)]:
+                    found[row] = {name: _plain(batch[name].slice(row - start, 1)) for name in names}
+                start += len(batch)
+                if not (wanted := wanted - found.keys()):
+                    break
         start = stop
     return [found[int(row)] for row in rows]
 

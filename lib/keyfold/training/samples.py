@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from keyfold.io.arrays import to_arrow
 from keyfold.io.location import Location
-from keyfold.io.parquet import opened
+from keyfold.io.parquet import count_rows, read_batches
 from keyfold.training.tables import PublishedTable
 
 MOST_CELLS_READ = 20_000_000
@@ -54,9 +54,8 @@ def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sa
 
 
 def _first_rows(location: Location, names: list[str], share: float) -> Iterator[pa.RecordBatch]:
-    with opened(location) as file:
-        left = math.ceil(file.metadata.num_rows * share)
-        for batch in file.iter_batches(min(left, BATCH_CELLS // len(names)), columns=names):
-            yield batch[:left]
-            if (left := left - len(batch)) <= 0:
-                return
+    left = math.ceil(count_rows(location) * share)
+    for batch in read_batches(location, names, min(left, BATCH_CELLS // len(names))):
+        yield batch[:left]
+        if (left := left - len(batch)) <= 0:
+            return

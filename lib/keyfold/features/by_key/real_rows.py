@@ -21,7 +21,7 @@ from keyfold.errors import InputError, listing
 from keyfold.features.by_key.count import Count
 from keyfold.io.arrays import present, raw, to_arrow
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, opened, part_name, write_table
+from keyfold.io.parquet import Written, part_name, read_table, write_table
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
 from keyfold.progress import Progress
@@ -58,10 +58,8 @@ def find_real_rows(
     execution = Execution(Stage(operators_for(unique)), Source(), label_sums=(), is_pooled=True)
     job = FeatureJob(reader, test, buckets, execution, {}, _Judge(unique, folder))
     rows = sum(table.rows for table in job.run(runner, progress.within("Finding the real rows")).tables.values())
-    real = 0
-    for split in test:
-        with opened(folder / part_name(split.number)) as file:
-            real += sum(batch[REAL].true_count for batch in file.iter_batches())
+    marks = (read_table(folder / part_name(split.number))[REAL] for split in test)
+    real = sum(chunk.true_count for column in marks for chunk in column.chunks)
     if rows and not real:
         raise InputError(f"data.padded: no value of {listing(columns, 3)} occurs once. Name columns with finer values.")
     progress.note(f"{real:,} of the {rows:,} test rows are real, and only those are counted.")

@@ -7,7 +7,6 @@ from keyfold.errors import InputError
 from keyfold.io.file_systems.base import FileSystem
 from keyfold.io.file_systems.local import LocalDisk
 
-MEMORY = "memory://"
 DISK = LocalDisk()
 _VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "STORAGE_EMULATOR_", "HADOOP_")
 
@@ -16,10 +15,6 @@ def file_system(root: str) -> FileSystem:
     """The file system behind `scheme://host`. An empty root is the local disk."""
     if not root:
         return DISK
-    if root.startswith(MEMORY):  # Not cached, so that a root's files can be freed.
-        from keyfold.io import memory
-
-        return memory.file_system(root.removeprefix(MEMORY))
     return _remote(root, tuple((name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLES)))
 
 

@@ -27,7 +27,7 @@ def actions(root: Location, file: Location | str, kind: str, *fields: str) -> It
     """The actions of one kind in a file of the log, with at least `fields`, or by default with all."""
     file = root / FOLDER / file if isinstance(file, str) else file
     if file.name.endswith(".json"):
-        found = [json.loads(line) for line in file.read().splitlines() if line.strip()]
+        found = _lines(file)
     else:
         with opened(file) as checkpoint:
             columns = [f"{kind}.{field}" for field in fields] or [kind]
@@ -38,3 +38,41 @@ def actions(root: Location, file: Location | str, kind: str, *fields: str) -> It
         elif kind == "add" and action.get("sidecar"):
             sidecar = located(unquote(action["sidecar"]["path"]), root / FOLDER / "_sidecars")
             yield from actions(root, sidecar, kind, *fields)
+
+
+class Rewrites:
+    """The files that replaced others with no change of data. Commits are read newest first, and only as far as needed.
+
+    A checkpoint marks every file as no change of data, so a file whose commit has expired does not count as one.
+    """
+
+    def __init__(self, root: Location, version: int) -> None:
+        self._root, self._version = root, version
+        self._next = version
+        self._is_rewrite: dict[Location, bool] = {}
+
+    def __reduce__(self) -> tuple[type["Rewrites"], tuple[Location, int]]:
+        return Rewrites, (self._root, self._version)  # What was read would travel with every task.
+
+    def __contains__(self, file: object) -> bool:
+        while file not in self._is_rewrite and self._next >= 0:
+            try:
+                self._read(f"{self._next:020}.json")
+                self._next -= 1
+            except FileNotFoundError:
+                self._next = -1
+        return isinstance(file, Location) and self._is_rewrite.get(file, False)
+
+    def _read(self, commit: str) -> None:
+        found = _lines(self._root / FOLDER / commit)
+        removed = {action["remove"]["path"] for action in found if action.get("remove")}
+        for added in filter(None, (action.get("add") for action in found)):
+            changes_data = added.get("dataChange", True)
+            # A file is added again when it gets a deletion vector, or fresh statistics.
+            was_there = added["path"] in removed or not (changes_data or removed)
+            if not was_there:
+                self._is_rewrite.setdefault(located(unquote(added["path"]), self._root), not changes_data)
+
+
+def _lines(file: Location) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read().splitlines() if line.strip()]

@@ -18,6 +18,7 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestEn
 from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
 from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 from pyiceberg.table.puffin import PuffinFile
+from pyiceberg.table.snapshots import Operation
 from pyiceberg.transforms import IdentityTransform
 
 from keyfold.errors import InputError, KeyfoldError
@@ -145,7 +146,8 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
                 deletes[path].append((entry.sequence_number or 0, positions))
     schema = arrow_schema(metadata)
     partition_columns = {spec_id: _partition_columns(spec.fields, schema) for spec_id, spec in metadata.specs().items()}
-    live = []
+    replacing = {s.snapshot_id for s in metadata.snapshots if s.summary and s.summary.operation == Operation.REPLACE}
+    live, rewrites = [], set()
     for entry in entries:
         if (file := entry.data_file).content == DataFileContent.DATA:
             added = entry.sequence_number or 0
@@ -153,7 +155,10 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
             values = {c.name: as_text(file.partition[place], c.type) for place, c in partition_columns[file.spec_id]}
             overlay = Overlay(schema, values, pack(np.concatenate(removed)) if removed else b"")
             live.append(LiveFile(located(file.file_path, root), file.file_size_in_bytes, added, overlay))
-    return Snapshot(root, str(metadata.table_uuid), f"Iceberg snapshot {metadata.current_snapshot_id}", live)
+            if entry.snapshot_id in replacing:
+                rewrites.add(live[-1].location)
+    name = f"Iceberg snapshot {metadata.current_snapshot_id}"
+    return Snapshot(root, str(metadata.table_uuid), name, live, rewrites)
 
 
 def _unreadable_kind(file: DataFile) -> str | None:

@@ -58,7 +58,7 @@ def table_around(folder: Location) -> TableRoot | None:
 
 def first_table(markers: Iterable[Location]) -> TableRoot | None:
     """Of places named as in `MARKERS`, the first that does hold a table's log."""
-    if not (markers := [marker for marker in markers if not marker.is_memory]):
+    if not (markers := list(markers)):
         return None
     with ThreadPoolExecutor(16) as pool:
         found = (map if markers[0].is_local else pool.map)(_table_of, markers)

@@ -1,7 +1,7 @@
 """A table at one commit, in the same form for every table format."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ class Snapshot:
     table_id: str
     name: str  # Such as "Delta version 7".
     files: Sequence[LiveFile]
+    rewrites: Container[Location] = ()  # The files that came by a commit that changed no data, such as a compaction.
 
 
 def located(address: str, root: Location) -> Location:
