@@ -28,6 +28,7 @@ class Data(Section):
     train: Name
     test: Name | None = None
     id: OptionalColumn = None
+    version: OptionalColumn = None
     target: Column
     positive: Name | None = None
     classes: bool = False
@@ -66,7 +67,7 @@ class Data(Section):
     @property
     def with_roles(self) -> list[str]:
         """The columns that have a part of their own to play. They are always published, and are no model inputs."""
-        return [*self.labels, *filter(None, [self.id, self.time, self.weight, self.exposure])]
+        return [*self.labels, *filter(None, [self.id, self.version, self.time, self.weight, self.exposure])]
 
     def markers(self, column: str) -> list[str]:
         """A column's further spellings of a missing value."""
@@ -146,10 +147,10 @@ class Job(Section):
         return settings
 
     def table_role(self, name: str) -> Role | None:
-        """Tables with one path and the same joins share a role, and are read once. None for the job's own rows."""
+        """Tables with one path and the same joins and id share a role, and are read once. None for the job's own rows."""
         if (table := self.tables[name]).path is None:
             return None
-        return next(f"tables.{n}" for n, t in self.tables.items() if (t.path, t.join) == (table.path, table.join))
+        return next(f"tables.{name}" for name, other in self.tables.items() if other.stored_as == table.stored_as)
 
     def other_tables(self) -> dict[Role, Table]:
         return {

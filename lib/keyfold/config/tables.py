@@ -22,6 +22,8 @@ class Join(Section):
 
 class Table(Section):
     path: Name | None = None
+    id: OptionalColumn = None
+    version: OptionalColumn = None
     time: OptionalColumn = None
     time_unit: TimeUnit | None = None
     time_zone: TimeZone | None = None
@@ -30,6 +32,16 @@ class Table(Section):
     derive: dict[Name, Name] = {}
     where: Name | None = None
     join: Annotated[list[Join], OneOrMany] = []
+
+    @property
+    def stored_as(self) -> tuple[object, ...]:
+        return self.path, self.join, self.id, self.version
+
+    @model_validator(mode="after")
+    def _ids_need_a_path(self) -> Self:
+        if (self.id or self.version) and not self.path:
+            raise ValueError("a table without a path is the job's own rows. They have `data.id` and `data.version`")
+        return self
 
     @model_validator(mode="after")
     def _joins_need_a_path(self) -> Self:

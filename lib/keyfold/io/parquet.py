@@ -213,8 +213,9 @@ def read_table(location: Location, columns: Sequence[str] | None = None, coded: 
     """One of keyfold's own files. Its text is plain however it was written, but for the `coded` columns."""
     if not isinstance(location, MemoryFolder):
         with opened(location, read_dictionary=list(coded)) as file:
-            return file.read(columns)
-    table: pa.Table = location.get() if columns is None else location.get().select(list(columns))
+            return file.read(columns)  # It passes over a column that the file lacks.
+    table: pa.Table = location.get()
+    table = table if columns is None else table.select([n for n in columns if n in table.column_names ])
     for place, column in enumerate(_with_plain_text(table.schema)):
         type_ = pa.dictionary(pa.int32(), column.type) if column.name in coded else column.type
         if type_ != table.column(place).type:

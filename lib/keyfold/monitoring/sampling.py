@@ -54,11 +54,7 @@ def _hashes(columns: Sequence[pa.Array]) -> Floats:
 
 
 def ticks_of(rows: Rows, timing: Timing | None) -> tuple[Counts, Flags]:
-    """The times without any delay, and where there is one to read. To refuse the others is the engine's business."""
-    if timing and timing.column in rows.columns:
-        with suppress(InputError):
-            return timing.in_ticks(rows, timing.column)
-    return np.zeros(rows.count, np.int64), np.zeros(rows.count, bool)
+    return timing.readable_ticks(rows) if timing else (np.zeros(rows.count, np.int64), np.zeros(rows.count, bool))
 
 
 def seconds_of(rows: Rows, timing: Timing | None) -> Floats:

@@ -10,15 +10,19 @@ import pyarrow as pa
 from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES, Role, place_of
+from keyfold.engine.aggregates.labels import LabelSums
 from keyfold.engine.execution import Execution, Stage, unseen_column
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import EVERYONE, Key
 from keyfold.engine.input.source import OWN_TABLE, Source
+from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.operators.base import Feature, Operator, OperatorFeature, RowFeature, operators_for
 from keyfold.engine.operators.by_key import ByKey
-from keyfold.engine.operators.by_time import ByTime
+from keyfold.engine.operators.by_time import ByTime, PastFeature
 from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic, Later
+from keyfold.engine.operators.join import JoinedColumns, LabelJoin
 from keyfold.engine.state.state import State
 from keyfold.features import EXPANDERS, USING_FEATURES
 from keyfold.features.by_key.target import TargetEncoding
@@ -26,13 +30,13 @@ from keyfold.features.by_row.formula import Formula
 from keyfold.features.by_time.target_window import LabelsSoFar
 from keyfold.features.resolver import Resolver
 from keyfold.io.inputs import Types
+from keyfold.io.sources import is_frame
 from keyfold.io.types import describe
 from keyfold.plan import tables
 from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
 from keyfold.plan.table_times import Sample, check_untimed, date_delays
 from keyfold.plan.times import timing_for
-from keyfold.store.held import FRAMES
 from keyfold.store.manifest import ColumnRecord, Origin
 
 MAX_FEATURES = 20_000
@@ -57,6 +61,7 @@ class Plan:
     known_names: frozenset[str]  # Every name that the job may mention, published or not, sound or faulty.
     defaults: Mapping[str, Mapping[str, str]] | None = None  # By section, those that follow from the data.
     zones: frozenset[str] = frozenset()  # Those of its times.
+    corrects_labels: bool = False  # See `correcting`.
 
     @property
     def job(self) -> Job:
@@ -95,6 +100,49 @@ class Plan:
         return [operator for stage in self.stages for operator in stage.operators]
 
     @cached_property
+    def side_joins(self) -> list[Stage]:
+        """Those of the tables that are used. A later one may be joined on what an earlier one adds."""
+        labels = [self.reader.label_source.source.table] if self.reader.label_source else []
+        used = {role: side for role, side in self.sides.items() if side.table in (*self.tables, *labels)}
+        return [
+            Stage(operators_for([side.columns(role)]), (), OWN_ROLES if side.table == OWN_TABLE else [side.table], True)
+            for role, side in used.items()
+        ]
+
+    @cached_property
+    def label_join(self) -> Stage | None:
+        if not (labels := self.reader.label_source):
+            return None
+        key, label = (self.reader.labelling.identity,), pa.field(self.job.data.target, labels.type)
+        return Stage([LabelJoin([JoinedColumns(label.name, key, (label,), source=labels.source)])], (), ["train"], True)
+
+    @cached_property
+    def stateful(self) -> list[Operator]:
+        """Every operator, joins included."""
+        joins = [*self.side_joins, *filter(None, [self.label_join])]
+        return [*(operator for stage in joins for operator in stage.operators), *self.operators]
+
+    @cached_property
+    def state_tables(self) -> list[Role]:
+        """Every table that has a state, each after those that it needs."""
+        return [*dict.fromkeys(op.source.table for op in self.stateful if op.source.table != OWN_TABLE), OWN_TABLE]
+
+    @cached_property
+    def feeding_roles(self) -> list[Role]:
+        return [role for role in OWN_ROLES if self.execution(Stage()).feeds(role)]
+
+    def reader_at(self, watermark: Watermark | None) -> RowReader:
+        if not (watermark and self.reader.label_source):
+            return self.reader
+        return replace(self.reader, label_source=replace(self.reader.label_source, watermark=watermark))
+
+    def correcting(self, retracts: bool) -> "Plan":
+        """The plan of the labels' sums alone, for rows that the state holds with other labels."""
+        features = [feature for feature in self.features if isinstance(feature, TargetEncoding | LabelsSoFar)]
+        reader = replace(self.reader, labelling=replace(self.reader.labelling, retracts=retracts))
+        return replace(self, reader=reader, features=features, statistics=[], padded=[], corrects_labels=True)
+
+    @cached_property
     def own_rows(self) -> Source:
         """Where nothing looks back, the times are not read."""
         is_timed = not self.job.data.is_pooled or any(operator.looks_back for operator in self.operators)
@@ -111,6 +159,52 @@ class Plan:
         """Whether what the job's own rows feed depends on their features, which later rows may change."""
         return bool(self.state_needs(OWN_TABLE).intersection(feature.name for feature in self.features))
 
+    @cached_property
+    def feeds_on_later_rows(self) -> bool:
+        """Whether one of those features may change with a row that is later than its own."""
+        needed, has_shared_statistics = self.state_needs(OWN_TABLE), any(s.later is not Later.NOTHING for s in self.statistics)
+        for feature in reversed(self.features):
+            if feature.name not in needed:
+                continue
+            needed.update(feature.needs)
+            if isinstance(feature, OperatorFeature) and feature.source.table == OWN_TABLE:
+                needed.update(feature.source.with_sources(feature.source_needs))
+                timing = feature.source.timing
+                if not isinstance(feature, PastFeature) or (timing and timing.column != feature.timing.column):
+                    return True
+            elif isinstance(feature, RowFeature) and not isinstance(feature, Formula) and has_shared_statistics:
+                return True
+        return False
+
+    @cached_property
+    def feeds_on_label_table(self) -> bool:
+        """Then new reports change what held rows have fed, and so do later rows, which make their labels final."""
+        return bool(self.reader.label_source) and any(isinstance(f, TargetEncoding | LabelsSoFar) for f in self.features)
+
+    def sides_that_feed(self, table: Role) -> list[Role]:
+        """The side tables that decide what a table feeds the state. Any other may change freely."""
+        used, roles = self.state_needs(table), []
+        used |= self.needs() if table == OWN_TABLE and self.feeds_on_features else set()
+        for role, side in reversed([*self.sides.items()]):
+            if side.table == table and used.intersection(side.added):
+                used.update(side.key)  # It may come from an earlier side table.
+                roles.append(role)
+        return roles
+
+    @cached_property
+    def id_sources(self) -> dict[Role, str]:
+        """The tables whose rows are each about one of the job's own, with the column that has its id."""
+        id_, labels = str(self.job.data.id), self.reader.label_source
+        sides = {role: self.sides[role] for role in self.sides_that_feed(OWN_TABLE)}
+        found = {role: side.names[id_] for role, side in sides.items() if side.key == (id_,)}
+        is_stored = labels and id_ in self.reader.types[labels.source.table]
+        return found | ({labels.source.table: id_} if labels and is_stored and self.feeds_on_label_table else {})
+
+    @cached_property
+    def made_names(self) -> set[str]:
+        """Folded, of the columns that the job makes of a row."""
+        return {folded(field.name) for field, origin in self.columns["train"] if origin in ("derived", "feature")}
+
     @property
     def joined(self) -> dict[Role, Types]:
         """The columns that each side table adds to the job's own rows."""
@@ -118,11 +212,11 @@ class Plan:
 
     def side_name(self, role: Role) -> str:
         """A side table has no name but its path, and a frame only its place in the job."""
-        return place_of(role) if FRAMES in (path := self.job.joins()[role].table) else path
+        return place_of(role) if is_frame(path := self.job.joins()[role].table) else path
 
     def state_needs(self, table: Role) -> set[str]:
         """The columns of a table that decide what the state holds of it."""
-        fed = [op.source.with_sources(op.source_needs) for op in self.operators if op.source.table == table]
+        fed = [op.source.with_sources(op.source_needs) for op in self.stateful if op.source.table == table]
         if table != OWN_TABLE:
             return set().union(*fed)
         statistics = (name for statistic in self.statistics for name in statistic.needs)
@@ -132,10 +226,21 @@ class Plan:
         """For another table, the same with the keys of its joins."""
         return self.state_needs(table).union(*(side.key for side in self.sides.values() if side.table == table))
 
-    def execution(self, stage: Stage, **how: Any) -> Execution:
-        label_sums = list(dict.fromkeys(sums for operator in self.operators for sums in operator.label_sums))
-        how.setdefault("watched", [operator.name for operator in self._by_key.values()] if how.get("is_batch") else [])
-        return Execution(stage, self.own_rows, label_sums, self.job.data.is_pooled, **how)
+    def stored_needs(self, role: Role) -> set[str]:
+        """The columns that a later file of this role must have."""
+        if role not in OWN_ROLES:
+            return self.input_needs(role)
+        return self.reader.needs(role, self.needs())
+
+    def execution(self, stage: Stage, watches: bool = False, **how: Any) -> Execution:
+        """With `watches`, rows are marked where the state has not seen their keys."""
+        how |= {"watched": [operator.name for operator in self._by_key.values()]} if watches else {}
+        how |= {"tables": self.tables, "spreads": not self.corrects_labels}
+        return Execution(stage, self.own_rows, self._label_sums, self.job.data.is_pooled, **how)
+
+    @cached_property
+    def _label_sums(self) -> list[LabelSums]:
+        return list(dict.fromkeys(sums for operator in self.operators for sums in operator.label_sums))
 
     @cached_property
     def _by_key(self) -> dict[str, Operator]:
@@ -194,6 +299,7 @@ def resolve(
     tables.name_keys(resolver)
     resolver.labelling = replace(resolver.labelling, timing=timing_for(resolver, inputs))
     tables.name_tables(resolver, inputs, sides)
+    tables.check_ids(resolver, inputs)
     label_source = label_source_for(resolver)
     resolver.labelling = labelling_for(resolver)
     return resolver, RowReader(inputs, selection, job.data, resolver.labelling, label_source), sides
@@ -241,7 +347,8 @@ def compile_plan(
         features=features,
         named_keys=resolver.keys,
         column_types={"": resolver.types}
-        | {name: {**t.types, **t.source.key_types} for name, t in resolver.tables.items() if t},
+        | {name: {**t.types, **t.source.key_types} for name, t in resolver.tables.items() if t}
+        | {role: side.key_types for role, side in sides.items()},
         columns=columns,
         known_names=frozenset(known),
         defaults=resolver.defaults,

@@ -11,6 +11,7 @@ from keyfold.config.patterns import folded, is_pattern
 from keyfold.config.tables import OWN_ROLES, Join, Role, joins_of, place_of
 from keyfold.engine.input.source import OWN_TABLE, Selection, Source
 from keyfold.engine.kernels.hashing import hashes_alike
+from keyfold.engine.operators.join import JoinedColumns
 from keyfold.errors import suggest
 from keyfold.features.resolver import Resolver, TableResolver
 from keyfold.io.inputs import Types
@@ -24,7 +25,12 @@ class SideTable:
     key: tuple[str, ...]
     added: Types
     names: Mapping[str, str]  # For each key and added column, its name in the side table.
-    casts: Types
+    key_types: Types  # As the key is hashed.
+    casts: Types  # For keys whose two types hash differently, the type for both.
+
+    def columns(self, role: Role) -> JoinedColumns:
+        source = Source(role, role, key_types=self.casts, stored_names=self.names)
+        return JoinedColumns(role, self.key, tuple(map(pa.field, self.added, self.added.values())), source=source)
 
 
 def side_tables(job: Job, inputs: Mapping[Role, Types], faults: Faults) -> dict[Role, SideTable]:
@@ -73,7 +79,8 @@ def _side_table(
         faults.add(place, "the side table has nothing but its key. Remove the join.")
     for name in (name for name in added if any(name in types for types in mains.values())):
         faults.add(place, f'the name "{name}" clashes with an input column. Rename it in `columns`, or join on it.')
-    return SideTable(table, tuple(join.key), added, names, casts)
+    key_types = {name: side.get(names[name], pa.null()) for name in join.key} | casts
+    return SideTable(table, tuple(join.key), added, names, key_types, casts)
 
 
 def selection(resolver: Resolver, section: str, derive: Mapping[str, str], where: str | None) -> Selection:
@@ -104,6 +111,24 @@ def name_tables(resolver: Resolver, inputs: Mapping[Role, Types], sides: Mapping
         rows.source = Source(name, role or OWN_TABLE, table_timing(resolver, rows), chosen)
         resolver.tables[name] = rows if len(resolver.faults.lines) == faults_before else None
         check_not_seen_whole(resolver, rows)
+
+
+def check_ids(resolver: Resolver, inputs: Mapping[Role, Types]) -> None:
+    """Rows are told apart as they are stored, before anything is joined or derived."""
+    job = resolver.job
+    sections = {"data": (job.data, [role for role in OWN_ROLES if role in inputs])}
+    sections |= {role: (table, [role]) for role, table in job.other_tables().items()}  # type: ignore[misc]
+    for place, (section, roles) in sections.items():
+        if section.version and not section.id:
+            resolver.fault(f"{place}.version", f"a version tells which of an id's rows holds. Set `{place}.id` too.")
+        names = {"id": section.id, "version": section.version} if section.version or place != "data" else {}
+        for setting, name in names.items():
+            for role in (role for role in roles if name and role in inputs):
+                if name not in inputs[role]:
+                    lack = f'the {role.removeprefix("tables.")} table has no column "{name}" of its own.'
+                    resolver.fault(f"{place}.{setting}", f"{lack} {suggest(str(name), inputs[role])}")
+                elif pa.types.is_nested(inputs[role][name]) or name == job.data.target:
+                    resolver.fault(f"{place}.{setting}", f'"{name}" cannot tell rows apart. Name a plain column.')
 
 
 def name_keys(resolver: Resolver) -> None:

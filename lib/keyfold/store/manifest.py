@@ -1,55 +1,27 @@
 """What a run says of itself. `docs/stored-format.md` describes the files."""
 
 import json
+import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from keyfold.config.job import Job, Role
-from keyfold.io.sources import SourceFile, real_location
-from keyfold.store.row_index import Deliveries, IndexColumns, IndexPart, RowSet
+from keyfold.store.row_set import RowSet
 
-FORMAT = 2
-RULES = 2  # Those by which a new build computes its features.
+FORMAT = 3
+CURRENT = "current"  # The name of the model that scores by default.
 _NO_EFFECT = {"delay": "0s", "time_zone": "UTC"}
 
 # A "kept" column is published because keyfold needs it, though `data.columns` leaves it out.
 Origin = Literal["input", "kept", "derived", "feature", "fold"]
 
 
-class InputRecord(BaseModel):
-    """A file's fingerprint."""
+class InputSummary(BaseModel):
+    """Of one role's chunks."""
 
-    role: Role
-    path: str
-    name: str
-    size: int
-    modified_ns: int
     rows: int
-    version: str = ""  # See `SourceFile.version`.
-    snapshot: str | None = None  # Of a Delta or Iceberg table.
-    digest: str = ""  # Of its bytes, unless those were too many to read.
-    index: list[IndexPart] | None = None  # Of a train or test file's rows, in its segment's folder.
-    repeated: RowSet = Field(default_factory=RowSet)  # Its rows that had come before, and so do not count.
-
-    @classmethod
-    def of(cls, file: SourceFile, role: Role, rows: int) -> "InputRecord":
-        return cls(
-            role=role,
-            path=str(real_location(file)),
-            name=file.name,
-            size=file.size,
-            modified_ns=file.modified_ns,
-            rows=rows,
-            version=file.version,
-            snapshot=file.snapshot,
-        )
-
-    def fits(self, file: SourceFile) -> bool:
-        """Whether the listing alone shows that the file is unchanged."""
-        if self.version:
-            return self.version == file.version
-        return (self.size, self.modified_ns) == (file.size, file.modified_ns)
+    digest: str
 
 
 class ColumnRecord(BaseModel):
@@ -60,13 +32,15 @@ class ColumnRecord(BaseModel):
 
 class FeatureTables(BaseModel):
     run: str  # The run whose folder holds the tables, and the state that they were made from.
+    format: int = FORMAT  # Of that state.
     definition: dict[str, Any]
     defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default followed from the data.
-    rules: int = 1
     reading: dict[str, Any]  # The settings that chose and parsed the rows.
-    inputs: list[InputRecord]
+    inputs: dict[Role, InputSummary]
     rows: dict[Role, int]
     columns: dict[Role, list[ColumnRecord]]
+    may_have_leaked: bool = False  # Then `refresh` builds them again, though nothing has changed.
+    suits_later_builds: bool = True  # Whether the same definition still gives these values.
 
     def differences_from(self, job: Job) -> list[str]:
         """The sections in which a job defines other features than these."""
@@ -94,11 +68,28 @@ class FeatureTables(BaseModel):
             rest = {name: value for name, value in settings.items() if name not in chosen}
             return rest | {name: value for name, value in chosen.items() if value != _NO_EFFECT[name]}
 
-        tables = {name: filled(f"tables.{name}", table) for name, table in definition.get("tables", {}).items()}
+        tables = {
+            name: filled(f"tables.{name}", table) | {"where": _but_for_missing(table.get("where"), table.get("time"))}
+            for name, table in definition.get("tables", {}).items()
+        }
         return definition | {"data": filled("data", definition["data"]), "tables": tables}
 
-    def was_read_as(self, job: Job) -> bool:
-        return not _differs(self.reading, job.reading())
+    def was_read_as(self, job: Job, has_every_time: bool = False) -> bool:
+        """Where every row that is held has a time, a condition that asks for one takes the same rows."""
+        time = job.data.time if has_every_time else None
+        was, now = (each | {"where": _but_for_missing(each["where"], time)} for each in (self.reading, job.reading()))
+        return not _differs(was, now)
+
+
+def _but_for_missing(condition: str | None, time: str | None) -> str | None:
+    """The condition, less a last clause that `time` is not missing."""
+    clause = rf'(?is)(?:(?P<rest>.*)\s+and\s+)?"?{re.escape(time or "")}"?\s+is\s+not\s+null\s*'
+    found = re.fullmatch(clause, condition) if condition and time else None
+    if not found:
+        return condition
+    rest = found["rest"]
+    is_bracketed = rest and rest[0] + rest[-1] == "()" and not {"(", ")"} & {*rest[1:-1]}
+    return rest[1:-1] if is_bracketed else rest
 
 
 def _differs(stored: Any, now: Any) -> bool:
@@ -135,6 +126,7 @@ class Baseline(BaseModel):
 class TrainedModel(BaseModel):
     run: str  # The run whose folder holds the model and its predictions.
     features_run: str
+    operators: list[str] = []  # The fingerprints of those whose state its features need.
     settings: dict[str, Any]
     metric: str
     scores: dict[str, Score]
@@ -153,24 +145,21 @@ class TrainedModel(BaseModel):
         return not _differs(self.settings, job.model.model_dump(mode="json"))
 
 
-class SegmentRecord(BaseModel):
-    table: Role  # "rows" for train and test, or another table's role.
-    run: str
-    number: int  # Its folder in that run's `state`.
-    files: list[InputRecord]
-    layers: list[str] = []  # In place of that folder, the runs whose state of format 1 it is.
-    is_final: bool = False  # With a table of labels, whether every row was past `final_after` when it fed.
-
-
 class StateRecord(BaseModel):
-    run: str  # The run whose `state` folder has the column types and the global statistics.
-    segments: list[SegmentRecord]  # Oldest first.
-    other_files: list[InputRecord]  # Those that fed no segment by themselves, such as side tables and labels.
-    index_columns: IndexColumns | None = None
+    run: str  # The run whose folder has the catalog.
+    format: int = FORMAT
+    needs: list[str]  # The runs that hold its segments.
+    rows: dict[Role, int]
+    appended: dict[str, int]  # The "files" and "rows" that have joined it, or changed in it, since the build.
 
-    @property
-    def files(self) -> list[InputRecord]:
-        return [*(file for segment in self.segments for file in segment.files), *self.other_files]
+
+class Deliveries(BaseModel):
+    """What `append` has to know of earlier runs, to write every row once."""
+
+    origin: str = ""  # The job's first run.
+    appends: int = 0
+    unwritten: dict[int, RowSet] = {}  # Rows that a build took in first, by their chunk's place in its segment.
+    were_fitted_on: bool = False  # Whether the published model has seen such rows, though it is of earlier tables.
 
 
 class Manifest(BaseModel):
@@ -181,22 +170,15 @@ class Manifest(BaseModel):
     job: dict[str, Any]
     features: FeatureTables
     state: StateRecord
+    models: dict[str, TrainedModel] = {}  # By name. Each lies in the folder of the run that fitted it.
     deliveries: Deliveries = Deliveries()
-    model: TrainedModel | None = None
     seconds: dict[str, float]
 
     @property
-    def appended(self) -> list[InputRecord]:
-        """The files that have joined the state, or changed in it, since the tables were built."""
-
-        def identity(file: InputRecord) -> tuple[object, ...]:
-            return file.role, file.path, file.digest or file.version or (file.size, file.modified_ns)
-
-        built = set(map(identity, self.features.inputs))
-        return [file for file in self.state.files if identity(file) not in built]
+    def model(self) -> TrainedModel | None:
+        return self.models.get(CURRENT)
 
     @property
     def needs(self) -> set[str]:
         """The runs whose folders this one uses."""
-        segments = (run for segment in self.state.segments for run in (segment.run, *segment.layers))
-        return {self.run, self.features.run, self.state.run, *segments, *([self.model.run] if self.model else [])}
+        return {self.run, self.features.run, self.state.run, *self.state.needs, *(m.run for m in self.models.values())}

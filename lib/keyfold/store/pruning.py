@@ -14,6 +14,7 @@ _DIGEST = "[0-9a-f]{20}"
 _PART = r"part-\d{6,}\.parquet"
 _SCRATCH = rf"{_ATTEMPT}|scratch/.*"
 _LISTING = "files.json"
+FRAME_PART = r"[0-9a-f]{20,32}/.*"
 # For a run that was killed before it listed its files. A name that is not here is left behind only then.
 _IN_A_RUN = "|".join(
     [

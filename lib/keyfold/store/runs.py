@@ -1,8 +1,10 @@
 """The output folder. Each run writes a folder of its own, and becomes current when the pointer file is replaced."""
 
 import json
+import re
 import secrets
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,12 +15,16 @@ from pydantic import BaseModel, model_validator
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.config.tables import Role
 from keyfold.errors import InputError, KeyfoldError, listing
 from keyfold.io.file_systems.base import StoreError
 from keyfold.io.location import Location
+from keyfold.io.memory import MemoryFolder
+from keyfold.io.sources import FRAMES_FOLDER, SourceFile
 from keyfold.store import lock, pruning
-from keyfold.store.manifest import FORMAT, Manifest
-from keyfold.store.migrations import upgraded
+from keyfold.store.catalog import Catalog, SegmentEntry
+from keyfold.store.manifest import FORMAT, FeatureTables, Manifest, StateRecord
+from keyfold.store.migrations import upgraded_catalog, upgraded_manifest
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -45,7 +51,7 @@ class Store:
 
     @classmethod
     def of(cls, job_file: JobFile) -> "Store":
-        return cls(Location.parse(job_file.job.output, job_file.folder))
+        return cls(job_file.memory or Location.parse(job_file.job.output, job_file.folder))
 
     @property
     def own_folders(self) -> list[Location]:
@@ -81,6 +87,21 @@ class Store:
         with suppress(FileNotFoundError):
             content = file.read()
         return _parse(Manifest, file, content)
+
+    def catalog(self, of: StateRecord | FeatureTables, known: Iterable[SegmentEntry] = ()) -> Catalog:
+        """Of a state, or of the state that some tables were built from. See `Catalog.read` for `known`."""
+        if of.format < FORMAT:
+            return upgraded_catalog(self.root, of.run)
+        return Catalog.read(self.root, self.folder(of.run) / "state", known)
+
+    def frames(self, manifest: Manifest) -> dict[Role, list[SourceFile]]:
+        """The parts of each table that came as data frames."""
+        found: dict[Role, list[SourceFile]] = {}
+        for chunk in (chunk for chunk in self.catalog(manifest.state).chunks if chunk.is_frame):
+            part = SourceFile(self.root / chunk.path, chunk.name, chunk.size, chunk.modified_ns, chunk.version, is_frame=True)
+            part.table = part.location.get() if isinstance(part.location, MemoryFolder) else None
+            found.setdefault(chunk.role, []).append(part)
+        return {role: sorted(parts, key=lambda part: part.name) for role, parts in found.items()}
 
     def current(self) -> Manifest | None:
         pointer = self.pointer()
@@ -134,6 +155,7 @@ class Store:
                 if not is_store_failing:
                     with suppress(OSError, KeyfoldError):  # The next run tries again. The first error matters more.
                         self._prune(draft)
+                        self._prune_frames()
 
     def _prune(self, draft: "Draft") -> None:
         runs = pruning.run_names(self.root)
@@ -151,6 +173,17 @@ class Store:
                 pruning.remove_run(self.folder(run))
         pruning.remove_attempts(self.root)
         pruning.remove_attempts(self.staged)
+
+    def _prune_frames(self) -> None:
+        """The copies of data frames that no kept run holds."""
+        pointer, folder = self.pointer(), self.root / FRAMES_FOLDER
+        if not folder.exists() or (not pointer and self.finished_runs()):
+            return
+        kept = [self.manifest(run) for run in pointer.kept] if pointer else []
+        states = {of.run: of for manifest in kept for of in (manifest.features, manifest.state)}
+        held = {chunk.path for of in states.values() for chunk in self.catalog(of).chunks}
+        unused = [name for name in folder.files() if f"{FRAMES_FOLDER}/{name}" not in held]
+        pruning.remove(folder, "", [name for name in unused if re.fullmatch(pruning.FRAME_PART, name)])
 
 
 @dataclass(frozen=True)
@@ -174,6 +207,15 @@ class Draft:
     def before(self) -> Manifest | None:
         """The run that this one is to replace."""
         return self.store.manifest(self.started_from.current) if self.started_from else None
+
+    def commit(self, catalog: Catalog) -> StateRecord:
+        """Writes the catalog of this run's state."""
+        paths, rows = catalog.write(self.store.root, self.folder / "state"), Counter[Role]()
+        for chunk in catalog.chunks:
+            rows[chunk.role] += chunk.rows
+        appended = [chunk.rows for chunk in catalog.chunks if chunk.is_appended]
+        needs = sorted({path.split("/")[1] for path in paths})
+        return StateRecord(run=self.run, needs=needs, rows=rows, appended={"files": len(appended), "rows": sum(appended)})
 
     def publish(self, command: str, job: Job, seconds: dict[str, float], **changes: Any) -> Manifest:
         """Makes this run current. What `changes` does not replace is carried over from the run before."""
@@ -205,7 +247,7 @@ def _parse(kind: type[Stored], file: Location, text: bytes) -> Stored:
             raise InputError(
                 f"{file} is in format {version}, and this keyfold reads up to format {FORMAT}. Upgrade keyfold."
             )
-        return kind.model_validate(upgraded(content))
+        return kind.model_validate(upgraded_manifest(content) if kind is Manifest and version < FORMAT else content)
     except (ValueError, KeyError, TypeError):
         raise DamagedError(
             f"{file} is missing or damaged. Restore it, run `keyfold rollback` to make an intact run current, "

@@ -1,41 +1,44 @@
 """Joins the row index to the engine: it is written from splits, and what a search found marks their rows."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.identity.index import write_index
-from keyfold.engine.input.reader import RowReader
+from keyfold.config.tables import Role
+from keyfold.engine.identity.index import describe, microseconds_of
 from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.timing import Timing
 from keyfold.engine.sinks import Sink
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written
-from keyfold.io.sources import SourceFile
+from keyfold.io.parquet import Written, write_own
 from keyfold.io.splits import Split
-from keyfold.store.row_index import IndexColumns, IndexPart, RowSet
+from keyfold.store.catalog import Chunk, IndexColumns, IndexPart
+from keyfold.store.row_set import RowSet
 
 _ROW = " row"  # A row's place in its split, before any is left out.
 _DETAIL = "index"
 
-PartsByFile = dict[SourceFile, list[IndexPart]]
-
 
 @dataclass(frozen=True)
 class Marks:
-    """A sidecar with one column, which is true in some rows of some input files."""
+    """A sidecar with one column, which is true in some rows of some chunks."""
 
     name: str
-    rows: Mapping[SourceFile, RowSet]
+    rows: Mapping[tuple[Role, Location], RowSet]
+
+    @classmethod
+    def of(cls, name: str, marked: Mapping[Chunk, RowSet]) -> "Marks":
+        return cls(name, {(chunk.role, chunk.source.location): rows for chunk, rows in marked.items() if rows})
 
     def read(self, split: Split, wanted: Collection[str]) -> dict[str, pa.Array]:
-        if self.name not in wanted or not any(self.rows.get(piece.source) for piece in split.pieces):
+        if not (self.rows and self.name in wanted):
             return {}
-        flags = [self.rows.get(piece.source, RowSet()).flags(piece.first_row, piece.rows) for piece in split.pieces]
-        return {self.name: to_arrow(np.concatenate(flags))}
+        marked = [self.rows.get((split.role, piece.source.location), RowSet()) for piece in split.pieces]
+        flags = (rows.flags(piece.first_row, piece.rows) for piece, rows in zip(split.pieces, marked, strict=True))
+        return {self.name: to_arrow(np.concatenate([*flags]))} if any(marked) else {}
 
 
 class RowNumbers:
@@ -48,17 +51,32 @@ class RowNumbers:
 @dataclass(frozen=True)
 class Indexer:
     columns: IndexColumns
+    timing: Timing | None
     folder: Location
-    stem: str  # Starts the names of its files, which may later share a folder with those of other runs.
 
     @property
     def needs(self) -> list[str]:
-        return [_ROW, *self.columns.names]
+        return [_ROW, *self.columns.names, *([self.timing.column] if self.timing else [])]
 
-    def write(self, split: Split, columns: Mapping[str, pa.Array]) -> list[IndexPart]:
+    def write(self, split: Split, rows: Rows) -> list[IndexPart]:
         pieces = [range(piece.first_row, piece.first_row + piece.rows) for piece in split.pieces]
-        file = self.folder / f"rows-{self.stem}-{split.number:06}.parquet"
-        return write_index(self.columns, columns, pieces, raw(columns[_ROW]), file)
+        name, times = f"rows-{split.number:06}.parquet", microseconds_of(rows, self.timing)
+        table, parts = describe(self.columns, rows, times, pieces, raw(rows.columns[_ROW]), name)
+        write_own(pa.table(table), self.folder / name)
+        return parts
+
+    def assign(self, chunks: Iterable[Chunk], written: Iterable[tuple[Split, Sequence[IndexPart]]]) -> None:
+        """Gives the chunks the parts that were written of their splits."""
+        found: dict[tuple[Role, Location], list[IndexPart]] = {}
+        for split, parts in written:
+            for piece, part in zip(split.pieces, parts, strict=True):
+                found.setdefault((split.role, piece.source.location), []).append(part)
+        for chunk in chunks:
+            chunk.index, chunk.index_at = found.get((chunk.role, chunk.source.location), ()), self.folder
+
+
+def split_number(part: IndexPart) -> int:
+    return int(part.file.removesuffix(".parquet").rpartition("-")[2])
 
 
 @dataclass(frozen=True)
@@ -73,35 +91,10 @@ class IndexingSink(Sink):
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
         written = self.sink.write(split, count, columns)
-        written.details[_DETAIL] = [part.model_dump() for part in self.indexer.write(split, columns)]
+        written.details[_DETAIL] = [*map(asdict, self.indexer.write(split, Rows(count, dict(columns))))]
         return written
 
     @staticmethod
     def parts(written: Written) -> list[IndexPart]:
-        return [IndexPart(**part) for part in written.details[_DETAIL]]
-
-
-@dataclass(frozen=True)
-class IndexingTask:
-    """Indexes a split in a pass of its own."""
-
-    reader: RowReader
-    splits: Sequence[Split]
-    indexer: Indexer
-
-    def __call__(self, number: int) -> list[IndexPart]:
-        split, reader = self.splits[number], self.reader.with_sidecar(RowNumbers())
-        stored = Rows(split.rows, reader.read_stored(split, reader.with_sources(self.indexer.needs)))
-        return self.indexer.write(split, reader.selection.apply(stored, ()).columns)
-
-
-def split_number(part: IndexPart) -> int:
-    return int(part.file.removesuffix(".parquet").rpartition("-")[2])
-
-
-def parts_by_file(splits: Iterable[Split], parts: Iterable[Sequence[IndexPart]]) -> PartsByFile:
-    found = defaultdict(list)
-    for split, of_split in zip(splits, parts, strict=True):
-        for piece, part in zip(split.pieces, of_split, strict=True):
-            found[piece.source].append(part)
-    return dict(found)
+        pairs = ({name: tuple(v) if isinstance(v, list) else v for name, v in part.items()} for part in written.details[_DETAIL])
+        return [IndexPart(**part) for part in pairs]

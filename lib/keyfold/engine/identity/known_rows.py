@@ -1,182 +1,151 @@
-"""The questions that commands ask about rows, each answered by searches of the row index."""
+"""The one test for a known row. Commands, scorers and transformers all ask it. `docs/known-rows.md` has the rules."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
 
-import numpy as np
 import pyarrow as pa
 
-from keyfold.config.tables import Role
-from keyfold.engine.identity.index import IndexedFile, read_index
-from keyfold.engine.identity.matching import RUN, is_reordering
-from keyfold.engine.identity.search import By, Found, Search
-from keyfold.engine.shuffle.job import Runner
-from keyfold.progress import Progress
-from keyfold.store.row_index import IndexColumns, IndexPart, RowSet
+from keyfold.engine.datasets import Context
+from keyfold.engine.identity.index import NEEDED_HALF, WHOLE, counted_rows
+from keyfold.engine.identity.matching import RUN, Match, Ranking, is_reordering
+from keyfold.engine.identity.search import By, Found, Marked, Search
+from keyfold.store.catalog import Chunk, IndexColumns
+from keyfold.store.row_set import RowSet
 
-Files = Sequence[IndexedFile]
+Chunks = Sequence[Chunk]
 
 
 @dataclass(frozen=True)
 class KnownRows:
-    """Each answer has a set of rows for each new file."""
+    """Each answer marks rows of the `new` chunks."""
 
     columns: IndexColumns
     id_type: pa.DataType
-    runner: Runner
-    progress: Progress
-    needed_only: bool = False  # The new rows lack some of `columns.others`.
+    context: Context | None = None
+    lacks_others: bool = False  # The new rows lack some of `columns.others`.
 
-    def repeated_rows(self, old: Files, new: Files) -> list[RowSet]:
-        """The rows that an old file or an earlier new one of the same table has delivered already.
+    def among(self, old: Chunks, new: Chunks, with_labels: bool = False, among_new: bool = False) -> Marked:
+        """The rows that the old chunks hold. Without an id, no old row stands for more than one new row."""
+        if self.columns.id:
+            search = self._search(By.ID, among_new=among_new, at_any_time=bool(self.columns.version))
+            return self._same_rows(search.run(old, new, self.context))
+        return either(self._by_values(old, new, Match.PAIRED), self.copies(old, new, with_labels, among_new))
 
-        One training id with two sets of values is an error.
-        """
-        return either(
-            _for_role("train", new, lambda files: self._repeated_training_rows(of_role("train", old), files)),
-            _for_role("test", new, lambda files: self._repeated_test_rows(of_role("test", old), files)),
-        )
-
-    def training_rows(self, old: Files, new: Files, any_will_do: bool = True) -> list[RowSet]:
-        """The rows that are training rows of the old files. With `any_will_do`, only some of them may be given."""
-        training = of_role("train", old)
+    def training_rows(self, training: Chunks, new: Chunks, any_will_do: bool = True) -> Marked:
+        """As `among`, but a training row is one however often it comes. With `any_will_do` some may be missed."""
+        if self.columns.id:
+            return self.among(training, new)
         # A few short rows without their labels may well equal a training file by chance.
-        return either(self._same_rows(training, new, any_will_do), self._copies(training, new, with_labels=True))
+        return self.copies(training, new, with_labels=True) | self._by_values(training, new, Match.EQUAL, any_will_do)
 
-    def labelled_rows(self, training: Files, files: Files) -> list[RowSet]:
-        """The test rows that have arrived again as training rows."""
-        labelled = [replace(file, role="test") for file in of_role("train", training)]
-        return _for_role("test", files, lambda tests: self.test_rows(labelled, tests))
+    def with_known_ids(self, old: Chunks, new: Chunks) -> Marked:
+        return self._search(By.ID, at_any_time=True).run(old, new, self.context)[Match.ID]
 
-    def test_rows(self, old: Files, new: Files) -> list[RowSet]:
-        """The rows that are test rows of the old files."""
-        test = of_role("test", old)
-        return either(self._same_rows(test, new), self._copies(test, new, with_labels=False))
+    def outranked(self, old: Chunks, new: Chunks, section: str | None) -> Found:
+        """Where an id names one row, all of its rows but one. `section` is given where those must not disagree."""
+        ranking = Ranking(has_versions=bool(self.columns.version), section=section)
+        return self._search(By.ID, rank=ranking).run(old, new, self.context)
 
-    def delivered_rows(self, kept: Files, gone: Files, new: Files) -> list[RowSet]:
-        """The rows that came before, perhaps with other values, in files that are kept or have been replaced since."""
+    def copies(self, old: Chunks, new: Chunks, with_labels: bool, among_new: bool = False) -> Marked:
+        """Without an id, all rows of each chunk whose content is that of an earlier one, in whatever format."""
+
+        def checksum(chunk: Chunk) -> tuple[int, ...]:
+            labels = sum(part.labels_sum for part in chunk.index) % 2**64 if with_labels else 0
+            return sum(p.rows for p in chunk.index), sum(p.values_sum for p in chunk.index) % 2**64, labels
+
+        if self.lacks_others or (among_new and not self.columns.is_complete):
+            return {}
+        first, marked = {checksum(chunk): chunk for chunk in reversed(old) if not chunk.skipped}, {}
+        for chunk in new:
+            original = first.setdefault(checksum(chunk), chunk) if among_new else first.get(checksum(chunk), chunk)
+            is_of_one_delivery = among_new and chunk.delivery and chunk.delivery == original.delivery
+            if original is not chunk and not is_of_one_delivery and (rows := counted_rows(chunk)):
+                marked[chunk] = rows
+        return marked
+
+    def rewritten(self, removed: Chunks, new: Chunks) -> Marked:
+        """New chunks most likely took the place of those that are gone, so far less proof is needed than `among`'s."""
         if self.columns.id:
-            old = [*kept, *gone]
-            by_id = self.rows_with_known_ids(of_role("train", old), new, "train")
-            return either(by_id, self._same_rows(old, new), self._corrected_test_rows(old, new))
-        labelled = _for_role("train", new, lambda files: self.test_rows(kept, files))
-        return either(self.repeated_rows(kept, new), labelled, self._rewritten_rows(gone, new))
+            found = self._search(By.ID, at_any_time=True).run(removed, new, self.context)
+            # A lake table's log tells an update from a new table, unless the ids start again at the very beginning.
+            corrections = {
+                chunk: rows
+                for chunk, rows in found[Match.ID].items()
+                if chunk not in self._restarted(found) or (chunk.snapshot and not _starts_at_the_beginning(chunk))
+            }
+            return either(corrections, self._same_rows(found))
+        found = self._search(By.VALUES).run(removed, new, self.context)
+        if not (paired := found.count(Match.PAIRED)):
+            return {}
+        is_whole = paired == found.old_rows == sum(part.rows for chunk in new for part in chunk.index)
+        if is_whole or found.values.are_likely_same_rows or any(chunk.source.is_rewrite for chunk in new):
+            return found[Match.PAIRED]
+        in_place = self._search(By.PLACE).run(removed, new, self.context)
+        return either(in_place[Match.EQUAL] if in_place.ids.are_same_rows else {}, self._runs(removed, new, found))
 
-    def written_rows(self, written: Files, new: Files) -> list[RowSet]:
-        """As `delivered_rows`, for files of long ago."""
+    def returned(self, gone: Chunks, new: Chunks) -> Marked:
+        """As `among`, for rows that left the inputs some time ago, and that are expected to be the same if they come."""
         if self.columns.id:
-            return self.delivered_rows(written, [], new)
-        found = self._search(By.VALUES, written, new)
+            return self.among(gone, new)
+        found = self._search(By.VALUES).run(gone, new, self.context)
         is_likely = self._compared > 1 and found.values.are_likely_same_rows
-        same = found.rows if is_likely else self._runs(written, new, found)
-        return either(same, self._copies(written, new, with_labels=True))
+        same = found[Match.PAIRED] if is_likely else self._runs(gone, new, found)
+        return either(same, self.copies(gone, new, with_labels=True))
 
-    def rows_with_known_ids(self, old: Files, new: Files, role: Role) -> list[RowSet]:
-        return _for_role(role, new, lambda files: self._search(By.ID, old, files).rows)
+    def _same_rows(self, found: Found) -> Marked:
+        if self.columns.version:
+            return found[Match.ID]
+        restarted = self._restarted(found)
+        equal = {chunk: rows for chunk, rows in found[Match.EQUAL].items() if found.ids.are_same_rows}
+        return equal | {chunk: rows for chunk, rows in found[Match.SAME].items() if chunk not in restarted}
+
+    def _restarted(self, found: Found) -> set[Chunk]:
+        """Ids have started again where most of a delivery's known ids come with another time or other values."""
+        lead: Counter[str] = Counter()
+        for chunk, rows in found[Match.ID].items():
+            lead[chunk.delivery or chunk.path] += len(rows) - 2 * len(found[Match.SAME].get(chunk, RowSet()))
+        return {chunk for chunk in found[Match.ID] if lead[chunk.delivery or chunk.path] > 0}
+
+    def _by_values(self, old: Chunks, new: Chunks, match: Match, verdict_only: bool = False) -> Marked:
+        found = self._search(By.VALUES, verdict_only=verdict_only).run(old, new, self.context)
+        new_rows = sum(part.rows for chunk in new for part in chunk.index)
+        is_reordered = is_reordering(found.count(Match.PAIRED), new_rows, found.old_rows, found.values)
+        if is_reordered or found.values.are_same_rows(self._compared):
+            return found[match]
+        return self._runs(old, new, found, verdict_only)
+
+    def _runs(self, old: Chunks, new: Chunks, by_values: Found, verdict_only: bool = False) -> Marked:
+        if by_values.count(Match.PAIRED) < RUN:
+            return {}
+        found = self._search(By.RUNS, verdict_only=verdict_only).run(old, new, self.context)
+        return found[Match.PAIRED] if found.values.are_same_runs else {}
 
     @property
     def _compared(self) -> int:
         """The number of columns."""
-        return len(self.columns.needed) + (0 if self.needed_only else len(self.columns.others))
+        return len(self.columns.needed) + (0 if self.lacks_others else len(self.columns.others))
 
-    def _repeated_training_rows(self, old: Files, new: Files) -> list[RowSet]:
-        if self.columns.id:
-            return self._search(By.UNIQUE_ID, old, new).rows
-        return self._copies(old, new, with_labels=True, among_new=True)
-
-    def _repeated_test_rows(self, old: Files, new: Files) -> list[RowSet]:
-        if not self.columns.id:
-            return self._copies(old, new, with_labels=False, among_new=True)
-        found = self._search(By.ID_AND_VALUES, old, new, among_new=True)
-        return found.rows if found.ids.are_same_rows else _none(new)
-
-    def _corrected_test_rows(self, old: Files, new: Files) -> list[RowSet]:
-        """A test row's id names it within a file of one name, unless that file's ids start again at 0 or 1."""
-        versions: dict[str, list[IndexedFile]] = {}
-        for file in of_role("test", old):
-            versions.setdefault(file.name, []).append(file)
-        return [
-            self._search(By.ID, versions[file.name], [file]).rows[0]
-            if file.role == "test" and file.name in versions and not any(map(_starts_again, file.parts))
-            else RowSet()
-            for file in new
-        ]
-
-    def _rewritten_rows(self, gone: Files, new: Files) -> list[RowSet]:
-        """New files most likely took the place of those that are gone, so far less proof is needed here."""
-        found = self._search(By.VALUES, gone, new)
-        if not found.count or found.count == found.old_rows == found.new_rows or found.values.are_likely_same_rows:
-            return found.rows
-        in_place = self._search(By.PLACE, gone, new)
-        return either(in_place.rows if in_place.ids.are_same_rows else _none(new), self._runs(gone, new, found))
-
-    def _same_rows(self, old: Files, new: Files, verdict_only: bool = False) -> list[RowSet]:
-        if self.columns.id:
-            found = self._search(By.ID_AND_VALUES, old, new)
-            return found.rows if found.ids.are_same_rows else _none(new)
-        found = self._search(By.VALUES, old, new, verdict_only=verdict_only)
-        is_reordered = is_reordering(found.count, found.new_rows, found.old_rows, found.values)
-        if is_reordered or found.values.are_same_rows(self._compared):
-            return found.rows
-        return self._runs(old, new, found, verdict_only)
-
-    def _runs(self, old: Files, new: Files, by_values: Found, verdict_only: bool = False) -> list[RowSet]:
-        if by_values.count < RUN:
-            return _none(new)
-        found = self._search(By.RUNS, old, new, verdict_only=verdict_only)
-        return found.rows if found.values.are_same_runs else _none(new)
-
-    def _copies(self, old: Files, new: Files, with_labels: bool, among_new: bool = False) -> list[RowSet]:
-        """All rows of each file whose content is that of an earlier one, in whatever format."""
-        if self.needed_only or self.columns.id or (among_new and not self.columns.is_complete):
-            return _none(new)
-        first, result = {file.checksum(with_labels): file for file in reversed(old) if not file.skipped}, []
-        for file in new:
-            original = first.get(checksum := file.checksum(with_labels))
-            is_copy = original is not None and not (among_new and original.delivery == file.delivery)
-            result.append(rows_left(file) if is_copy else RowSet())
-            if among_new:
-                first.setdefault(checksum, file)
-        return result
-
-    def _search(self, by: By, old: Files, new: Files, among_new: bool = False, verdict_only: bool = False) -> Found:
-        search = Search(by, self.id_type, self.needed_only, among_new, verdict_only)
-        return search.run(old, new, self.runner, self.progress)
+    def _search(self, by: By, **settings: object) -> Search:
+        id_type = self.id_type if by is By.ID else pa.int64()
+        return replace(Search(by, id_type, NEEDED_HALF if self.lacks_others else WHOLE), **settings)  # type: ignore[arg-type]
 
 
-def of_role(role: Role, files: Files) -> list[IndexedFile]:
-    return [file for file in files if file.role == role]
+def _starts_at_the_beginning(chunk: Chunk) -> bool:
+    return any(part.ids and part.ids[0] in (0, 1) for part in chunk.index)
 
 
-def without(files: Files, rows: Sequence[RowSet]) -> list[IndexedFile]:
-    return [replace(file, skipped=file.skipped | skipped) for file, skipped in zip(files, rows, strict=True)]
+def either(*answers: Marked) -> Marked:
+    marked: Marked = {}
+    for chunk, rows in (pair for answer in answers for pair in answer.items()):
+        marked[chunk] = marked.get(chunk, RowSet()) | rows
+    return marked
 
 
-def rows_left(file: IndexedFile) -> RowSet:
-    """Those of its indexed rows that are not skipped."""
-
-    def left(part: IndexPart) -> RowSet:
-        is_whole = part.rows == part.input_rows
-        rows = part.first_row + np.arange(part.rows) if is_whole else read_index([(file, part)], False)[0].rows
-        return RowSet.at(rows[~file.skipped.holds(rows)])
-
-    return reduce(or_, (left(part) for part in file.parts if part.rows), RowSet())
+def skip(marked: Marked) -> None:
+    for chunk, rows in marked.items():
+        chunk.skipped |= rows
 
 
-def _starts_again(part: IndexPart) -> bool:
-    return part.ids is not None and part.ids[0] in (0, 1)
-
-
-def _for_role(role: Role, files: Files, answer: Callable[[Files], Sequence[RowSet]]) -> list[RowSet]:
-    answers = iter(answer(of_role(role, files)))
-    return [next(answers) if file.role == role else RowSet() for file in files]
-
-
-def _none(files: Files) -> list[RowSet]:
-    return [RowSet() for _ in files]
-
-
-def either(*answers: Sequence[RowSet]) -> list[RowSet]:
-    return [reduce(or_, sets) for sets in zip(*answers, strict=True)]
+def without(chunks: Iterable[Chunk], marked: Marked) -> list[Chunk]:
+    return [chunk.without(marked.get(chunk)) for chunk in chunks]

@@ -5,16 +5,19 @@ again at 0. So each search also counts how often rows agree by chance. The count
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
-from typing import Self
+from enum import IntFlag, auto
+from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
-from keyfold.engine.kernels.arrays import gather
+from keyfold.engine.identity.index import NEEDED_HALF, NO_TIME
+from keyfold.engine.kernels.arrays import gather, take
 from keyfold.engine.kernels.grouping import Coded, code, pair_up
 from keyfold.engine.kernels.kernel import Counts, Flags, Hashes, Ids, kernel
-from keyfold.io.arrays import to_arrow
+from keyfold.errors import InputError
+from keyfold.io.arrays import Array, present, to_arrow
 
 RUN = 32  # Consecutive rows that are compared as one, where single rows are too much alike.
 
@@ -22,7 +25,21 @@ _BY_CHANCE = 1e-6  # How unlikely a number of matches must be, to count as the s
 _SAME_COUNTS = 1e-4  # The same for a table whose every row comes exactly as often as in another.
 _ODDS = 3  # How far above chance it must be too, since new rows may resemble recent ones more than most.
 _BURST = 50  # How many times more often than usual some new rows may equal old ones.
-_FEWEST_DISTINCT = 100  # Of rows that never repeat, for that to say something of new rows.
+_FEWEST_DISTINCT = 20  # Of rows that hardly ever repeat, for that to say something of new rows.
+_SELDOM = 0.01  # The share of such rows that may repeat, and the chance that a match is then let pass with.
+_FEWEST_REORDERED = 100
+
+Table = dict[str, Any]  # Rows of the index, old ones first.
+
+
+class Match(IntFlag):
+    """What a row has in common with an earlier one."""
+
+    ID = auto()
+    SAME = auto()  # Its id and its time or, with no time, its id and the columns that the features read.
+    EQUAL = auto()  # Every column.
+    PAIRED = auto()  # Every column, with an earlier row that no other has taken.
+    OUTRANKED = auto()  # Another row with its id holds in its place.
 
 
 @dataclass(frozen=True)
@@ -40,9 +57,10 @@ class IdCounts(_Counts):
 
     @property
     def are_same_rows(self) -> bool:
-        if self.same_values in (0, self.same_id):
+        """Whether the rows that have an earlier one's id and values are more than chance explains."""
+        if self.same_values in (0, self.same_id) or not self.equal_pairs:
             return self.same_values > 0
-        return _is_unlikely(self.same_values, self.same_id, (self.equal_pairs + 1) / (self.pairs + 2))
+        return _is_unlikely(self.same_values, self.same_id, self.equal_pairs / self.pairs)
 
 
 @dataclass(frozen=True)
@@ -53,27 +71,31 @@ class ValueCounts(_Counts):
     repeating: int = 0  # Those of them that equal another.
 
     @property
+    def _repeats(self) -> int:
+        """One pair of equal rows in a table is as likely a slip as a sign that new rows will equal old ones."""
+        return max(self.repeating - 2, 0) if self.sampled >= _FEWEST_DISTINCT else self.repeating
+
+    @property
     def chance(self) -> float:
         """A new row equals an old one about as often as the old ones equal each other (Good and Turing)."""
-        return (self.repeating + 1) / (self.sampled + 1)
-
-    def values_identify(self, columns: int) -> bool:
-        """Whether no two rows are alike. One column never identifies a row: it is a key that is asked about."""
-        return columns > 1 and not self.repeating and self.sampled >= _FEWEST_DISTINCT
+        return (self._repeats + 1) / (self.sampled + 1)
 
     def are_same_rows(self, columns: int) -> bool:
-        level = 1 / _FEWEST_DISTINCT if self.values_identify(columns) else _BY_CHANCE
-        return self._are_beyond(level)
+        # One column never identifies a row: it is a key that is asked about.
+        values_identify = columns > 1 and self.sampled >= _FEWEST_DISTINCT and self._repeats <= _SELDOM * self.sampled
+        if values_identify and self.found == self.distinct > 0:
+            return True
+        return self._are_beyond(_SELDOM if values_identify else _BY_CHANCE)
 
     def _are_beyond(self, level: float) -> bool:
         # Repeats come in bursts, as when policies are renewed. Where there are any, only a large share is telling.
-        is_large = self.found >= self.distinct * min(1 / 3, _BURST * self.repeating / (self.sampled + 1))
+        is_large = self.found >= self.distinct * min(1 / 3, _BURST * self._repeats / (self.sampled + 1))
         return is_large and _is_unlikely(self.found, self.distinct, self.chance, level)
 
     @property
     def are_likely_same_rows(self) -> bool:
         """A lower bar, for rows that are expected to be the same."""
-        is_most = not self.repeating and 2 * self.found >= min(self.distinct, self.sampled)
+        is_most = not self._repeats and 2 * self.found >= min(self.distinct, self.sampled)
         return is_most or self._are_beyond(level=1e-3)
 
     @property
@@ -92,7 +114,7 @@ def _is_unlikely(found: float, trials: float, chance: float, level: float = _BY_
 
 def is_reordering(found: int, new_rows: int, old_rows: int, counts: ValueCounts) -> bool:
     """Whether the new rows hold every old row, each as often, and little else. Few distinct rows do so by chance."""
-    if found == old_rows == new_rows >= _FEWEST_DISTINCT and counts.found:
+    if found == old_rows == new_rows >= _FEWEST_REORDERED and counts.found:
         # About the chance that each distinct row but one comes just as often in two samples.
         return (counts.found - 1) / 2 * math.log(4 * math.pi * found / counts.found) > -math.log(_SAME_COUNTS)
     return found == old_rows and 10 * found >= 9 * new_rows and counts.found >= 30
@@ -112,30 +134,88 @@ def first_rows(groups: Ids, count: int) -> Ids:
     return result
 
 
-def match_by_id(ids: pa.Array, hashes: Hashes, ranks: Ids) -> tuple[Flags, Flags, IdCounts]:
-    """For each row, whether one of lower rank has its id and values, and whether one has its id. Ranks ascend."""
-    id_codes, values = code(ids), coded(hashes)
-    same_id = first_rows(id_codes.codes, len(id_codes.vocabulary))
-    pairs = pair_up(id_codes.codes, len(id_codes.vocabulary), values)
-    same_row = first_rows(pairs.ids, len(pairs.key_ids))
-    has_id, has_row = gather(ranks, same_id) < ranks, gather(ranks, same_row) < ranks
-    later, earlier = values.codes[has_id], values.codes[same_id[has_id]]
-    size, count = len(values.vocabulary), len(later)
-    equal = int(np.bincount(later, minlength=size) @ np.bincount(earlier, minlength=size) - (later == earlier).sum())
-    return has_row, has_id, IdCounts(count, int(has_row.sum()), count * (count - 1), equal)
+def match_by_id(table: Table, old: int, among_new: bool) -> tuple[Array, IdCounts]:
+    """The matches of each row after the first `old`: with those, and if `among_new` with any row before it."""
+    ids, count = code(table["id"]), len(table["id"])
+    places = np.arange(count, dtype=np.int32)
+
+    def earlier(groups: Ids, size: int) -> tuple[Flags, Ids]:
+        first = first_rows(groups, size)
+        return (places >= old) & (first < (places if among_new else old)), first
+
+    def with_id_and(values: Coded) -> tuple[Flags, Ids]:
+        pairs = pair_up(ids.codes, len(ids.vocabulary), values)
+        return earlier(pairs.ids, len(pairs.key_ids))
+
+    has_id, first = earlier(ids.codes, len(ids.vocabulary))
+    if not has_id.any():
+        return np.zeros(count, np.uint8), IdCounts()
+    values, is_timed = coded(table["hash"]), table["time"] != NO_TIME
+    is_equal, has_time = with_id_and(values)[0], with_id_and(coded(table["time"]))[0] & is_timed
+    has_needed, partner = with_id_and(coded(table["hash"] & NEEDED_HALF))
+    is_same = has_time | (has_needed & ~(is_timed & is_timed[partner]))
+    later, before = values.codes[has_id], values.codes[first[has_id]]
+    size, known = len(values.vocabulary), len(later)
+    equal = int(np.bincount(later, minlength=size) @ np.bincount(before, minlength=size) - (later == before).sum())
+    matches = has_id * Match.ID + is_same * Match.SAME + (is_equal & is_same) * Match.EQUAL
+    return matches.astype(np.uint8), IdCounts(known, int((is_equal & is_same).sum()), known * (known - 1), equal)
 
 
-def match_by_values(hashes: Hashes, old: int, sampled_below: int) -> tuple[Flags, ValueCounts]:
-    """For each row after the first `old`, whether it equals one of those. No old row is matched twice.
+@dataclass(frozen=True)
+class Ranking:
+    """Of an id's rows, the one with the greatest version holds, and of those the first."""
+
+    has_versions: bool
+    section: str | None  # Of the job. Where it is given, rows that tie must be the same row.
+
+    def match(self, table: Table, old: int, called: Callable[[int], str]) -> Array:
+        ids = code(table["id"])
+        matches, first = np.zeros(len(ids.codes), np.uint8), first_rows(ids.codes, len(ids.vocabulary))
+        if len(ids.vocabulary) == len(matches):
+            return matches
+        rivals = np.flatnonzero(gather(np.bincount(ids.codes), ids.codes) > 1).astype(np.int32)
+        ranks = np.zeros(len(rivals), np.int64)
+        if self.has_versions:
+            versions = take(table["version"], rivals)
+            ranks = np.where(present(versions), code(versions).ranks(), -1).astype(np.int64)
+        order = np.lexsort([-ranks, ids.codes[rivals]])
+        rivals, ranks = rivals[order], ranks[order]
+        best = first_rows(ids.codes[rivals], len(ids.vocabulary))
+        matches[rivals] = (best != np.arange(len(rivals))) * Match.OUTRANKED
+        matches[rivals] |= (((rivals >= old) & (first[rivals] < old)) * Match.ID).astype(np.uint8)
+        differs = np.any([values[rivals] != values[rivals[best]] for values in self._compared(table, rivals)], axis=0)
+        if self.section and (clashes := differs & (ranks == ranks[best])).any():
+            row, other = rivals[np.argmax(clashes)], rivals[best[np.argmax(clashes)]]
+            raise self._clash(table["id"][row], called(other), called(row))
+        return matches
+
+    def _compared(self, table: Table, rivals: Ids) -> list[Array]:
+        are_timed = (table["time"][rivals] != NO_TIME).all()
+        return [table["hash"] & NEEDED_HALF, table["labels"], *([table["time"]] if are_timed else [])]
+
+    def _clash(self, id_: object, earlier: str, later: str) -> InputError:
+        where = f"in {later}" if earlier == later else f"in {earlier} and in {later}"
+        if self.has_versions:
+            remedy = f"Both have the same version. Correct one, or check `{self.section}.version`."
+        else:
+            remedy = f"An id names one row. To let a later one correct it, set `{self.section}.version: COLUMN`."
+        if self.section == "data" and not self.has_versions:
+            remedy += " To keep rows in one fold, remove `data.id` and use `folds: {kind: group, by: COLUMN}`."
+        return InputError(f"{self.section}.id: the id {str(id_)[:80]} has two different rows, {where}. {remedy}")
+
+
+def match_by_values(hashes: Hashes, old: int, sampled_below: int) -> tuple[Array, ValueCounts]:
+    """The matches of each row after the first `old`, with those.
 
     Old rows that no new row equals may have been left out, unless their hash is at most `sampled_below`.
     """
-    values = coded(hashes)
+    values, matches = coded(hashes), np.zeros(len(hashes), np.uint8)
     size, old_codes, new_codes = len(values.vocabulary), values.codes[:old], values.codes[old:]
     in_old, is_asked = np.bincount(old_codes, minlength=size), np.bincount(new_codes, minlength=size) > 0
     copies = in_old[old_codes[hashes[:old] <= np.uint64(sampled_below)]]
     counts = int(is_asked.sum()), int((is_asked & (in_old > 0)).sum()), len(copies), int((copies > 1).sum())
-    return _give_out(new_codes, in_old), ValueCounts(*counts)
+    matches[old:] = (in_old[new_codes] > 0) * Match.EQUAL + _give_out(new_codes, in_old) * Match.PAIRED
+    return matches, ValueCounts(*counts)
 
 
 @kernel

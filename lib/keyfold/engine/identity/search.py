@@ -1,171 +1,197 @@
-"""Looks for the rows of some files among those of others, by their indexes.
+"""Looks for the rows of some chunks among those of others, by their indexes.
 
-The ranges of ids and times rule out most parts unread. What is left is compared here if it is small, and else in a
-shuffle job of its own, so that no machine holds more than a partition of it.
+The ranges of ids and times rule out most parts unread, and the keys of the smaller side most rows of the other. What
+is left is compared here if it is small, and else in a shuffle job, so that no machine holds more than a bucket of it.
 """
 
 import math
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, reduce
-from itertools import pairwise
+from itertools import groupby, pairwise
 from operator import add
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.identity.index import NEEDED_HALF, IndexedFile, read_index
-from keyfold.engine.identity.matching import RUN, IdCounts, ValueCounts, hash_runs, match_by_id, match_by_values
+from keyfold.engine.datasets import Context
+from keyfold.engine.identity import matching
+from keyfold.engine.identity.index import NO_TIME, WHOLE, IndexFile, MemoryIndex, Slice, key_of, read_columns, read_slices
+from keyfold.engine.identity.matching import RUN, IdCounts, Match, Table, ValueCounts
 from keyfold.engine.kernels import hashing
-from keyfold.engine.kernels.arrays import gather, take
-from keyfold.engine.kernels.grouping import sort_by
-from keyfold.engine.kernels.kernel import Flags, Hashes
-from keyfold.engine.shuffle.job import Runner, ShuffleJob
-from keyfold.engine.shuffle.payload import Partitioned, as_arrow, as_numbers
+from keyfold.engine.kernels.arrays import gather
+from keyfold.engine.kernels.grouping import in_one_type, sort_by
+from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
+from keyfold.engine.shuffle.job import ShuffleJob
+from keyfold.engine.shuffle.payload import Partitioned, as_arrow, as_numbers, take_rows
 from keyfold.engine.shuffle.serialization import Inbox, pack
 from keyfold.engine.sizing import MOST_ROWS, MOST_TASKS
-from keyfold.errors import InputError
-from keyfold.io.arrays import Array, present, to_arrow
+from keyfold.io.arrays import Array, present, raw, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.types import decoded
-from keyfold.progress import Progress
-from keyfold.store.row_index import IndexPart, RowSet
+from keyfold.store.catalog import Chunk, IndexPart
+from keyfold.store.row_set import RowSet
 
 MOST_IN_ONE_PROCESS = 2_000_000  # Rows. Starting a job on a cluster takes longer than comparing so many.
 _SAMPLED_ROWS = 200_000  # Enough to tell how often rows repeat by chance.
 _FILTER_BITS = 24
 
+Marked = dict[Chunk, RowSet]  # A chunk with no marked row is left out.
+
 
 class By(Enum):
-    """What makes two rows the same."""
+    """What rows are compared by."""
 
-    UNIQUE_ID = auto()  # Their ids. Then their values and labels must be equal too, in one file as well.
     ID = auto()
-    ID_AND_VALUES = auto()
-    PLACE = auto()  # Their values, their file's name and their place in it.
+    PLACE = auto()  # Their file's name and their place in it stand in for an id.
     VALUES = auto()
     RUNS = auto()  # Their values, and those of the rows around them.
 
 
 @dataclass(frozen=True)
 class Found:
-    rows: list[RowSet]  # For each new file.
-    count: int
+    marked: Mapping[Match, Marked]
     old_rows: int  # Of those that were compared.
-    new_rows: int
     ids: IdCounts
     values: ValueCounts
 
+    def __getitem__(self, match: Match) -> Marked:
+        return self.marked.get(match, {})
 
-@dataclass(frozen=True)
-class _Part:
-    file: IndexedFile
-    part: IndexPart
-    number: int  # Of a new file, or -1 for an old one.
+    def count(self, match: Match) -> int:
+        return sum(map(len, self[match].values()))
 
 
 @dataclass(frozen=True)
 class Search:
-    """The settings of a search."""
-
     by: By
-    id_type: pa.DataType
-    needed_only: bool = False  # The new rows lack some of the other columns.
-    among_new: bool = False  # By id, a new file's rows are also looked for in the new files before it.
+    id_type: pa.DataType = pa.null()  # noqa: RUF009
+    mask: np.uint64 = WHOLE  # Of the hashes. The new rows may lack some of the other columns.
+    among_new: bool = False  # By id, a new row is also looked for among the new rows before it.
+    at_any_time: bool = False  # Whether an id is of interest, though the row's time shows that it is another row.
+    rank: matching.Ranking | None = None  # By id, of an id's rows, old or new, all but one are outranked.
     verdict_only: bool = False  # By values, a sample of many new rows is enough.
 
-    def run(self, old: Sequence[IndexedFile], new: Sequence[IndexedFile], runner: Runner, progress: Progress) -> Found:
-        parts = [_Part(file, part, -1) for file in old for part in file.parts if part.rows]
-        parts += [_Part(file, part, number) for number, file in enumerate(new) for part in file.parts if part.rows]
-        parts = self._that_may_match(parts)
-        rows = sum(each.part.rows for each in parts)
-        job = _SearchJob(self, _tasks(parts, max(MOST_ROWS, rows // MOST_TASKS)))
-        results = []
-        if rows > MOST_IN_ONE_PROCESS:
-            receipts = runner.run(job.narrowed(), progress.within("Comparing rows"))
-            results = [pickle.loads(receipt) for receipt in (*receipts.of_buckets, *receipts.of_splits)]
-        elif parts:
-            results = job.narrowed().run_here()
-        marked = [RowSet() for _ in new]
-        for number, rows_found in (pair for result in results for pair in result.marks):
-            marked[number] |= rows_found
+    @property
+    def uses_ids(self) -> bool:
+        return self.by in (By.ID, By.PLACE)
+
+    def run(self, old: Sequence[Chunk], new: Sequence[Chunk], context: Context | None) -> Found:
+        """Without a context, all is done in this thread."""
+        parts = [(c, part, is_new) for is_new in (False, True) for c in (new if is_new else old) for part in c.index]
+        parts = self._that_may_match([each for each in parts if each[1].rows]) if new else []
+        slices = [_Compared(Slice.of(c, part), is_new, c.name, str(c)) for c, part, is_new in parts]
+        results = _SearchJob(self, slices).narrowed().run(context) if slices else []
+        marked: dict[Match, Marked] = defaultdict(dict)
+        for match, number, rows in (mark for result in results for mark in result.marks):
+            chunk = parts[number][0]
+            marked[match][chunk] = marked[match].get(chunk, RowSet()) | rows
         return Found(
             marked,
-            sum(result.count for result in results),
-            sum(each.part.rows for each in parts if each.number < 0),
-            sum(file.rows for file in new),
+            sum(part.rows for _, part, is_new in parts if not is_new),
             reduce(add, (result.ids for result in results), IdCounts()),
             reduce(add, (result.values for result in results), ValueCounts()),
         )
 
-    @property
-    def uses_ids(self) -> bool:
-        return self.by not in (By.VALUES, By.RUNS)
-
-    def _that_may_match(self, parts: list[_Part]) -> list[_Part]:
-        if self.uses_ids and self.by is not By.PLACE:
-            parts = self._overlapping(parts, lambda part: part.ids)
-        if self.by not in (By.UNIQUE_ID, By.ID):
-            parts = self._overlapping(parts, lambda part: part.times)
-        return parts
-
-    def _overlapping(self, parts: list[_Part], range_of: Callable[[IndexPart], Any]) -> list[_Part]:
-        """The parts whose range meets that of a part which they are compared with."""
-        ranges = [range_of(each.part) for each in parts]
-        ends = {end for pair in ranges if pair for end in pair}
-        if len(set(map(type, ends))) > 1:
-            ranges, ends = [None] * len(parts), set()
-        rank = {end: number for number, end in enumerate(sorted(ends))}
-        low = np.array([rank[pair[0]] if pair else -1 for pair in ranges], int)
-        high = np.array([rank[pair[1]] if pair else len(rank) for pair in ranges], int)
-        is_new = np.array([each.number >= 0 for each in parts], bool)
-
-        def meetings(others: Flags) -> Array:
-            return np.searchsorted(np.sort(low[others]), high, "right") - np.searchsorted(np.sort(high[others]), low)
-
-        with_new = meetings(is_new)
-        keep = np.where(is_new, meetings(~is_new), with_new) > 0
-        if self.by is By.UNIQUE_ID or self.among_new:
-            keep |= is_new & (with_new > 1)
-        if self.by is By.UNIQUE_ID:
-            keep |= is_new & ~np.array([each.part.ids_ascend for each in parts], bool)
-        return [each for each, is_kept in zip(parts, keep, strict=True) if is_kept]
+    def _that_may_match(self, parts: list[tuple[Chunk, IndexPart, bool]]) -> list[tuple[Chunk, IndexPart, bool]]:
+        is_new, keep = np.array([each[2] for each in parts], bool), np.ones(len(parts), bool)
+        is_among_new = self.among_new or self.rank is not None
+        if self.by is By.ID:
+            keep &= _overlapping([part.ids for _, part, _ in parts], is_new, is_among_new)
+        if not (self.at_any_time or self.rank):
+            # Old ids with other times still show that ids have started again.
+            spares_old = self.by is By.ID
+            keep &= _overlapping([part.span for _, part, _ in parts], is_new, is_among_new) | (spares_old & ~is_new)
+        if is_among_new:
+            keep |= is_new & ~np.array([part.ids_ascend for _, part, _ in parts], bool)
+        return [each for each, is_kept in zip(parts, keep, strict=True) if is_kept] if (keep & is_new).any() else []
 
 
-def _tasks(parts: Sequence[_Part], most_rows: int) -> list[list[_Part]]:
-    tasks: list[list[_Part]] = []
-    rows = 0
-    for each in parts:
-        if not tasks or rows + each.part.rows > most_rows or (tasks[-1][-1].number < 0) != (each.number < 0):
-            tasks.append([])
-            rows = 0
-        tasks[-1].append(each)
-        rows += each.part.rows
-    return tasks
+def _overlapping(ranges: Sequence[Any], is_new: Flags, among_new: bool) -> Flags:
+    """Whether each range meets one that it is compared with. One that is not known meets all."""
+    ends = {end for pair in ranges if pair for end in pair}
+    if len(set(map(type, ends))) > 1:
+        ranges, ends = [None] * len(ranges), set()
+    rank = {end: number for number, end in enumerate(sorted(ends))}
+    low = np.array([rank[pair[0]] if pair else -1 for pair in ranges], int)
+    high = np.array([rank[pair[1]] if pair else len(rank) for pair in ranges], int)
+
+    def meetings(others: Flags) -> Array:
+        return np.searchsorted(np.sort(low[others]), high, "right") - np.searchsorted(np.sort(high[others]), low)
+
+    with_new = meetings(is_new)
+    return np.where(is_new, (meetings(~is_new) > 0) | (among_new & (with_new > 1)), with_new > 0)
+
+
+@dataclass(frozen=True)
+class _Compared:
+    slice: Slice
+    is_new: bool
+    name: str
+    called: str
+
+
+@dataclass(frozen=True)
+class _Filter:
+    """Lets through some keys, and a sample of all."""
+
+    keys: Hashes  # In order.
+    sampled_below: int
+    of_new: bool  # The side that it thins. Without keys it samples both.
+
+    @cached_property
+    def _bits(self) -> Array:
+        bits, slots = np.zeros(1 << (_FILTER_BITS - 3), np.uint8), _slots(self.keys)
+        np.bitwise_or.at(bits, slots >> 3, (1 << (slots & 7)).astype(np.uint8))
+        return bits
+
+    def places_among(self, keys: Hashes) -> Ids:
+        slots = _slots(keys)
+        likely = np.flatnonzero(gather(self._bits, slots >> 3) >> (slots & 7).astype(np.uint8) & 1)
+        found = likely[self.keys[np.minimum(self.keys.searchsorted(keys[likely]), len(self.keys) - 1)] == keys[likely]]
+        if self.sampled_below:
+            found = np.union1d(found, np.flatnonzero(keys <= np.uint64(self.sampled_below)))
+        return found.astype(np.int32)
+
+    def places_in(self, index: MemoryIndex, name: str, mask: np.uint64) -> Ids:
+        lows, highs = np.append(self.keys, np.uint64(0)), np.append(self.keys | ~mask, np.uint64(self.sampled_below))
+        return index.places_between(name, lows, highs)
+
+
+def _slots(keys: Hashes) -> Ids:
+    return (keys >> np.uint64(64 - _FILTER_BITS)).astype(np.int32)
 
 
 @dataclass(frozen=True)
 class _Result:
     ids: IdCounts = field(default_factory=IdCounts)
     values: ValueCounts = field(default_factory=ValueCounts)
-    count: int = 0
-    marks: Sequence[tuple[int, RowSet]] = ()
-
-
-_Table = dict[str, Any]  # For each row its "part", its "row" in the input file, its "hash" and perhaps its "id".
+    marks: Sequence[tuple[Match, int, RowSet]] = ()  # Each with the number of its slice.
 
 
 @dataclass(frozen=True)
 class _SearchJob(ShuffleJob):
-    """Old rows come first, so in a partition every row follows those that it may repeat."""
+    """Old rows come first, so in a bucket every row follows those that it may repeat."""
 
     search: Search
-    tasks: Sequence[Sequence[_Part]]
-    sampled_below: int = 2**64 - 1
-    new_keys: bytes | None = None  # A bit for each hash of a new row's key, if they are few.
+    slices: Sequence[_Compared]
+    filter: _Filter | None = None
+
+    @cached_property
+    def tasks(self) -> list[range]:
+        """The slices of each, which are all old or all new."""
+        most_rows = max(MOST_ROWS, sum(each.slice.part.rows for each in self.slices) // MOST_TASKS)
+        starts, rows = [], 0
+        for number, each in enumerate(self.slices):
+            if not starts or rows + each.slice.part.rows > most_rows or each.is_new != self.slices[number - 1].is_new:
+                starts.append(number)
+                rows = 0
+            rows += each.slice.part.rows
+        return [range(start, stop) for start, stop in pairwise([*starts, len(self.slices)])]
 
     @property
     def split_count(self) -> int:
@@ -173,144 +199,141 @@ class _SearchJob(ShuffleJob):
 
     @property
     def bucket_count(self) -> int:
-        is_thinned = self.new_keys is not None or self.sampled_below < 2**64 - 1
-        return math.ceil(len(self.tasks) / 16) if is_thinned else len(self.tasks)
+        return math.ceil(len(self.tasks) / 16) if self.filter else len(self.tasks)
 
-    @cached_property
-    def _parts(self) -> list[_Part]:
-        return [each for task in self.tasks for each in task]
-
-    @cached_property
-    def _first_parts(self) -> list[int]:
-        return np.cumsum([0, *map(len, self.tasks)]).tolist()
+    def _rows(self, is_new: bool) -> int:
+        return sum(each.slice.part.rows for each in self.slices if each.is_new == is_new)
 
     def narrowed(self) -> "_SearchJob":
-        """The same job, in which old rows that plainly equal no new row are not sent."""
-        old, new = (sum(p.part.rows for p in self._parts if (p.number >= 0) == is_new) for is_new in (False, True))
-        if old + new <= _SAMPLED_ROWS:
+        """The same job, in which the larger side's rows are left out if they plainly equal none of the other's."""
+        search, old, new = self.search, self._rows(is_new=False), self._rows(is_new=True)
+        sample = 0 if search.uses_ids else min(2**64 * _SAMPLED_ROWS // max(old, 1), 2**64 - 1)
+        of_new = search.by is By.ID and old < new and not (search.among_new or search.rank)
+        if not old or sample == 2**64 - 1 or search.by is By.PLACE:
             return self
-        sample = 0 if self.search.uses_ids else min(2**64 * _SAMPLED_ROWS // max(old, 1), 2**64 - 1)
-        if new > MOST_ROWS:
-            return replace(self, sampled_below=sample) if self.search.verdict_only and sample else self
-        flags = np.zeros(1 << _FILTER_BITS, bool)
-        for number, task in enumerate(self.tasks):
-            if task[0].number >= 0:
-                flags[_slots(self._keys(self._read(number)))] = True
-        return replace(self, sampled_below=sample, new_keys=np.packbits(flags, bitorder="little").tobytes())
+        if (old if of_new else new) > MOST_ROWS:
+            is_sampled = search.verdict_only and sample
+            return replace(self, filter=_Filter(np.zeros(1, np.uint64), sample, True)) if is_sampled else self
+        tasks = (number for number, task in enumerate(self.tasks) if self.slices[task[0]].is_new != of_new)
+        keys = np.concatenate([np.zeros(1, np.uint64), *(self._read(task)["key"] for task in tasks)])
+        return replace(self, filter=_Filter(np.unique(keys), sample, of_new))
 
-    def _read(self, task: int) -> _Table:
-        return _concatenated(list(self._read_parts(task)))
+    def run(self, context: Context | None) -> list[_Result]:
+        rows = self._rows(is_new=False) + self._rows(is_new=True)
+        if context and rows > MOST_IN_ONE_PROCESS:
+            receipts = context.runner.run(self, context.progress.within("Comparing rows"))
+            return [pickle.loads(receipt) for receipt in (*receipts.of_buckets, *receipts.of_splits)]
+        table = _concatenated([self._read(task) for task in range(len(self.tasks))])
+        matches, result = self._compare(table)
+        return [result, self._marks(table, matches)]
 
-    def _read_parts(self, task: int) -> Iterator[_Table]:
-        by, parts = self.search.by, self.tasks[task]
-        read = read_index([(each.file, each.part) for each in parts], self.search.uses_ids)
-        for number, (each, index) in enumerate(zip(parts, read, strict=True), self._first_parts[task]):
-            hashes = index.hashes & NEEDED_HALF if self.search.needed_only else index.hashes
-            hashes = hashes + index.labels if by is By.UNIQUE_ID else np.zeros_like(hashes) if by is By.ID else hashes
-            hashes = hash_runs(hashes) if by is By.RUNS else hashes
-            rows = index.rows[: len(hashes)]
-            table: _Table = {"part": np.full(len(rows), number, np.int32), "row": rows, "hash": hashes}
-            keep = ~each.file.skipped.holds(rows)
-            if by is By.PLACE:
-                table["id"] = to_arrow(index.rows + int(digest(each.file.name)[:15], 16))
-            elif index.ids is not None:
-                table["id"] = decoded(index.ids).cast(self.search.id_type, safe=False)
-                keep &= present(table["id"])
-            yield table if keep.all() else _taken(table, np.flatnonzero(keep).astype(np.int32))
+    def _read(self, task: int) -> Table:
+        runs = groupby(self.tasks[task], lambda number: self.slices[number].slice.file)
+        return _concatenated([self._read_file(file, [*numbers]) for file, numbers in runs])
 
-    def _keys(self, table: _Table) -> Hashes:
-        return hashing.seeded(0, hashing.hash_values(table["id"])) if "id" in table else table["hash"]
-
-    def _thinned(self, task: int) -> _Table:
-        table = self._read(task)
-        if self.new_keys is None and self.sampled_below == 2**64 - 1:
-            return table
-        keys = self._keys(table)
-        keep = keys <= np.uint64(self.sampled_below)
-        if self.new_keys is not None:
-            slots = _slots(keys)
-            keep |= (gather(np.frombuffer(self.new_keys, np.uint8), slots >> 3) >> (slots & 7) & 1).astype(bool)
-        return _taken(table, np.flatnonzero(keep).astype(np.int32))
-
-    def _compare(self, table: _Table) -> tuple[Flags, _Result]:
-        numbers = gather(np.array([each.number for each in self._parts], np.int32), table["part"])
-        is_new, search = numbers >= 0, self.search
+    def _read_file(self, file: IndexFile, numbers: Sequence[int]) -> Table:
+        search, compared = self.search, [self.slices[number] for number in numbers]
+        slices, first = [each.slice for each in compared], np.int32(numbers[0])
+        is_thinned = self.filter and (self.filter.of_new == compared[0].is_new or len(self.filter.keys) == 1)
+        if search.by is By.RUNS:
+            return _runs(read_slices(slices, ["hash"]), search.mask, first, self.filter if is_thinned else None)
+        places = self._places(file, self.filter) if self.filter and is_thinned else None
+        if places is not None and not len(places):
+            file, slices = MemoryIndex({"hash": to_arrow(np.empty(0, np.uint64))}), slices[:1]
+            slices = [replace(slices[0], file=file)]
+        names = ["hash", "id", "key", "time", "labels", "version"] if search.by is By.ID else ["hash"]
+        stored = read_slices(slices, names, places)
+        table = {"slice": stored["slice"] + first, "row": stored["row"], "hash": raw(stored["hash"]) & search.mask}
         if not search.uses_ids:
-            old = len(numbers) - int(is_new.sum())
-            found, values = match_by_values(table["hash"], old, self.sampled_below)
-            return np.append(np.zeros(old, bool), found), _Result(values=values)
-        if search.by is By.UNIQUE_ID:
-            ranks = np.where(is_new, np.arange(len(numbers), dtype=np.int32), np.int32(-1))
+            return table | {"key": table["hash"]}
+        count = len(table["row"])
+        if search.by is By.PLACE:
+            salts = np.array([int(digest(each.name)[:15], 16) for each in compared])
+            ids = to_arrow(table["row"] + salts[stored["slice"]])
         else:
-            ranks = numbers if search.among_new else is_new.astype(np.int32)
-        found, has_id, ids = match_by_id(table["id"], table["hash"], ranks)
-        if search.by is By.UNIQUE_ID and (clashes := has_id & ~found).any():
-            raise self._clash(table, int(np.argmax(clashes)))
-        return found, _Result(ids=ids)
+            ids = self._ids(stored.get("id", pa.nulls(count)))
+        table |= {"id": ids, "key": raw(stored["key"]) if "key" in stored else key_of(ids)}
+        table["time"] = raw(stored["time"]).astype(np.int64) if "time" in stored else np.full(count, NO_TIME)
+        if search.rank:
+            table["labels"] = raw(stored["labels"]) if "labels" in stored else np.zeros(count, np.int16)
+            table |= {"version": stored.get("version", pa.nulls(count))} if search.rank.has_versions else {}
+        return _taken(table, np.flatnonzero(present(ids)).astype(np.int32)) if ids.null_count else table
 
-    def _clash(self, table: _Table, row: int) -> InputError:
-        id_ = table["id"][row]
-        earlier, later = (
-            self._parts[table["part"][place]].file.path for place in (table["id"].index(id_).as_py(), row)
-        )
-        where = f"in {later}" if earlier == later else f"in {earlier} and in {later}"
-        return InputError(
-            f"data.id: the id {str(id_)[:80]} has two different rows, {where}. An id names one row, so correct it in "
-            "the file that first held it. If the column is there to keep rows in one fold, remove `data.id` and "
-            "use group folds: `folds: {kind: group, by: COLUMN}`."
-        )
+    def _ids(self, stored: pa.Array) -> pa.Array:
+        return decoded(stored).cast(self.search.id_type, safe=False)
 
-    def _marks(self, parts: Array, rows: Array) -> _Result:
-        order, _, bounds = sort_by(parts, len(self._parts))
-        marks = []
-        for each, (start, stop) in zip(self._parts, pairwise(bounds.tolist()), strict=True):
-            if start < stop:
-                found = rows[order[start:stop]]
-                if self.search.by is By.RUNS:  # Each run's other rows.
-                    [index] = read_index([(each.file, each.part)], with_ids=False)
-                    starts = np.zeros(len(index.rows))
-                    starts[np.searchsorted(index.rows, found)] = 1
-                    found = index.rows[np.convolve(starts, np.ones(RUN))[: len(starts)] > 0]
-                marks.append((each.number, RowSet.at(found)))
-        return _Result(count=len(rows), marks=marks)
+    def _places(self, file: IndexFile, filter_: _Filter) -> Ids:
+        name, mask = ("key", WHOLE) if self.search.uses_ids else ("hash", self.search.mask)
+        if isinstance(file, MemoryIndex) and hashing.hashes_alike(file.columns.get("id", pa.nulls(0)).type, self.search.id_type):
+            return filter_.places_in(file, name, mask)
+        if stored := read_columns(file, [name]):
+            return filter_.places_among(raw(stored[name]) & mask)
+        return filter_.places_among(key_of(self._ids(read_columns(file, ["id"]).get("id", pa.nulls(0)))))
 
-    def run_here(self) -> list[_Result]:
-        table = _concatenated([self._thinned(task) for task in range(len(self.tasks))])
-        found, result = self._compare(table)
-        return [result, self._marks(table["part"][found], table["row"][found])]
+    def _compare(self, table: Table) -> tuple[Array, _Result]:
+        """For each row, its matches as bits."""
+        search, first_new = self.search, sum(not each.is_new for each in self.slices)
+        old = int(np.searchsorted(table["slice"], first_new))
+        if not search.uses_ids:
+            sampled_below = self.filter.sampled_below if self.filter else 2**64 - 1
+            matches, values = matching.match_by_values(table["hash"], old, sampled_below)
+            return matches, _Result(values=values)
+        if search.rank:
+            called: Callable[[int], str] = lambda row: self.slices[table["slice"][row]].called  # noqa: E731
+            return search.rank.match(table, old, called), _Result()
+        matches, ids = matching.match_by_id(table, old, search.among_new)
+        return matches, _Result(ids=ids)
+
+    def _marks(self, table: Table, matches: Array) -> _Result:
+        return _Result(marks=[mark for match in Match for mark in self._marked(table, match, matches & match > 0)])
+
+    def _marked(self, table: Table, match: Match, flags: Flags) -> Iterator[tuple[Match, int, RowSet]]:
+        places = np.flatnonzero(flags)
+        places = places[np.argsort(table["slice"][places], kind="stable")]
+        numbers, starts = np.unique(table["slice"][places], return_index=True)
+        for number, found in zip(numbers.tolist(), np.split(places, starts[1:]), strict=False):
+            rows = table["row"][found]
+            if "last_row" in table:  # Of a run.
+                edges = np.bincount(rows - rows.min(), minlength=(size := table["last_row"][found].max() - rows.min() + 2))
+                edges -= np.bincount(table["last_row"][found] + 1 - rows.min(), minlength=size)
+                rows = rows.min() + np.flatnonzero(edges.cumsum())
+            yield match, number, RowSet.at(rows)
 
     def summarise(self, split: int) -> list[pa.Buffer]:
-        table = self._thinned(split)
-        order, _, bounds = sort_by(
-            hashing.deal(hashing.seeded(1, self._keys(table)), self.bucket_count), self.bucket_count
-        )
+        table = self._read(split)
+        order, _, bounds = sort_by(hashing.deal(hashing.seeded(1, table.pop("key")), self.bucket_count), self.bucket_count)
         return pack([("", {"": Partitioned(_taken(table, order), bounds.astype(int))})], self.bucket_count)
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
         sent = Inbox(messages).payload("")[""]
-        table = {name: as_arrow(sent[name]) if name == "id" else as_numbers(sent[name]) for name in sent.columns}
-        found, result = self._compare(table)
-        rows = np.flatnonzero(found)
-        answer = Partitioned({name: table[name][rows] for name in ("part", "row")}, np.searchsorted(rows, sent.bounds))
+        table = {n: as_arrow(sent[n]) if n in ("id", "version") else as_numbers(sent[n]) for n in sent.columns}
+        matches, result = self._compare(table)
+        rows = np.flatnonzero(matches)
+        found = {name: table[name][rows] for name in ("slice", "row", "last_row") if name in table}
+        answer = Partitioned(found | {"matches": matches[rows]}, np.searchsorted(rows, sent.bounds))
         return pack([("", {"": answer})], self.split_count), pickle.dumps(result)
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
         found = Inbox(answers).payload("")[""]
-        return pickle.dumps(self._marks(as_numbers(found["part"]), as_numbers(found["row"])))
+        table = {name: as_numbers(column).astype(np.int64) for name, column in found.columns.items()}
+        return pickle.dumps(self._marks(table, table["matches"]))
 
 
-def _slots(keys: Hashes) -> Array:
-    return (keys >> np.uint64(32)).astype(np.int32) & ((1 << _FILTER_BITS) - 1)
+def _runs(stored: Table, mask: np.uint64, first_slice: np.int32, filter_: _Filter | None) -> Table:
+    """A row for each run that lies within one slice."""
+    hashes = matching.hash_runs(raw(stored["hash"]) & mask)
+    starts = np.arange(len(hashes)) if filter_ is None else filter_.places_among(hashes)
+    starts = starts[stored["slice"][starts] == stored["slice"][starts + RUN - 1]]
+    rows = {"row": stored["row"][starts], "last_row": stored["row"][starts + RUN - 1]}
+    return rows | {"slice": stored["slice"][starts] + first_slice, "hash": hashes[starts], "key": hashes[starts]}
 
 
-def _taken(table: _Table, rows: Array) -> _Table:
-    return {name: take(column, rows) if name == "id" else gather(column, rows) for name, column in table.items()}
+def _taken(table: Table, rows: Ids) -> Table:
+    return {name: take_rows(column, rows) for name, column in table.items()}
 
 
-def _concatenated(tables: Sequence[_Table]) -> _Table:
-    if len(tables) == 1:
-        return tables[0]
-    return {
-        name: (pa.concat_arrays if name == "id" else np.concatenate)([table[name] for table in tables])
-        for name in tables[0]
-    }
+def _concatenated(tables: Sequence[Table]) -> Table:
+    def joined(columns: list[Any]) -> Any:
+        return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else pa.concat_arrays(in_one_type(columns))
+
+    return tables[0] if len(tables) == 1 else {name: joined([table[name] for table in tables]) for name in tables[0]}

@@ -1,7 +1,9 @@
 """When a row happened and when its label became known, in whole ticks so that a window's edges are exact."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ from keyfold.engine.kernels.kernel import Counts, Flags, Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array, present, raw, to_arrow
 
+Ticks = TypeVar("Ticks", int, Counts)
 FOREVER = 2**63 - 1
 DAY = 86_400
 _FURTHEST = 2**62  # Leaves room to add a delay or take off a window.
@@ -91,6 +94,16 @@ class Timing:
         """From when the state has each label, which is what a window may count on."""
         known = self.label_times(rows)
         return np.where(known == FOREVER, FOREVER, np.minimum(known, _FURTHEST) + self.ticks(self.label_every))
+
+    def readable_ticks(self, rows: Rows) -> tuple[Counts, Flags]:
+        """The times without any delay, and where there is one to read. To refuse the others is left to `times`."""
+        if self.column in rows.columns:
+            with suppress(InputError):
+                return self.in_ticks(rows, self.column)
+        return np.zeros(rows.count, np.int64), np.zeros(rows.count, bool)
+
+    def microseconds(self, ticks: Ticks) -> Ticks:
+        return ticks if self.ticks_per_second == 10**6 else ticks // (self.ticks_per_second // 10**6)
 
     def in_ticks(self, rows: Rows, name: str) -> tuple[Counts, Flags]:
         """A column of times, and where it is not missing."""

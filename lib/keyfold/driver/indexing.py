@@ -1,0 +1,111 @@
+"""Which columns the row index covers, and how chunks that have arrived are indexed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from keyfold.config.tables import Role
+from keyfold.driver.reading import ChunkReader
+from keyfold.driver.stages import Pass
+from keyfold.engine.datasets import Context, SplitDataset
+from keyfold.engine.identity.indexing import Indexer
+from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.input.reader import RowReader
+from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.source import OWN_TABLE, table_of
+from keyfold.engine.state.state import State
+from keyfold.io.location import Location
+from keyfold.io.splits import Split
+from keyfold.io.types import plain
+from keyfold.plan.plan import Plan
+from keyfold.plan.tables import joined_to
+from keyfold.store.catalog import Chunk, IndexColumns, IndexPart
+
+
+def index_columns(plan: Plan) -> dict[Role, IndexColumns]:
+    """For the job's own rows, and for each other table that has an id."""
+    found = {OWN_TABLE: own_index_columns(plan)}
+    for role, table in plan.job.other_tables().items():
+        if table.id and role in plan.state_tables:
+            needed = [name for name in plan.reader.types[role] if name in plan.stored_needs(role)]
+            needed = [name for name in needed if name not in (table.id, table.version)]
+            found[role] = IndexColumns(id=table.id, version=table.version, needed=needed)
+    return found
+
+
+def own_index_columns(plan: Plan, published_only: bool = False) -> IndexColumns:
+    """Those of the input files' own columns that the job uses or publishes."""
+    data, types = plan.job.data, plan.reader.types
+    published, needs = set(plan.schemas()["train"].names), plan.needs()
+    used = published if published_only else published | needs | plan.reader.with_sources(plan.reader.labelling.needs)
+    id_ = data.id if data.id in types["train"] else None
+    names = [name for name in types["train"] if name in used and name != data.id]
+    for_training = {*data.labels, data.weight, data.exposure, plan.job.folds.column} - needs
+    compared = [name for name in names if name not in for_training and name in types.get("test", names)]
+    return IndexColumns(
+        id=id_,
+        version=data.version,
+        needed=[name for name in compared if name in needs],
+        others=[name for name in compared if name not in needs],
+        labels=[name for name in names if name in for_training or (not id_ and name not in compared)],
+        kept=_for_corrections(plan) if id_ else [],
+        is_complete=all(name in used and not pa.types.is_nested(type_) for name, type_ in types["train"].items()),
+    )
+
+
+def _for_corrections(plan: Plan) -> list[str]:
+    """What the sums of labels need of a row, if they are whole numbers and depend on no other row."""
+    if not plan.feeds_on_label_table or plan.feeds_on_features:
+        return []
+    weights = plan.reader.labelling.weights
+    if not all(pa.types.is_integer(plan.column_types[""][name]) for name in weights):
+        return []
+    needed = plan.correcting(retracts=False).input_needs(OWN_TABLE) - {plan.job.data.id}
+    return [name for name in plan.reader.types["train"] if name in needed]
+
+
+def known_rows(plan: Plan, table: Role, columns: IndexColumns, context: Context | None) -> KnownRows:
+    types = plan.reader.types["train" if table == OWN_TABLE else table]
+    return KnownRows(columns, plain(types.get(columns.id or "", pa.null())), context)
+
+
+def indexer(plan: Plan, table: Role, columns: IndexColumns, folder: Location) -> Indexer:
+    return Indexer(columns, plan.reader.labelling.timing if table == OWN_TABLE else None, folder)
+
+
+def filters_on_joins(plan: Plan) -> bool:
+    """Whether side tables decide which of the job's own rows there are, or what their times are."""
+    time = [plan.job.data.time] if plan.job.data.time else []
+    return not plan.reader.with_sources(time).isdisjoint(joined_to(OWN_TABLE, plan.sides))
+
+
+def index(
+    reader: ChunkReader, chunks: Sequence[Chunk], columns: Mapping[Role, IndexColumns], sides: Sequence[Chunk], name: str
+) -> None:
+    """Gives each chunk its index, in a scratch folder. `sides` are all the side tables' chunks, if rows need them."""
+    for table, of_table in columns.items():
+        if chosen := [chunk for chunk in chunks if table_of(chunk.role) == table]:
+            data = reader.dataset_of(reader.files([*chosen, *(sides if table == OWN_TABLE else ())]), (name, table))
+            data = Pass(reader.plan, State(), {}).joined(data) if table == OWN_TABLE and sides else data
+            index_dataset(data, chosen, indexer(reader.plan, table, of_table, data.context.scratch))
+
+
+def index_dataset(data: SplitDataset, chunks: Sequence[Chunk], indexer: Indexer) -> None:
+    splits = [split for split in data.splits if table_of(split.role) == table_of(chunks[0].role)]
+    task, rows = _Indexing(data.reader, splits, indexer), sum(split.rows for split in splits)
+    indexer.assign(chunks, zip(splits, data.context.map(task, len(splits), rows, "Indexing"), strict=True))
+
+
+@dataclass(frozen=True)
+class _Indexing:
+    reader: RowReader
+    splits: Sequence[Split]
+    indexer: Indexer
+
+    def __call__(self, number: int) -> list[IndexPart]:
+        split, reader, needs = self.splits[number], self.reader, self.indexer.needs
+        if table_of(split.role) != OWN_TABLE:
+            return self.indexer.write(split, Rows(split.rows, reader.read_stored(split, needs)))
+        stored = Rows(split.rows, reader.read_stored(split, reader.with_sources(needs)))
+        return self.indexer.write(split, reader.selection.apply(stored, needs))
