@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_OWN_NAMES = "keyfold_"  # Starts the names of the columns that keyfold adds for itself.
+
 
 class KeyfoldError(Exception):
     """A failure with a known cause, such as an output that another run holds."""
@@ -26,7 +28,7 @@ class LeakWarning(UserWarning):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a mistyped word, or else the first few choices."""
-    by_folded = {choice.casefold(): choice for choice in choices}
+    by_folded = {choice.casefold(): choice for choice in choices if not choice.startswith(_OWN_NAMES)}
     if near := difflib.get_close_matches(word.casefold(), by_folded, n=1):
         return f'Did you mean "{by_folded[near[0]]}"?'
     return f"Choose from {listing(by_folded.values())}." if by_folded else ""

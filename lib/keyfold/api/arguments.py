@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keyfold.api.frames import Frame, as_frame
+from keyfold.api.frames import as_frame
+from keyfold.api.frames.parts import Frame
 from keyfold.config.job import Data, Job
-from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.config.tables import OWN_ROLES, Role, Table
 from keyfold.config.values import plain
 from keyfold.errors import InputError, suggest
 from keyfold.io import catalog
 from keyfold.io.location import Location
+from keyfold.io.sources import is_frame
 
 Sections = dict[str, Any]
 
@@ -20,10 +22,6 @@ _DATA_IS_A_MAPPING = 'job, data: this should be a mapping of "name: value" lines
 
 def is_path(table: Any) -> bool:
     return isinstance(table, str | os.PathLike)
-
-
-def frame_name(role: Role) -> str:
-    return f"the {role.removeprefix('tables.')} frame"
 
 
 def as_sections(settings: Mapping[str, Any]) -> Sections:
@@ -41,18 +39,24 @@ def as_sections(settings: Mapping[str, Any]) -> Sections:
             raise InputError(f'no setting named "{name}". {suggest(name, [*Job.settings(), *Data.settings()])}')
         elif name != "data":
             sections[name] = value
-    sections = _copied(plain(sections))
+    sections = in_plain_values(sections)
     for _, holder, key in [*_slots(sections), ("output", sections, "output")]:
         path = holder.get(key)
-        if isinstance(path, str) and not catalog.is_table(path):
+        if isinstance(path, str) and not (catalog.is_table(path) or is_frame(path)):
             holder[key] = str(Location.parse(path))
     return sections
 
 
+def in_plain_values(sections: Mapping[str, Any]) -> Sections:
+    """With the values that a job file would hold. Rows stay as they are, also where they are dicts."""
+    if not isinstance(sections.get("data") or {}, Mapping):
+        raise InputError(_DATA_IS_A_MAPPING)
+    rows = {role: table for role, table in paths_in(sections).items() if not is_path(table)}
+    return with_paths(plain(with_paths(sections, dict.fromkeys(rows, ""))), rows)
+
+
 def merged(job: Mapping[str, Any], given: Sections) -> Sections:
     """A given section replaces the job's. In `data` and in each of the `tables`, only the given settings do."""
-    if not isinstance(job.get("data") or {}, dict):
-        raise InputError(_DATA_IS_A_MAPPING)
     job, given = _copied(job), _copied(given)
     result = job | given | {"data": job["data"] | given["data"]}
     if isinstance(tables := job.get("tables"), dict) and isinstance(given.get("tables"), dict):
@@ -74,7 +78,7 @@ def take_frames(sections: Sections) -> dict[Role, Frame]:
             given[role] = holder.pop(key)
     frames: dict[int, Frame] = {}
     for role, table in given.items():
-        frames[id(table)] = frames.get(id(table)) or as_frame(table, frame_name(role))
+        frames[id(table)] = frames.get(id(table)) or as_frame(table, f"the {role.removeprefix('tables.')} frame")
     return {role: frames[id(table)] for role, table in given.items()}
 
 
@@ -94,17 +98,25 @@ def _copied(sections: Mapping[str, Any]) -> Sections:
     """A copy whose tables can be replaced, with each in its long form. What is malformed is left for the validation."""
 
     def with_joins(holder: Mapping[str, Any]) -> dict[str, Any]:
-        joins = [holder["join"]] if isinstance(holder.get("join"), dict) else holder.get("join")
-        if isinstance(joins, list) and all(isinstance(join, dict) for join in joins):
+        joins = [holder["join"]] if isinstance(holder.get("join"), Mapping) else holder.get("join")
+        if isinstance(joins, list | tuple) and all(isinstance(join, Mapping) for join in joins):
             return {**holder, "join": [dict(join) for join in joins]}
         return dict(holder)
 
     result = {**sections, "data": with_joins(sections.get("data") or {})}
     if isinstance(tables := sections.get("tables"), Mapping):
         result["tables"] = {
-            name: with_joins(table) if isinstance(table, Mapping) else {"path": table} for name, table in tables.items()
+            name: with_joins(table) if _are_settings(table) else {"path": table} for name, table in tables.items()
         }
     return result
+
+
+def _are_settings(table: Any) -> bool:
+    """Whether a dict in `tables` is a table's settings, perhaps mistyped, and not its rows."""
+    if not isinstance(table, Mapping):
+        return False
+    unknown = [value for name, value in table.items() if name not in Table.settings()]
+    return "path" in table or all(isinstance(value, str | bool | Mapping) for value in unknown)
 
 
 def _slots(sections: Sections) -> Iterator[tuple[Role, dict[str, Any], str]]:

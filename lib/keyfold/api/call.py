@@ -1,69 +1,65 @@
-"""From the arguments of a call to what a command needs: a job whose tables are paths, a runner and a listener."""
+"""From the arguments of a call to what a command needs: a job with its frames, a runner and a listener."""
 
 import os
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from keyfold.api.arguments import as_sections, merged, paths_in, roles_left_open, take_frames, with_paths
-from keyfold.api.frames import OWN_FOLD, Frame, Wishes
+from keyfold.api.arguments import as_sections, in_plain_values, merged, paths_in, roles_left_open, take_frames, with_paths
+from keyfold.api.frames.parts import OWN_FOLD, Frame, Schema
 from keyfold.api.scratch import Scratch
-from keyfold.api.staging import FrameStore, speaking_of_frames
+from keyfold.api.staging import APPENDED, LazyFrames, Parts, keep
+from keyfold.commands.saved_state import SavedState
 from keyfold.config.features import family_of
-from keyfold.config.job import NO_TARGET, Job
+from keyfold.config.job import NO_TARGET
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.config.values import plain
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError
-from keyfold.io.expressions import names_in
 from keyfold.io.location import Location
+from keyfold.io.sources import FRAME, is_frame
 from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
+from keyfold.runners.settings import is_local
 from keyfold.store.runs import Store
 from keyfold.terminal.progress import Bars, for_standard_error
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_STAGED_PATHS = re.compile(r'((, )?"(memory://|[^"]*/_frames/)[^"]*")+( and \d+ more)?')
+BATCH = f"{FRAME}batch"
 
 
 class Notes(Progress):
     """Prints notes, and says nothing of stages."""
 
     def note(self, text: str) -> None:
-        Bars().note(_STAGED_PATHS.sub("the frame", text))
+        Bars().note(text)
 
 
 @dataclass
 class Call:
     text: JobText  # The tables that are frames are left out of it.
     frames: dict[Role, Frame] = field(default_factory=dict)
-    earlier: dict[Role, Frame] = field(default_factory=dict)  # Those that an earlier call staged in the same output.
+    earlier: dict[Role, Frame] = field(default_factory=dict)  # Those that an earlier call kept in the same output.
     temporary: Scratch | None = None  # The output, if the job names none.
     spark: "SparkSession | None" = None
     progress: Progress = field(default_factory=Notes)
 
     @classmethod
-    def of(
-        cls,
-        job: "Call | str | os.PathLike[str] | Mapping[str, Any] | None",
-        settings: Mapping[str, Any],
-        spark: "SparkSession | None" = None,
-        verbose: bool = False,
-    ) -> "Call":
+    def of(cls, job: Any, settings: Mapping[str, Any], spark: Any = None, verbose: bool = False) -> "Call":
         """`settings` are sections of the job, or settings of its `data`, and replace the job's."""
         if not isinstance(job, Call | str | os.PathLike | Mapping | None):
             raise InputError(f"a job is a path, a dict or a result, not a {type(job).__name__}. Pass rows as train=.")
         if spark is not None and not hasattr(spark, "createDataFrame"):
             raise InputError(f"spark= takes a SparkSession, not a {type(spark).__name__}.")
-        before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else plain(job)))
+        before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else job))
         if before.temporary and before.temporary.is_closed:
             raise InputError("this result was removed by close(). Run the job again.")
-        given, was = as_sections(settings), before.text.settings
+        given, was = as_sections(settings), in_plain_values(before.text.settings)
         sections = merged(was, given)
         frames, still_open = take_frames(sections), roles_left_open(sections, given)
         earlier = {role: frame for role, frame in (before.earlier | before.frames).items() if role in still_open}
@@ -71,11 +67,11 @@ class Call:
         call = cls(replace(before.text, settings=sections), frames, earlier, before.temporary, before.spark, progress)
         call.use_spark_of(frames.values())
         call.spark = spark or call.spark
-        if "output" in settings and sections["output"] != was.get("output"):
-            call._stage_again(before)
+        if "output" in settings and (before.temporary or sections["output"] != was.get("output")):
+            call._write_again(before)
             call.temporary = None
-        elif earlier and was["data"].get("target") == NO_TARGET != sections["data"]["target"]:
-            call._stage_again(before)  # The staged copy has a stand-in for the label.
+        elif was["data"].get("target") == NO_TARGET != sections["data"].get("target"):
+            call._write_again(before)  # The kept copy has a stand-in for the label.
         return call
 
     def use_spark_of(self, frames: Iterable[Frame]) -> None:
@@ -85,10 +81,10 @@ class Call:
     @property
     def store(self) -> Store:
         """The output. A job that names none gets one in memory if all its tables are there, or else a temporary one."""
-        if not (output := self.text.settings.get("output")):
-            self.temporary = self.scratch(for_files=bool(paths_in(self.text.settings)))
-            output = self.text.settings["output"] = str(self.temporary.folder)
-        return Store(Location.parse(str(output), self.text.folder))
+        if output := self.text.settings.get("output"):
+            return Store(Location.parse(str(output), self.text.folder))
+        self.temporary = self.temporary or self.scratch(for_files=bool(paths_in(self.text.settings)))
+        return Store(self.temporary.folder)
 
     def runner(self, reads_files: bool = False) -> Runner:
         """Spark cannot reach an output in memory. Only a job that is wholly in memory does without a spill file."""
@@ -104,9 +100,9 @@ class Call:
         """A folder that the call's tasks can reach. What is made `for_files` may be too large for memory."""
         if not self.spark:
             return Scratch() if for_files else Scratch.in_memory()
-        if _is_one_machine(self.spark):
+        if ".connect." not in type(self.spark).__module__ and is_local(str(self.spark.sparkContext.master)):
             return Scratch()
-        if not self.text.settings.get("output") or self.temporary:
+        if not self.text.settings.get("output"):
             raise InputError("Spark's executors cannot reach a temporary output. Set `output` to a shared place.")
         return Scratch(self.store.root / "_batches")
 
@@ -114,110 +110,106 @@ class Call:
         """For a command that builds on what is published. What the call does not say is as it was then."""
         if not self.frames.keys().isdisjoint(OWN_ROLES):
             raise InputError("this works on what is published, and takes no table. Use keyfold.run for a new one.")
-        if not self.text.settings.get("output"):
+        if not self.text.settings.get("output") and not self.temporary:
             raise InputError("the job has no `output`, so nothing is published. Pass the result of an earlier call.")
         self.store.published()
         return self._load({}, needs_target)
 
-    @contextmanager
-    def for_scoring(self) -> Iterator[JobFile]:
-        """The published job. A frame that this call gives for a table is all that the table holds now."""
-        job = self.published().job
-        FrameStore(self.store).check_complete(self.store.published(), but=[*OWN_ROLES, *self.frames])
-        with self._staged_aside(job) as paths:
-            yield self._load(_for_tables_alike(job, paths))
+    def for_build(self, needs_target: bool = True) -> JobFile:
+        """The job, whose frames are to be kept in the output."""
+        if self.spark and self.temporary and self.temporary.folder.is_memory:
+            self._write_again(self)
+            self.temporary = None
+        job_file, paths = self._with_own_frames(needs_target)
+
+        def write(role: Role) -> Parts:
+            schema, published = Schema({}, job_file.job, role), self._published_parts().get(paths[role], ())
+            return keep(self.frames[role], schema, self.store.root, published, is_appended=False)
+
+        return self._with_frames(job_file, paths, write)
 
     @contextmanager
     def on_trial(self) -> Iterator[JobFile]:
-        """The job, with its frames staged in a folder that is gone afterwards."""
-        self._settle_target()
+        """The job, of whose frames nothing is kept."""
+        job_file, paths = self._with_own_frames(needs_target=False)
         with self.scratch() as folder:
-            self.text.settings.setdefault("output", str(folder / "out"))
-            with self._staged_aside(self._load(dict.fromkeys(self.frames, "frame")).job) as paths:
-                yield self._load(paths)
+
+            def write(role: Role) -> Parts:
+                return self.frames[role].write(folder / role, Schema({}, job_file.job, role))
+
+            yield self._with_frames(job_file, paths, write)
 
     @contextmanager
-    def staged(self, needs_target: bool = True) -> Iterator[JobFile]:
-        """The job for a full build, with its frames staged in the output."""
-        if self.spark and self.temporary and self.temporary.folder.is_memory:
-            self._stage_again(self)
-            self.temporary = self.text.settings["output"] = None
-        if self.earlier:  # A later run may have done without some of them.
-            for role in self.earlier.keys() - paths_in(self.store.published().job).keys():
-                self.frames[role] = self.earlier.pop(role)
-        self._settle_target()
-        staging, job_file = FrameStore(self.store), self._load(dict.fromkeys(self.frames, "frame"), needs_target)
-        if self.earlier:
-            staging.restore(self.store.published())
-        if not self.frames:
-            yield job_file
-            return
-        with staging.in_use():
-            yield self._load(self._stage_each(job_file.job, staging.add))
+    def for_scoring(self, batch: Frame | None = None) -> Iterator[JobFile]:
+        """The published job, and `BATCH`. A frame that this call gives for a table is all that the table holds now."""
+        before, frames = self.published(), self.frames | ({"test": batch} if batch else {})
+        paths = _frame_paths(self.frames, paths_in(before.job.model_dump()).values())
+        with self.scratch() as folder:
 
-    @contextmanager
-    def extended(self, arrivals: Mapping[Role, Frame]) -> Iterator[JobFile]:
-        """The published job, with each frame staged as new files of one of its tables."""
+            def write(role: Role) -> Parts:
+                return frames[role].write(folder / role, _saved_schema(before, role))
+
+            job_file = self._load(_for_tables_alike(before, paths)) if paths else before
+            yield self._with_frames(job_file, paths | ({"test": BATCH} if batch else {}), write)
+
+    def for_append(self, arrivals: Mapping[Role, Frame]) -> JobFile:
+        """The published job, with each frame as new parts of one of its tables."""
         if self.frames:
             raise InputError("append takes only new rows, as train=, test= or tables=. Take the frames out of the job.")
-        job_file, staging = self.published(), FrameStore(self.store)
-        paths = paths_in(job_file.job.model_dump())
+        before = self.published()
+        paths = paths_in(before.job.model_dump())
         for role in arrivals:
             if role not in paths and role != "test":
                 raise InputError(f'the job has no table "{role.removeprefix("tables.")}" with rows of its own.')
-            if not staging.folder.holds(Location.parse(paths.get(role, paths["train"]), self.text.folder)):
+            if not is_frame(paths.get(role, paths["train"])):
                 raise InputError(f"the job reads {role} from files. Save the new rows among those, and pass no frame.")
-        if not staging.folder.exists():
-            yield job_file
-            return
-        staging.restore(self.store.published())
-        with staging.in_use():
-            grown = {
-                role: staging.extend(paths.get(role), frame, self._wishes_for_later(job_file, role))
-                for role, frame in arrivals.items()
-            }
-            yield self._load(_for_tables_alike(job_file.job, grown))
+        grown = {role: paths.get(role, f"{FRAME}{role}") for role in arrivals}
 
-    @contextmanager
-    def batch(self, job_file: JobFile, frame: Frame) -> Iterator[str]:
-        """The path of a frame to score, in a folder that is gone afterwards."""
-        with self.scratch() as folder, speaking_of_frames({folder: frame.called}):
-            frame.write(folder, self._wishes_for_later(job_file, "test"))
-            yield str(folder)
+        def write(first: Role) -> Parts:
+            parts = self._published_parts().get(grown[first], ())
+            for role in (role for role in grown if grown[role] == grown[first]):
+                parts = keep(arrivals[role], _saved_schema(before, role), self.store.root, parts, is_appended=True)
+            return parts
 
-    def _wishes_for_later(self, job_file: JobFile, role: Role) -> Wishes:
-        columns = self.store.published().features.columns["train"] if role in OWN_ROLES else ()
-        return wishes_of(job_file.job, role, [column.name for column in columns if column.type == "text"])
+        return self._with_frames(self._load(grown), grown, write)
 
-    @contextmanager
-    def _staged_aside(self, job: Job) -> Iterator[dict[Role, str]]:
-        """The paths of this call's frames, in folders that are gone afterwards."""
-        called: dict[Location | str, str] = {}
-        with ExitStack() as folders, speaking_of_frames(called):
+    def _with_own_frames(self, needs_target: bool) -> tuple[JobFile, dict[Role, str]]:
+        """The job for a full build, and the paths in it of the frames that are not published yet."""
+        published = paths_in(self.store.published().job) if self.earlier else {}
+        for role in self.earlier.keys() - published.keys():  # A later run has done without them.
+            self.frames[role] = self.earlier.pop(role)
+        sections = self.text.settings
+        if "train" in self.frames and sections["data"].get("target") is None:
+            sections["data"]["target"] = NO_TARGET
+            sections.setdefault("folds", {"kind": "random", "name": OWN_FOLD})
+        encodes = any(family_of(entry) == "target" for entry in sections.get("features") or ())
+        if encodes and sections["data"].get("target") == NO_TARGET:
+            raise InputError("a target encoding needs a target. Name its column with target=.")
+        taken = [*paths_in(sections).values(), *(published[role] for role in self.earlier)]
+        return self._load(paths := _frame_paths(self.frames, taken), needs_target), paths
 
-            def stage(frame: Frame, wishes: Wishes) -> str:
-                called[folder := folders.enter_context(self.scratch())] = frame.called
-                frame.write(folder, wishes)
-                return str(folder)
+    def _with_frames(self, job_file: JobFile, paths: Mapping[Role, str], write: Callable[[Role], Parts]) -> JobFile:
+        def parts(role: Role) -> Parts:
+            is_in_process = not self.spark or self.store.root.is_memory
+            return [part if is_in_process else replace(part, table=None) for part in write(role)]
 
-            yield self._stage_each(job, stage)
+        return replace(job_file, frames=LazyFrames({paths[role]: partial(parts, role) for role in reversed([*paths])}))
 
-    def _stage_each(self, job: Job, stage: Callable[[Frame, Wishes], str]) -> dict[Role, str]:
-        """A frame that stands for several tables is staged once, so that it is read once."""
-        paths: dict[Frame, str] = {}
-        for role, frame in self.frames.items():
-            paths[frame] = paths.get(frame) or stage(frame, wishes_of(job, role))
-        return {role: paths[frame] for role, frame in self.frames.items()}
+    def _published_parts(self) -> dict[str, Parts]:
+        if not (manifest := self.store.current()):
+            return {}
+        return {paths_in(manifest.job)[role]: parts for role, parts in self.store.frames(manifest).items()}
 
-    def _stage_again(self, before: "Call") -> None:
-        """Treats the earlier frames as new ones, where their staged copies cannot serve."""
-        if self.earlier and FrameStore(before.store).has_appended():
+    def _write_again(self, before: "Call") -> None:
+        """Treats the earlier frames as new ones, where their kept copies cannot serve."""
+        published = before._published_parts().values() if self.earlier else ()
+        if any(part.name.startswith(APPENDED) for parts in published for part in parts):
             raise InputError("rows were appended to this result's frames. Pass them all, as train= and test=.")
         self.frames, self.earlier = self.earlier | self.frames, {}
 
     def _load(self, paths: Mapping[Role, str], needs_target: bool = False) -> JobFile:
-        """With the `paths` of this call's frames. Earlier frames are where the published job has them."""
-        sections, data = self.text.settings, self.text.settings["data"]
+        """With the `paths` of this call's frames. Earlier frames have the paths that the published job gives them."""
+        sections, data, output = self.text.settings, self.text.settings["data"], self.store.root
         has_rows = "train" in {*data, *self.frames, *self.earlier}
         published = {*self.earlier, *(self.frames.keys() - paths.keys())}
         if (published or not has_rows) and (manifest := self.store.current()):
@@ -228,35 +220,26 @@ class Call:
                 sections = merged(manifest.job, sections)
         if needs_target and sections["data"].get("target") == NO_TARGET:
             raise InputError("a model needs a target. Name its column with target=.")
-        return replace(self.text, settings=with_paths(sections, paths)).load()
-
-    def _settle_target(self) -> None:
-        sections = self.text.settings
-        if "train" in self.frames and sections["data"].get("target") is None:
-            sections["data"]["target"] = NO_TARGET
-            sections.setdefault("folds", {"kind": "random", "name": OWN_FOLD})
-        encodes = any(family_of(entry) == "target" for entry in sections.get("features") or ())
-        if encodes and sections["data"].get("target") == NO_TARGET:
-            raise InputError("a target encoding needs a target. Name its column with target=.")
+        settings = with_paths(sections, paths) | ({"output": str(output)} if self.temporary else {})
+        return replace(replace(self.text, settings=settings).load(), memory=output if output.is_memory else None)
 
 
-def wishes_of(job: Job, role: Role, text: Collection[str] = ()) -> Wishes:
-    named = set(job.names())
-    in_tables = (sql for table in job.tables.values() for sql in (*table.derive.values(), table.where) if sql)
-    for sql in [*job.expressions(), *in_tables]:
-        with suppress(InputError):  # Reported later, with its place.
-            named |= names_in(sql)
-    return Wishes(named, text, [NO_TARGET] if role == "train" and job.data.target == NO_TARGET else [])
+def _frame_paths(frames: Mapping[Role, Frame], taken: Iterable[str]) -> dict[Role, str]:
+    """A frame is named for its first table. One that stands for several has one path, so that it is read once."""
+    paths, used = dict[Frame, str](), set(taken)
+    for role, frame in frames.items():
+        free = (path for n in count(1) if (path := f"{FRAME}{role}{f'-{n}' * (n > 1)}") not in used)
+        used.add(paths.setdefault(frame, next(free)))
+    return {role: paths[frame] for role, frame in frames.items()}
 
 
-def _for_tables_alike(job: Job, changed: Mapping[Role, str]) -> dict[Role, str]:
-    """Tables that were built from one frame keep sharing their rows, whichever of them is given."""
-    paths = paths_in(job.model_dump())
+def _for_tables_alike(job_file: JobFile, changed: Mapping[Role, str]) -> dict[Role, str]:
+    """Tables that were built from the same rows keep sharing them, whichever of them is given."""
+    paths = paths_in(job_file.job.model_dump())
     moved = {paths[role]: path for role, path in changed.items() if role in paths}
     return {role: moved[path] for role, path in paths.items() if path in moved} | dict(changed)
 
 
-def _is_one_machine(spark: "SparkSession") -> bool:
-    from keyfold.runners.settings import is_local
-
-    return ".connect." not in type(spark).__module__ and is_local(str(spark.sparkContext.master))
+def _saved_schema(job_file: JobFile, role: Role) -> Schema:
+    types = SavedState.as_built(job_file, Store.of(job_file).published().features).types
+    return Schema(types.get("train" if role in OWN_ROLES else role, {}), job_file.job, role)

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from keyfold.api.arguments import as_sections, is_path, take_frames
-from keyfold.api.call import Call
-from keyfold.api.frames import as_frame, for_files, shown
-from keyfold.api.result import Result
+from keyfold.api.call import BATCH, Call
+from keyfold.api.frames import as_frame
+from keyfold.api.frames.parts import shown
+from keyfold.api.result import Result, like_files
 from keyfold.commands import show as showing
 from keyfold.config.durations import Duration, seconds
 from keyfold.config.load import JobFile
@@ -40,7 +41,7 @@ def run(job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bo
         verbose: Reports each stage on standard error.
         settings: Sections of the job, such as `features` and `model`, and settings of its `data`, such as `train`,
             `test`, `target`, `id` and `time`. They replace the job's own, and `tables` adds to the job's. A table is
-            a path, or a pandas, Polars, Arrow or Spark frame. With no `output`, a job on frames writes no file.
+            a path, a pandas, Polars, Arrow or Spark frame, or dicts. With no `output`, frames need no file.
 
     >>> import keyfold, pandas as pd
     >>> rows = pd.DataFrame({"card": list("abcd") * 100, "fraud": [0, 0, 0, 1] * 100})
@@ -51,8 +52,8 @@ def run(job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bo
     from keyfold.commands.run import run
 
     call = _call(job, settings, spark, verbose)
-    with call.staged() as job_file:
-        return _result(job, call, job_file, run(job_file, call.runner(), call.progress))
+    job_file = call.for_build()
+    return _result(job, call, job_file, run(job_file, call.runner(), call.progress))
 
 
 def build_features(
@@ -72,8 +73,8 @@ def build_features(
     from keyfold.commands.features import features
 
     call = _call(job, settings, spark, verbose)
-    with call.staged(needs_target=False) as job_file:
-        return _result(job, call, job_file, features(job_file, call.runner(), call.progress))
+    job_file = call.for_build(needs_target=False)
+    return _result(job, call, job_file, features(job_file, call.runner(), call.progress))
 
 
 def train(job: JobLike = None, *, verbose: bool = False, **settings: Any) -> Result:
@@ -97,8 +98,8 @@ def refresh(
     from keyfold.commands.refresh import refresh
 
     call = _call(job, settings, spark, verbose)
-    with call.staged() as job_file:
-        return _result(job, call, job_file, refresh(job_file, call.runner(), call.progress, accept))
+    job_file = call.for_build()
+    return _result(job, call, job_file, refresh(job_file, call.runner(), call.progress, accept))
 
 
 def score(
@@ -134,11 +135,12 @@ def score(
     call = _call(job, settings, spark, verbose)
     frame = None if is_path(batch) else as_frame(batch, "the batch")
     call.use_spark_of(filter(None, [frame]))
-    with call.for_scoring() as job_file, _destination(call, out) as folder:
-        _as_in(job, job_file)
-        with call.batch(job_file, frame) if frame else nullcontext(os.fspath(batch)) as source:
-            score(job_file, source, str(folder), call.runner(reads_files=not frame), call.progress, explain)
-        return str(folder) if out and not frame else (frame or for_files(call.spark)).read(folder, job_file.job.data)
+    with call.for_scoring(frame) as job_file, _destination(call, out) as folder:
+        source = BATCH if frame else os.fspath(batch)
+        scored = score(_as_in(job, job_file), source, folder, call.runner(not frame), call.progress, explain)
+        if frame:
+            return frame.read(folder, job_file.job.data, places=scored.places)
+        return str(folder) if out else like_files(call).read_alone(folder)
 
 
 def append(
@@ -178,11 +180,15 @@ def append(
         raise InputError("append scores one frame at a time. Pass train= or test=.")
     call = _call(job, {**given.pop("data"), **given, **settings}, spark, verbose)
     call.use_spark_of(arrivals.values())
-    data = _as_in(job, call.published()).job.data
-    with call.extended(arrivals) as job_file, _destination(call, out) as folder:
-        if not append(job_file, str(folder), call.runner(), call.progress, accept, explain):
+    job_file = _as_in(job, call.for_append(arrivals))
+    with _destination(call, out) as folder:
+        if not (scored := append(job_file, folder, call.runner(), call.progress, accept, explain)):
             return None
-        return str(folder) if out else next(iter(to_score), for_files(call.spark)).read(folder, data, is_sure=False)
+        if out:
+            return str(folder)
+        if to_score and scored.places is not None:
+            return to_score[0].read(folder, job_file.job.data, places=scored.places)
+        return next(iter(to_score), like_files(call)).read_alone(folder)
 
 
 def init(
@@ -272,8 +278,6 @@ def _destination(call: Call, out: Path | None) -> Iterator[Location]:
         yield Location.parse(os.fspath(out))
         return
     scratch = call.scratch()
-    # Spark reads a frame's files whenever the frame is used.
-    with nullcontext(scratch.folder) if call.spark else scratch as folder:
-        yield folder
-    if call.spark:
-        scratch.keep_until_exit()
+    yield scratch.folder
+    if call.spark:  # Spark reads a frame's files whenever the frame is used.
+        scratch.lasting_path(scratch.folder)

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from keyfold.api.call import Call
-from keyfold.api.frames import Frame, for_files
+from keyfold.api.frames.local import Arrow
+from keyfold.api.frames.parts import Frame
 from keyfold.config.job import Data, Role
 from keyfold.errors import InputError
 from keyfold.io.location import Location
@@ -140,11 +141,12 @@ class Result:
         }
 
     def _path(self, name: str) -> str:
-        path, temporary = self._overview["paths"][name], self._call.temporary
-        return str(temporary.lasting_path(Location.parse(path)) if temporary else path)
+        place, temporary = self._overview["paths"][name], self._call.temporary
+        return str(temporary.lasting_path(place) if temporary else place)
 
     def _folder(self, name: str) -> Location:
-        if not (folder := Location.parse(self._overview["paths"][name])).exists():
+        folder: Location = self._overview["paths"][name]
+        if not folder.exists():
             raise InputError(f"the run {self.run} was removed, by close() or to make way for later runs. Run it again.")
         return folder
 
@@ -152,7 +154,18 @@ class Result:
         if name not in (paths := self._overview["paths"]):
             return None
         folder = self._folder(name)
-        frame = self._frames.get(role) or for_files(self._call.spark, self._call.earlier.get(role))
+        frame = self._frames.get(role) or like_files(self._call, role)
         if frame.spark:  # Spark reads the files whenever the frame is used.
             folder = Location.parse(self._path(name))
-        return frame.read(folder, self._data, None if name == role else Location.parse(paths[role]))
+        if role not in self._frames:
+            return frame.read_alone(folder)
+        return frame.read(folder, self._data, None if name == role else paths[role])
+
+
+def like_files(call: Call, role: Role = "") -> Frame:
+    """Reads rows that belong to no one frame: on Spark if the job ran there, and else as its earlier frame or Arrow."""
+    if not call.spark:
+        return call.earlier.get(role) or Arrow(None, "")
+    from keyfold.api.frames.on_spark import SparkFrame
+
+    return SparkFrame(None, "", call.spark)

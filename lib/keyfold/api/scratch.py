@@ -6,8 +6,10 @@ import uuid
 import weakref
 from typing import NoReturn, Self
 
-from keyfold.io import memory
+import pyarrow as pa
+
 from keyfold.io.location import Location
+from keyfold.io.memory import MemoryFolder
 from keyfold.io.parquet import write_table
 from keyfold.store import pruning
 
@@ -24,9 +26,7 @@ class Scratch:
 
     @classmethod
     def in_memory(cls) -> Self:
-        scratch = cls(Location.parse(memory.SCHEME + uuid.uuid4().hex))
-        weakref.finalize(scratch, memory.clear, scratch.folder.root)
-        return scratch
+        return cls(MemoryFolder.new())
 
     @property
     def is_closed(self) -> bool:
@@ -38,7 +38,7 @@ class Scratch:
         What is in memory is written to a temporary folder now.
         """
         if not self.folder.is_memory:
-            self.keep_until_exit()
+            _until_exit.add(self)
             return place
         if not place.exists():  # No folder is made for what is gone.
             return place
@@ -47,15 +47,11 @@ class Scratch:
         for source, destination in [(place / name, copy / name) for name in place.files()] or [(place, copy)]:
             if destination.exists():  # A run's files never change.
                 continue
-            if (table := memory.table_at(str(source))) is None:
-                source.copy_to(destination)
+            if isinstance(source, MemoryFolder) and isinstance(source.get(), pa.Table):
+                write_table(source.get(), destination)
             else:
-                write_table(table, destination)
+                source.copy_to(destination)
         return copy
-
-    def keep_until_exit(self) -> None:
-        """For when a path to it, or a Spark frame that reads it, is handed out."""
-        _until_exit.add(self)
 
     def close(self) -> None:
         _until_exit.discard(self)

@@ -31,6 +31,9 @@ def refuse_labels_elsewhere(job_file: JobFile, sources: Sources, identity_of: Ca
 
 def _are_copies(labels: Sequence[SourceFile], others: Sequence[SourceFile]) -> bool:
     """Whether every one of the others is. Two tables may well have one equal file, such as an empty one."""
+    if any(file.table is not None for file in (*labels, *others)):
+        tables = [file.table for file in labels if file.table is not None]
+        return all(file.table is not None and any(map(file.table.equals, tables)) for file in others)
     sizes = {file.size for file in others}
     alike = [file for file in labels if file.size in sizes]
     have_their_sizes = sizes == {file.size for file in alike}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,9 @@ from keyfold.errors import InputError, listing
 from keyfold.io import spark_types
 from keyfold.io.conventions import Conventions
 from keyfold.io.inputs import InputFile, Inputs, Types
-from keyfold.io.parquet import Footer
+from keyfold.io.parquet import Footer, read_batches
 from keyfold.io.times import check_zones
-from keyfold.io.types import common_type, describe, is_time, plain
+from keyfold.io.types import as_meant, common_type, describe, is_time, plain
 
 if TYPE_CHECKING:
     from keyfold.io import csv
@@ -150,6 +150,7 @@ def _agree(
 ) -> pa.DataType:
     """Parquet files' types come first. Text in CSV files and folder names then widens the type where it must."""
     agreed, witness = saved if is_time(saved) else plain(saved), "the published run"
+    column = _as_meant(column, saved)
     for occurrence in column:
         if spark_types.is_refused(occurrence.declared):
             raise spark_types.refusal(occurrence.file.source, name, occurrence.declared)
@@ -168,6 +169,28 @@ def _agree(
     agreed = settled.type_with_folders(name, agreed, {value for each in column for value in each.partitions})
     declared = (occurrence.declared for occurrence in column if occurrence.declared is not None)
     return next((type_ for type_ in (agreed, *declared) if not pa.types.is_null(type_)), agreed)
+
+
+def _as_meant(column: Sequence[Occurrence], saved: pa.DataType) -> Sequence[Occurrence]:
+    """Where types clash, a file's first values may settle it: they may be times as text, or all empty or NaN."""
+    kinds = [each.declared for each in column if each.has_typed_values]
+    known = [type_ for type_ in (saved, *kinds) if not pa.types.is_null(type_)]
+    if all(common_type(known[0], type_) for type_ in known):
+        return column
+    expected = next(filter(is_time, known), known[0]) if pa.types.is_null(saved) else saved
+
+    def as_found(each: Occurrence) -> Occurrence:
+        source = each.file.source
+        if not each.has_typed_values or source.overlay or common_type(expected, each.declared):
+            return each
+        if source.table is None:
+            values = next(read_batches(source.location, [each.name]))[0]
+        else:
+            values = source.table[each.name].combine_chunks()
+        found = as_meant(values, expected, f'{source}, "{each.name}"').type
+        return replace(each, declared=found) if common_type(expected, found) else each
+
+    return list(map(as_found, column))
 
 
 def _zones(column: Sequence[Occurrence], saved: pa.DataType, as_written: bool) -> dict[str | None, str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.zones import UTC, is_utc
-from keyfold.errors import InputError
+from keyfold.errors import InputError, InputValueError
 from keyfold.io.arrays import is_true, present, raw, text, texts, to_arrow
 from keyfold.io.sql import connection
 
@@ -94,6 +94,10 @@ def check_zones(name: str, zones: Mapping[str | None, str], given: str | None) -
             f'the times of the column "{name}" are in {zone} in {zones[zone]}, but have no zone in {zones[None]}. '
             "Write them with their zone in both, or in neither."
         )
+
+
+def mixed_zones(where: str) -> InputError:
+    return InputValueError(f"{where}: some times have a zone and others have none. Write all with a zone, or none.")
 
 
 def parse_plain_times(values: pa.Array, order: str | None) -> pa.Array | None:

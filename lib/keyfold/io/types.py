@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as kinds
 
+from keyfold.config.zones import is_utc
 from keyfold.errors import InputError
-from keyfold.io.arrays import present, text_column, texts
+from keyfold.io.arrays import present, text, text_column, texts
 from keyfold.io.spark_types import is_refused
-from keyfold.io.times import parse_times
+from keyfold.io.times import mixed_zones, parse_times, zones_in
 
 # The usual ways to write that a value is missing, in lower case.
 MISSING_SPELLINGS = frozenset(
@@ -113,6 +114,29 @@ def decoded(column: pa.Array) -> pa.Array:
     return column.dictionary_decode() if kinds.is_dictionary(column.type) else column
 
 
+def as_meant(column: pa.Array, expected: pa.DataType, where: str) -> pa.Array:
+    """What values stand for where another kind is `expected`: no value at all, or times that are written as text."""
+    column = _without_blanks(decoded(column), expected)
+    if not (kinds.is_string(column.type) and is_time(expected)):
+        return column
+    if (times := parse_times(column)).null_count > column.null_count:
+        return column
+    if not getattr(times.type, "tz", None):
+        return times
+    # The written zone decides whether they can stand beside times that have none.
+    if None in (zones := zones_in(column.filter(pc.match_substring(column, ":")))):
+        raise mixed_zones(where)
+    return times.cast(pa.timestamp(times.type.unit, next((zone for zone in zones if zone and not is_utc(zone)), "UTC")))
+
+
+def _without_blanks(column: pa.Array, expected: pa.DataType) -> pa.Array:
+    """NaN is missing. So is empty text among numbers or times, as it is in a CSV file."""
+    if column.type in (pa.string(), pa.large_string(), pa.string_view()) and (is_number(expected) or is_time(expected)):
+        column = column.cast(pa.string())
+        column = pc.if_else(pc.equal(column, text("")), pa.nulls(len(column), pa.string()), column)
+    return pa.nulls(len(column)) if (column := without_nan(column)).null_count == len(column) else column
+
+
 def conform(column: pa.Array, type_: pa.DataType, missing: Sequence[str], where: str) -> pa.Array:
     """The column in `type_`, its `missing` spellings made null. Text that came as a dictionary stays one."""
     if column.null_count == len(column) or kinds.is_null(type_):
@@ -128,7 +152,10 @@ def conform(column: pa.Array, type_: pa.DataType, missing: Sequence[str], where:
     if isinstance(column, pa.ExtensionArray) and column.type != type_:
         column = _uuids_as_text(column) if column.type == pa.uuid() else column.storage.cast(plain(column.type))
     if column.type != type_:
-        column = _cast_exactly(without_nan(column), type_, where)
+        column = _without_blanks(column, type_)
+        if kinds.is_null(column.type):
+            return pa.nulls(len(column), type_)
+        column = _cast_exactly(column, type_, where)
     if missing and len(markers := _markers(missing, type_)):
         column = pc.if_else(pc.is_in(column, markers), pa.nulls(len(column), type_), column)
     return column

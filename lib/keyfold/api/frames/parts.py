@@ -1,90 +1,146 @@
-"""An Arrow table as the parquet files that the commands read, on a disk or in memory."""
+"""A frame as a source: the parts that the commands read, on a disk or in memory."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from keyfold.api.frames import on_threads
+from keyfold.config.job import NO_TARGET, Data, Job
 from keyfold.config.patterns import folded
+from keyfold.config.tables import Role
 from keyfold.errors import InputError
-from keyfold.io import memory
+from keyfold.io.cores import usable_cores
+from keyfold.io.expressions import names_in
+from keyfold.io.inputs import Types
 from keyfold.io.location import Location
-from keyfold.io.parquet import opened, part_name
+from keyfold.io.memory import MemoryFolder
+from keyfold.io.parquet import part_name
+from keyfold.io.sources import SourceFile
 from keyfold.io.types import plain
 
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+OWN_FOLD = "keyfold_fold"  # Every job has folds. Where the user gave no target they have this name, and are not shown.
 PART_ROWS = 1 << 18  # Rows with no id get their folds from their file and place, so this may not follow the machine.
-GROUP_ROWS = 1 << 16
+_GROUP_ROWS = 1 << 16
 _SAMPLED_ROWS = 1 << 15
-# Arrow has few kernels for views, and parquet has no unit of seconds.
-_STORED_AS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.time32("s"): pa.time32("ms")}
 
 
-def storable(table: pa.Table, called: str) -> pa.Table:
-    """The table in layouts that a parquet file could give, so that it is read alike from memory and from a disk."""
+@dataclass(frozen=True)
+class Schema:
+    """What a job expects of one table's columns."""
 
-    def stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if pa.types.is_run_end_encoded(column.type):
-            column = pc.run_end_decode(column)
-        if pa.types.is_dictionary(type_ := column.type):
-            values = _STORED_AS.get(type_.value_type, type_.value_type)
-            column = column.cast(pa.dictionary(type_.index_type, values, type_.ordered))
-            if plain(values) != pa.string() or any(chunk.dictionary.null_count for chunk in column.chunks):
-                column = column.cast(values)
-        return column.cast(_STORED_AS[column.type]) if column.type in [*_STORED_AS] else column
+    saved: Types  # Their types in the published run.
+    job: Job | None = None
+    role: Role = "train"
 
-    table = pa.table([stored(column) for column in table.columns], names=table.column_names)
+    @cached_property
+    def named(self) -> set[str]:
+        """The folded names of those that the job may read."""
+        if not (job := self.job):
+            return set(map(folded, self.saved))
+        named = set(job.names())
+        in_tables = (sql for table in job.tables.values() for sql in (*table.derive.values(), table.where) if sql)
+        for sql in [*job.expressions(), *in_tables]:
+            with suppress(InputError):  # Reported later, with its place.
+                named |= names_in(sql)
+        return set(map(folded, named))
+
+    @property
+    def lacks_target(self) -> bool:
+        return self.role == "train" and self.job is not None and self.job.data.target == NO_TARGET
+
+
+@dataclass(eq=False)
+class Frame(ABC):
+    native: Any  # The rows, as their library knows them.
+    called: str  # How messages speak of them.
+    spark: "SparkSession | None" = None
+
+    @abstractmethod
+    def write(self, folder: Location, schema: Schema) -> list[SourceFile]:
+        """The same rows give parts of the same names, which the folds depend on."""
+
+    @abstractmethod
+    def fingerprint(self, parts: Sequence[SourceFile]) -> str:
+        """Of the rows and their order."""
+
+    @abstractmethod
+    def read(self, folder: Location, data: Data, whole: Location | None = None, places: Any = None) -> Any:
+        """What was made from the frame's rows, or from those at `places`, as a frame of its kind.
+
+        `folder` holds the rows with their features. Or else `whole` does, and `folder` some other fact about each.
+        """
+
+    @abstractmethod
+    def read_alone(self, folder: Location) -> Any:
+        """Any rows that keyfold wrote, as a frame of this kind."""
+
+
+def shown(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name not in (NO_TARGET, OWN_FOLD)]
+
+
+def parts_in(folder: Location) -> list[Location]:
+    return [folder / name for name in folder.entries(recursive=False) if name.endswith(".parquet")]
+
+
+def on_threads(function: Callable[..., Any], *arguments: Iterable[Any], worth_it: bool) -> list[Any]:
+    """As `map`. Starting threads would be much of a small frame's time."""
+    if not worth_it:
+        return list(map(function, *arguments))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def write_parts(table: pa.Table, folder: Location, schema: Schema, called: str) -> list[SourceFile]:
+    """A part that is written has the checksum of its bytes as its version. One in memory is a view of the table."""
     try:
         pq.write_metadata(table.schema, pa.BufferOutputStream())
     except pa.ArrowNotImplementedError as error:
         raise InputError(f"{called} has a column that parquet cannot hold ({error}). Drop or convert it.") from None
-    return table
+    if len(table) > PART_ROWS:
+        are_keys = [folded(name) in schema.named for name in table.column_names]
+        table = pa.table(on_threads(_coded, table.columns, are_keys, worth_it=True), names=table.column_names)
+
+    def write(start: int) -> SourceFile:
+        place, rows = folder / part_name(start // PART_ROWS), table.slice(start, PART_ROWS)
+        if isinstance(place, MemoryFolder):
+            place.put(rows)
+            size, version = rows.nbytes, ""
+        else:
+            with place.create(sync=False) as file:
+                file.write(content := _encoded(rows))
+            size, version = content.size, hashlib.sha256(content).hexdigest()
+        return SourceFile(place, place.name, size, time.time_ns(), version, is_frame=True, table=rows, called=called)
+
+    return on_threads(write, range(0, len(table) or 1, PART_ROWS), worth_it=len(table) > PART_ROWS)
 
 
-def taken(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    """As `take`, which Arrow lacks for views and runs."""
-    if pa.types.is_run_end_encoded(type_ := column.type):
-        return pc.run_end_encode(pc.run_end_decode(column).take(rows), run_end_type=type_.run_end_type)
-    return column.cast(_STORED_AS[type_]).take(rows).cast(type_) if type_ in [*_STORED_AS] else column.take(rows)
+def checksum(rows: pa.Table) -> str:
+    return hashlib.sha256(_encoded(rows)).hexdigest()
 
 
-def with_coded_text(table: pa.Table, keys: Collection[str]) -> pa.Table:
-    """Turns the keys that are repetitive text into dictionaries, so that the engine need not hash each row's text."""
-    wanted = set(map(folded, keys)) if len(table) > PART_ROWS else set()
-    is_text = (pa.string(), pa.large_string()).__contains__
-
-    def coded(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        if folded(name) not in wanted or not is_text(column.type):
-            return column
-        if 4 * len(column[:_SAMPLED_ROWS].unique()) > _SAMPLED_ROWS:
-            return column
-        encoded = column.dictionary_encode()
-        # Every task hashes the whole dictionary. A sorted column's first rows do not show how large that is.
-        return encoded if len(encoded.chunk(0).dictionary) <= PART_ROWS // 4 else column
-
-    columns = on_threads(coded, table.column_names, table.columns, worth_it=bool(wanted))
-    return pa.table(columns, names=table.column_names)
+def _coded(column: pa.ChunkedArray, is_key: bool) -> pa.ChunkedArray:
+    """A key of repetitive text as a dictionary, so that the engine need not hash each row's text."""
+    is_text = is_key and column.type in (pa.string(), pa.large_string())
+    if not is_text or 4 * len(column[:_SAMPLED_ROWS].unique()) > _SAMPLED_ROWS:
+        return column
+    encoded = column.dictionary_encode()
+    # Every task hashes the whole dictionary. A sorted column's first rows do not show how large that is.
+    return encoded if len(encoded.chunk(0).dictionary) <= PART_ROWS // 4 else column
 
 
-def write_parts(table: pa.Table, folder: Location) -> list[Location]:
-    slices = [table.slice(start, PART_ROWS) for start in range(0, max(1, len(table)), PART_ROWS)]
-    parts = [folder / part_name(number) for number in range(len(slices))]
-
-    def write(part: Location, rows: pa.Table) -> None:
-        if part.is_memory:
-            memory.put_table(str(part), rows)
-            return
-        with part.create(sync=False) as file:
-            _encode(rows, file)
-
-    on_threads(write, parts, slices, worth_it=len(parts) > 1 and not folder.is_memory)
-    return parts
-
-
-def _encode(rows: pa.Table, file: pa.NativeFile) -> None:
+def _encoded(rows: pa.Table) -> pa.Buffer:
     """Only keyfold reads these files, so only text is packed, and nothing is compressed."""
     text = [field.name for field in rows.schema if plain(field.type) == pa.string()]
     # Statistics show a column that has no values, and times that need nanoseconds.
@@ -94,24 +150,5 @@ def _encode(rows: pa.Table, file: pa.NativeFile) -> None:
         if pa.types.is_timestamp(field.type) or column.null_count == len(rows)
     ]
     options = {"compression": "none", "use_dictionary": text, "write_statistics": telling, "store_schema": True}
-    pq.write_table(rows, file, GROUP_ROWS, write_batch_size=GROUP_ROWS, **options)
-
-
-def checksum(part: Location) -> str:
-    """Of the bytes that the part has on a disk, wherever it is."""
-    if (rows := memory.table_at(str(part))) is None:
-        return hashlib.sha256(part.read()).hexdigest()
-    _encode(rows, encoded := pa.BufferOutputStream())
-    return hashlib.sha256(encoded.getvalue()).hexdigest()
-
-
-def parts_in(folder: Location) -> list[Location]:
-    return [folder / name for name in folder.entries(recursive=False) if name.endswith(".parquet")]
-
-
-def read_parts(folder: Location, columns: Sequence[str] | None = None) -> pa.Table:
-    def read(location: Location) -> pa.Table:
-        with opened(location) as file:
-            return file.read(columns)
-
-    return pa.concat_tables(map(read, parts_in(folder)))
+    pq.write_table(rows, file := pa.BufferOutputStream(), _GROUP_ROWS, write_batch_size=_GROUP_ROWS, **options)
+    return file.getvalue()
