@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pytest
 
 import keyfold
-from keyfold.api.frames import in_memory, parts
+from keyfold.api.frames import local, parts
 from tests.harness import SEVERAL
 from tests.tables import payments
 
@@ -197,7 +197,7 @@ def test_text_keys_are_coded_without_changing_a_value(kind, monkeypatch):
     make, to_arrow = KINDS[kind]
     keys = ["a", None, "b", "a", "?"] * 30
     table = pa.table({"k": keys})
-    assert pa.types.is_dictionary(parts.with_coded_text(table, ["K"])["k"].type)
+    assert pa.types.is_dictionary(parts._coded(table["k"], is_key=True).type)
     got = to_arrow(counts(make(table), "k", missing="?"))
     assert got.to_pydict() == {"k": keys, "k_count": [60, 60, 30, 60, 60] * 30}
 
@@ -221,7 +221,7 @@ def test_spark_frames_stay_on_spark_and_in_order(spark, project, from_files, mon
     collect, collected = type(train).collect, []
     with monkeypatch.context() as patch:
         patch.setattr(type(train), "collect", lambda rows: collected.append(rows.columns) or collect(rows))
-        patch.setattr(in_memory, "read_parts", None)
+        patch.setattr(local, "read_table", None)
         result = keyfold.build_features(train=train, test=test, **JOB | {"engine": {"buckets": 2}})
         tables = {"train": result.train, "test": keyfold.score(result, test)}
         with pytest.raises(keyfold.InputError, match="holds training rows"):

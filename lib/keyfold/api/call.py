@@ -8,7 +8,15 @@ from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from keyfold.api.arguments import as_sections, in_plain_values, merged, paths_in, roles_left_open, take_frames, with_paths
+from keyfold.api.arguments import (
+    as_sections,
+    in_plain_values,
+    merged,
+    paths_in,
+    roles_left_open,
+    take_frames,
+    with_paths,
+)
 from keyfold.api.frames.parts import OWN_FOLD, Frame, Schema
 from keyfold.api.scratch import Scratch
 from keyfold.api.staging import APPENDED, LazyFrames, Parts, keep

@@ -1,7 +1,6 @@
 """Finds a job's input files. It opens no data file, so that a refresh with nothing to do is quick."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -62,7 +61,4 @@ def files_at(
 
 def _identity(file: SourceFile) -> object:
     """The same through any link."""
-    if not file.location.is_local or file.snapshot or file.is_frame:  # A table's log may list a file that is gone.
-        return file.path
-    status = os.stat(file.location.path)
-    return status.st_dev, status.st_ino
+    return (file.status.st_dev, file.status.st_ino) if file.status and not file.is_frame else file.path

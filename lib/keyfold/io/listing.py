@@ -1,10 +1,13 @@
 """Lists the files in a folder or a glob."""
 
 import fnmatch
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import repeat
+from typing import TypeAlias
 
 import pyarrow.fs as pafs
 
@@ -12,13 +15,13 @@ from keyfold.io.location import Location
 
 _GLOB = re.compile(r"[*?\[]")
 # What tools and people leave beside their data. Any other file is data: to skip one in silence would lose rows.
-_NOT_DATA = re.compile(
-    r"""(^|/)(\.|_(?![^/]*=)|~\$)                                # Hidden, unless it is a partition such as _day=3.
-    |(^|/)(readme|licen[cs]e)(\.(txt|rst|html|pdf))?$|\.(md|crc|ya?ml)$|\$folder\$$
-    |\.(tmp|partial|filepart|crdownload|inprogress|_copying_)$   # Still being written.""",
-    re.IGNORECASE | re.VERBOSE,
-)
+_HIDDEN = re.compile(r"/(\.|_(?![^/]*=)|~\$)")  # But for a partition such as _day=3.
+_NOTES = [f"/{stem}{end}" for stem in ("readme", "license", "licence") for end in ("", ".txt", ".rst", ".html", ".pdf")]
+_UNFINISHED = ".tmp", ".partial", ".filepart", ".crdownload", ".inprogress", "._copying_"
+_NOT_DATA = *_NOTES, *_UNFINISHED, ".md", ".crc", ".yaml", ".yml", "$folder$"
 _REQUESTS = 16  # Listings of a store that are under way at once.
+
+Entry: TypeAlias = pafs.FileInfo | os.DirEntry[str]  # A disk's entry tells its kind with no call of the system.
 
 
 def is_object_store(place: Location) -> bool:
@@ -44,10 +47,12 @@ def matches(steps: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def is_data(name: str, pattern: Sequence[str]) -> bool:
-    return matches(name.split("/"), pattern) and not _NOT_DATA.search(name)
+    if _HIDDEN.search(path := f"/{name}") or path.lower().endswith(_NOT_DATA):
+        return False
+    return not pattern or matches(name.split("/"), pattern)
 
 
-def walk(folder: Location, pattern: Sequence[str]) -> dict[str, pafs.FileInfo]:
+def walk(folder: Location, pattern: Sequence[str]) -> Mapping[str, Entry]:
     """The files below `folder` that match, and whatever else was seen on the way, by relative name.
 
     No folder that cannot match is entered. In `folder` itself, only names that start as the pattern does are listed.
@@ -55,7 +60,7 @@ def walk(folder: Location, pattern: Sequence[str]) -> dict[str, pafs.FileInfo]:
     start = _GLOB.split(pattern[0])[0] if pattern else ""
     if start and is_object_store(folder):  # One listing gives all that is below the prefix, at any depth.
         return folder.entries(recursive=True, prefix=start)
-    seen: dict[str, pafs.FileInfo] = {}
+    seen: dict[str, Entry] = {}
     if not is_object_store(folder) and folder.info().type != pafs.FileType.Directory:
         return seen
     level = [""]  # The folders that match so far.
@@ -70,12 +75,31 @@ def walk(folder: Location, pattern: Sequence[str]) -> dict[str, pafs.FileInfo]:
             for parent, entries in zip(above, listings, strict=True):
                 for name, info in entries.items():
                     seen[path := f"{parent}/{name}" if parent else name] = info
-                    if info.type == pafs.FileType.Directory and fnmatch.fnmatchcase(name, step):
+                    if step != "**" and _is_folder(info) and fnmatch.fnmatchcase(name, step):
                         level.append(path)
             if step == "**":
                 break
-    return dict(sorted(seen.items()))
+    return {name: seen[name] for name in sorted(seen)}
 
 
-def _entries(folder: Location, step: str, prefix: str) -> dict[str, pafs.FileInfo]:
-    return folder.entries(recursive=step == "**", prefix=prefix)
+def _entries(folder: Location, step: str, prefix: str) -> Mapping[str, Entry]:
+    if not folder.is_local:
+        return folder.entries(recursive=step == "**", prefix=prefix)
+    found: dict[str, Entry] = {}
+    left = [(folder.path, "")]
+    while left:
+        path, above = left.pop()
+        with (
+            suppress(FileNotFoundError),
+            os.scandir(path) as entries,
+        ):  # A writer's temporary folder may just have gone.
+            for entry in entries:
+                if (name := above + entry.name).startswith(prefix):
+                    found[name] = entry
+                    if step == "**" and entry.is_dir():
+                        left.append((entry.path, f"{name}/"))
+    return found
+
+
+def _is_folder(entry: Entry) -> bool:
+    return entry.is_dir() if isinstance(entry, os.DirEntry) else entry.type == pafs.FileType.Directory

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import socket
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
@@ -19,7 +19,7 @@ from keyfold.io.file_systems.base import StoreError
 from keyfold.io.lakes import roots
 from keyfold.io.lakes.overlay import Overlay, schema_digest
 from keyfold.io.lakes.snapshot import Snapshot
-from keyfold.io.listing import is_data, is_object_store, matches, split_glob, walk
+from keyfold.io.listing import Entry, is_data, is_object_store, matches, split_glob, walk
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 
@@ -45,8 +45,8 @@ class SourceFile:
     version: str = ""
     snapshot: str | None = field(default=None, compare=False)  # Of the Delta or Iceberg table that lists the file.
     overlay: Overlay | None = field(default=None, compare=False, repr=False)
-    # The machine that saw a local file, and the file's mode, owner and links, which also move its version.
-    attributes: tuple[object, ...] = field(default=(), compare=False, repr=False)
+    status: os.stat_result | None = field(default=None, compare=False, repr=False)  # Of a local file.
+    host: str = field(default="", compare=False, repr=False)  # The machine that saw it.
     real_path: str = field(default="", compare=False, repr=False)  # See `path`.
     table_id: str = field(default="", compare=False, repr=False)  # Of the Delta or Iceberg table.
     rewrites: Container[Location] = field(default=(), compare=False, repr=False)  # See `Snapshot.rewrites`.
@@ -56,18 +56,19 @@ class SourceFile:
 
     @classmethod
     def of(cls, location: Location, name: str, info: pafs.FileInfo) -> "SourceFile":
+        if location.is_local:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return cls.on_disk(location, name, os.stat(location.path), socket.gethostname())
         # Some object stores give a file's time in milliseconds when they list it, and in seconds when asked for it.
         step = 10**9 if is_object_store(location) else 1
         modified_ns = (info.mtime_ns or 0) // step * step
-        version = f"{info.size}-{getattr(info, 'etag', None) or modified_ns}"
-        attributes: tuple[object, ...] = ()
-        if location.is_local:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                # A program can set the time of change back, but not the time of the last change of status.
-                stat = os.stat(location.path)
-                version += f"-{stat.st_ino}-{stat.st_ctime_ns}"
-                attributes = socket.gethostname(), stat.st_dev, stat.st_mode, stat.st_nlink, stat.st_uid, stat.st_gid
-        return cls(location, name, info.size, modified_ns, version, attributes=attributes)
+        return cls(location, name, info.size, modified_ns, f"{info.size}-{getattr(info, 'etag', None) or modified_ns}")
+
+    @classmethod
+    def on_disk(cls, location: Location, name: str, status: os.stat_result, host: str, path: str = "") -> "SourceFile":
+        # A program can set the time of change back, but not the time of the last change of status.
+        version = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}-{status.st_ctime_ns}"
+        return cls(location, name, status.st_size, status.st_mtime_ns, version, None, None, status, host, path)
 
     def __str__(self) -> str:
         return self.called if self.is_frame else str(self.location)
@@ -113,12 +114,20 @@ class SourceFile:
         pairs = (map(unquote, folder.split("=", 1)) for folder in path.split("/")[:-1] if "=" in folder[1:])
         return {name: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for name, value in pairs}
 
+    @property
+    def _attributes(self) -> tuple[object, ...]:
+        """What moves a local file's version besides its content."""
+        status = self.status
+        return (
+            (self.host, status.st_dev, status.st_mode, status.st_nlink, status.st_uid, status.st_gid) if status else ()
+        )
+
     def ensure_unchanged(self) -> None:
         """Two machines may number a shared disk's files differently, so there only size and time of change count."""
         if self.snapshot or self.is_frame:
             return  # Delta and Iceberg never write to a file again, and a frame's copy is named for its rows.
         now = SourceFile.of(self.location, self.name, self.location.info())
-        is_rewritten = self.version and not self.version.startswith(now.version) and now.attributes == self.attributes
+        is_rewritten = self.version and not self.version.startswith(now.version) and now._attributes == self._attributes
         if (now.size, now.modified_ns) != (self.size, self.modified_ns) or is_rewritten:
             raise changed_in_mid_run(str(self))
 
@@ -174,18 +183,33 @@ def find_files(
 
 def plain_files(folder: Location) -> list[SourceFile]:
     """The data files in a folder that keyfold filled itself."""
-    return _data_files(folder, (), folder.files(), ())
+    return _data_files(folder, (), walk(folder, ()), ())
 
 
 def _data_files(
-    folder: Location, pattern: Sequence[str], seen: Mapping[str, pafs.FileInfo], skipped: Sequence[Location]
+    folder: Location, pattern: Sequence[str], seen: Mapping[str, Entry], skipped: Sequence[Location]
 ) -> list[SourceFile]:
-    skipped = [place for place in skipped if folder.holds(place) or place.holds(folder)]
-    return [
-        SourceFile.of(folder / name, name, info)
-        for name, info in seen.items()
-        if info.is_file and is_data(name, pattern) and not any(place.holds(folder / name) for place in skipped)
-    ]
+    """Every command lists all its inputs, so this does the least that it can for each file."""
+    if any(place.holds(folder) for place in skipped):
+        return []
+    left_out = tuple(f"{below(folder, place)}/" for place in skipped if folder.holds(place))
+    behind_links, files = tuple(f"{name}/" for name in _links(seen)), []
+    real, host = folder.real().path.rstrip("/"), socket.gethostname()
+    for name, entry in seen.items():
+        if not isinstance(entry, os.DirEntry):
+            if entry.is_file and is_data(name, pattern) and not f"{name}/".startswith(left_out):
+                files.append(SourceFile.of(folder / name, name, entry))
+        elif entry.is_file() and is_data(name, pattern) and not (left_out and f"{name}/".startswith(left_out)):
+            path = "" if behind_links and f"{name}/".startswith(behind_links) else f"{real}/{name}"
+            try:
+                files.append(SourceFile.on_disk(Location("", entry.path), name, entry.stat(), host, path))
+            except FileNotFoundError:  # It has just gone.
+                continue
+    return files
+
+
+def _links(seen: Mapping[str, Entry]) -> list[str]:
+    return [name for name, entry in seen.items() if isinstance(entry, os.DirEntry) and entry.is_symlink()]
 
 
 def would_find(source: Location, file: Location) -> bool:
@@ -239,20 +263,18 @@ def _part_of_table(
     return chosen
 
 
-def _table_among(files: Sequence[SourceFile], folder: Location, seen: Iterable[str]) -> roots.TableRoot | None:
+def _table_among(files: Sequence[SourceFile], folder: Location, seen: Mapping[str, Entry]) -> roots.TableRoot | None:
     """A table that some of the files belong to, and that lies below `folder` or behind a link."""
-    parents = {file.location.parent for file in files}
-    paths = (name.split("/") for name in seen)
-    markers = {
-        folder / "/".join(path[: n + 1]) for path in paths for n, step in enumerate(path) if step in roots.MARKERS
-    }
-    if table := roots.first_table(m for m in sorted(markers) if any(map(m.parent.holds, parents))):
-        return table
-    if not folder.is_local:
+    if any(map("/".join(seen).__contains__, roots.MARKERS)):
+        parents, paths = {file.location.parent for file in files}, (name.split("/") for name in seen)
+        markers = {
+            folder / "/".join(path[: n + 1]) for path in paths for n, step in enumerate(path) if step in roots.MARKERS
+        }
+        if table := roots.first_table(m for m in sorted(markers) if any(map(m.parent.holds, parents))):
+            return table
+    if not _links(seen):
         return None
-    real = folder.real()
-    linked = {file.location.real().parent for file in files if os.path.islink(file.location.path)}
-    linked |= {parent.real() for parent in parents}
+    real, linked = folder.real(), {Location("", os.path.dirname(file.path)) for file in files}
     return next(filter(None, (roots.table_around(place) for place in sorted(linked) if not real.holds(place))), None)
 
 

@@ -34,7 +34,9 @@ def as_local(rows: Any, called: str, saved_types: Types) -> Arrow:
     """It holds the rows as they are now, whatever is done to them later."""
     if isinstance(rows, Mapping):
         are_columns = bool(rows) and all(map(is_column, rows.values()))
-        lists = {folded(name) for name, type_ in saved_types.items() if pa.types.is_nested(type_)} if are_columns else ()
+        lists = (
+            {folded(name) for name, type_ in saved_types.items() if pa.types.is_nested(type_)} if are_columns else ()
+        )
         is_one_row = not are_columns or all(folded(str(name)) in lists for name in rows)
         return RowDict([rows], called) if is_one_row else ColumnDict(rows, called)
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):

@@ -28,14 +28,19 @@ def from_values(values: Any, where: str, saved: pa.DataType | None = None) -> pa
         array = pa.array(values, from_pandas=True)
         type_ = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
         are_times = pa.types.is_timestamp(type_) and (are_objects or isinstance(values, list))
-        if are_times and len({time.tzinfo is None for time in values if isinstance(time, datetime) and time == time}) > 1:
+        if (
+            are_times
+            and len({time.tzinfo is None for time in values if isinstance(time, datetime) and time == time}) > 1
+        ):
             raise mixed_zones(where)
         was_text = are_objects and saved == pa.string() != type_
         if not (was_text or isinstance(type_, pa.BaseExtensionType)):
             return array
     if saved not in (None, pa.string()) and any(_is_blank(value) for value in values):
         return from_values([None if _is_blank(value) else value for value in values], where)
-    if isinstance(values, list) and all(value is None or (type(value) is int and 0 <= value < 2**64) for value in values):
+    if isinstance(values, list) and all(
+        value is None or (type(value) is int and 0 <= value < 2**64) for value in values
+    ):
         return pa.array(values, pa.uint64())  # As pandas has them.
     return _as_text(values, where)
 
@@ -80,9 +85,9 @@ def storable(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def in_saved_type(column: pa.ChunkedArray, saved: pa.DataType, where: str, may_be_utc: bool) -> Any:
     """If that changes no value. Times with no zone `may_be_utc`, unless the job gives them another."""
     column = as_meant(column.combine_chunks(), saved, where)
-    if pa.types.is_timestamp(saved) and pa.types.is_timestamp(column.type) and bool(saved.tz) != bool(column.type.tz):
-        if not (may_be_utc and is_utc(saved.tz or column.type.tz)):
-            return column  # To be refused as in a file.
+    zones = {type_.tz for type_ in (saved, column.type) if pa.types.is_timestamp(type_)}
+    if None in zones and not all(may_be_utc and is_utc(zone) for zone in zones if zone):
+        return column  # To be refused as in a file.
     with suppress(InputError):
         return conform(column, saved, (), where) if common_type(plain(column.type), saved) else column
     return column

@@ -98,7 +98,9 @@ class Arrow(Frame):
             for name, type_ in zip(theirs.column_names, theirs.schema.types, strict=True)
         }
         hashes = hash_columns(given, len(ours))
-        is_published = np.isin(hashes, hash_columns({name: theirs[name].combine_chunks() for name in given}, len(theirs)))
+        is_published = np.isin(
+            hashes, hash_columns({name: theirs[name].combine_chunks() for name in given}, len(theirs))
+        )
         candidates = np.sort(np.unique(hashes, return_index=True)[1]) if data.id else np.arange(len(ours))
         return places if len(places := candidates[is_published[candidates]]) == len(theirs) else None
 
@@ -164,7 +166,9 @@ class Pandas(Arrow):
         def series(values: pa.ChunkedArray) -> "pd.Series":
             if values.null_count and (pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)):
                 # NumPy would make floats of them, which round a long id.
-                return pd.Series(values, dtype=pd.ArrowDtype(values.type)).convert_dtypes(dtype_backend="numpy_nullable")
+                return pd.Series(values, dtype=pd.ArrowDtype(values.type)).convert_dtypes(
+                    dtype_backend="numpy_nullable"
+                )
             is_view = values.num_chunks == 1 and not values.null_count  # Of Arrow's memory, which pandas cannot change.
             return values.to_pandas().copy(deep=is_view)
 
@@ -238,7 +242,9 @@ class ColumnDict(Arrow):
         return self._of_values(self.native.values(), self.names, saved)
 
     def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
-        given = {key: [*values] for n, (key, values) in enumerate(self.native.items()) if columns is None or n in columns}
+        given = {
+            key: [*values] for n, (key, values) in enumerate(self.native.items()) if columns is None or n in columns
+        }
         kept = given if rows is None else {key: [values[place] for place in rows] for key, values in given.items()}
         return kept | self._of(made)
 
