@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import keyfold
-from keyfold.io import memory
 from tests.tables import payments
 
 FEATURES = [{"count": "card"}, {"target": "card"}]
@@ -229,21 +229,19 @@ def test_a_side_table_may_be_a_frame(frames):
 
 
 def test_a_temporary_output_lasts_as_long_as_it_is_needed(frames, leftovers):
-    gc.collect()
-    others = set(memory._roots)
     result = keyfold.build_features(train=frames[0], **JOB)
     later = keyfold.show(result)
     del result
     keyfold.score(later, frames[1])
     keyfold.check(train=frames[0], **JOB)
-    assert len(memory._roots.keys() - others) == 1
+    content = weakref.ref(later._call.store.root.file_system)
     with pytest.raises(TypeError, match="temporary"):
         pickle.dumps(later)
     del later
     with pytest.raises(keyfold.InputError):
         keyfold.build_features(train=frames[0], features=[{"count": "absent"}])
     gc.collect()
-    assert (memory._roots.keys() - others, leftovers()) == (set(), [])
+    assert (content(), leftovers()) == (None, [])
 
     with keyfold.build_features(train=frames[0], **JOB) as result:
         path = Path(keyfold.show(result).paths["train"])

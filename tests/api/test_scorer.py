@@ -153,7 +153,7 @@ def test_contributions_add_up_to_the_log_odds(scorer):
         ({"k": "one", "x": 1.0, "at": "2024-05-05"}, '"k" is text'),
         ({"k": 1, "x": 1.0, "at": None}, "is missing"),
         ({"k": 1, "x": 1.0, "at": "2024-05-05", "k_count_1d": 3}, "makes itself"),
-        ([{"k": 1}, {"k": "1"}], "no one type"),
+        ([{"k": 1}, {"k": "1"}], "holds both"),
         ("batch.csv", "Give dicts"),
     ],
 )

@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keyfold.errors import InputError
+from keyfold.io.lakes import delta_log
 from keyfold.io.lakes.overlay import Overlay, pack
 from keyfold.io.location import Location
 from keyfold.io.sources import find_files
@@ -353,3 +354,37 @@ def test_a_span_holds_exactly_the_live_rows_that_were_asked_for(is_live, data):
     count = data.draw(st.integers(1, len(live) - first))
     span, mask = Overlay(pa.schema([]), {}, pack(np.flatnonzero(np.logical_not(is_live)))).span(first, count)
     assert list(np.array(span) if mask is None else np.array(span)[mask]) == list(live[first : first + count])
+
+
+def test_only_a_delta_file_that_a_compaction_wrote_is_a_rewrite(project):
+    writer = DeltaWriter(project.folder)
+    writer.create(rows(0, 10))
+    writer.append(rows(10, 20))
+    writer.compact()
+    writer.append(rows(20, 30))
+    writer.table.create_checkpoint()
+    compacted, appended = listed(writer.folder)
+    assert (compacted.is_rewrite, appended.is_rewrite, compacted.delivery) == (True, False, appended.delivery)
+
+    def commit(version, *actions):
+        (writer.folder / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+    first, second = (
+        next(delta_log.actions(Location.parse(str(writer.folder)), f"{n:020}.json", "add")) for n in (2, 3)
+    )
+    commit(4, {"remove": {"path": first["path"], "dataChange": True}}, {"add": first | {"dataChange": True}})
+    commit(5, {"add": second | {"dataChange": False}})  # As when statistics are computed again.
+    assert [file.is_rewrite for file in listed(writer.folder)] == [True, False]
+    for version in range(4):
+        (writer.folder / f"_delta_log/{version:020}.json").unlink()
+    assert [file.is_rewrite for file in listed(writer.folder)] == [False, False]
+
+
+def test_only_an_iceberg_file_that_a_replace_wrote_is_a_rewrite(iceberg):
+    iceberg.create(rows(0, 10))
+    iceberg.append(rows(10, 20))
+    metadata = iceberg.declare()
+    metadata["snapshots"][0]["summary"]["operation"] = "replace"  # pyiceberg has no compaction.
+    with open(iceberg.table.metadata_location.removeprefix("file://"), "w") as file:
+        json.dump(metadata, file)
+    assert [file.is_rewrite for file in listed(iceberg.folder)] == [True, False]

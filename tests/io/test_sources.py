@@ -61,8 +61,32 @@ def test_a_new_mode_or_link_in_mid_run_is_no_change(tmp_path, touch):
 
 def test_another_machine_may_number_a_shared_file_differently(tmp_path):
     (path := tmp_path / "a.csv").write_text("y\n0\n")
-    on_driver = replace(listed(path)[0], version="4-1-2-3", attributes=("driver",))
+    on_driver = replace(listed(path)[0], version="4-1-2-3", host="driver")
     on_driver.ensure_unchanged()
     path.write_text("y\n10\n")
     with pytest.raises(InputError, match="changed while the job ran"):
         on_driver.ensure_unchanged()
+
+
+def test_a_listed_file_has_the_version_and_the_real_path_that_it_has_alone(tmp_path):
+    for name in "days/a.csv", "days/day=1/b.csv", "away/c.csv", "away/deep/d.csv":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    for link, target in {
+        "days/c.csv": "away/c.csv",
+        "days/far": "away/deep",
+        "days/gone.csv": "x",
+        "in": "days",
+    }.items():
+        (tmp_path / link).symlink_to(tmp_path / target)
+    files = listed(tmp_path / "in")
+    assert [file.name for file in files] == ["a.csv", "c.csv", "day=1/b.csv", "far/d.csv"]
+    for file in files:
+        assert (file.path, file.version) == (os.path.realpath(str(file)), listed(file)[0].version)
+
+
+def test_the_parts_of_one_write_by_spark_are_one_delivery(tmp_path):
+    for name in "part-0-0123abcd-0123-a", "part-0-9999abcd-0123-a", "part-1-0123abcd-0123-a", "part-2", "part-3":
+        (tmp_path / f"{name}.parquet").touch()
+    deliveries = [file.delivery for file in listed(tmp_path)]
+    assert list(map(deliveries.index, deliveries)) == [0, 1, 0, 3, 4]
