@@ -372,7 +372,7 @@ def test_only_a_delta_file_that_a_compaction_wrote_is_a_rewrite(project):
     first, second = (
         next(delta_log.actions(Location.parse(str(writer.folder)), f"{n:020}.json", "add")) for n in (2, 3)
     )
-    commit(4, {"remove": {"path": first["path"], "dataChange": True}}, {"add": first | {"dataChange": True}})
+    commit(4, {"add": first | {"dataChange": True}}, {"remove": {"path": first["path"], "dataChange": True}})
     commit(5, {"add": second | {"dataChange": False}})  # As when statistics are computed again.
     assert [file.is_rewrite for file in listed(writer.folder)] == [True, False]
     for version in range(4):

@@ -64,12 +64,6 @@ def merged(job: Mapping[str, Any], given: Sections) -> Sections:
     return result
 
 
-def roles_left_open(sections: Sections, given: Sections) -> set[Role]:
-    """The tables that a job has a place for, and of which the `given` sections say nothing."""
-    replaced = {role for role, holder, key in _slots(given) if key in holder}
-    return {role for role, _, _ in _slots(sections)} - replaced
-
-
 def take_frames(sections: Sections) -> dict[Role, Frame]:
     """Removes the frames from what `as_sections` or `merged` returned. One frame in two places stays one."""
     given = {}

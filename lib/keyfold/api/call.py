@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from keyfold.api.arguments import (
     in_plain_values,
     merged,
     paths_in,
-    roles_left_open,
     take_frames,
     with_paths,
 )
@@ -50,9 +48,9 @@ class Notes(Progress):
 
 @dataclass
 class Call:
-    text: JobText  # The tables that are frames are left out of it.
-    frames: dict[Role, Frame] = field(default_factory=dict)
-    earlier: dict[Role, Frame] = field(default_factory=dict)  # Those that an earlier call kept in the same output.
+    text: JobText  # A table that is a frame has its `frame:` path there.
+    frames: dict[str, Frame] = field(default_factory=dict)  # Those of this call, by path.
+    earlier: dict[str, Frame] = field(default_factory=dict)  # Those that an earlier call kept in the same output.
     temporary: Scratch | None = None  # The output, if the job names none.
     spark: "SparkSession | None" = None
     progress: Progress = field(default_factory=Notes)
@@ -67,20 +65,29 @@ class Call:
         before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else job))
         if before.temporary and before.temporary.is_closed:
             raise InputError("this result was removed by close(). Run the job again.")
-        given, was = as_sections(settings), in_plain_values(before.text.settings)
-        sections = merged(was, given)
-        frames, still_open = take_frames(sections), roles_left_open(sections, given)
-        earlier = {role: frame for role, frame in (before.earlier | before.frames).items() if role in still_open}
+        sections = merged(was := in_plain_values(before.text.settings), as_sections(settings))
+        given, kept = take_frames(sections), paths_in(sections).values()
+        earlier = {path: frame for path, frame in (before.earlier | before.frames).items() if path in kept}
+        paths = _frame_paths(given, kept)
+        text, frames = replace(before.text, settings=with_paths(sections, paths)), {paths[r]: given[r] for r in given}
         progress = for_standard_error() if verbose else Notes()
-        call = cls(replace(before.text, settings=sections), frames, earlier, before.temporary, before.spark, progress)
+        call = cls(text, frames, earlier, before.temporary, before.spark, progress)
         call.use_spark_of(frames.values())
         call.spark = spark or call.spark
-        if "output" in settings and (before.temporary or sections["output"] != was.get("output")):
+        if "output" in settings and sections["output"] != was.get("output"):
             call._write_again(before)
             call.temporary = None
         elif was["data"].get("target") == NO_TARGET != sections["data"].get("target"):
             call._write_again(before)  # The kept copy has a stand-in for the label.
         return call
+
+    @property
+    def paths(self) -> dict[Role, str]:
+        return paths_in(self.text.settings)
+
+    @property
+    def _has_files(self) -> bool:
+        return not all(map(is_frame, self.paths.values()))
 
     def use_spark_of(self, frames: Iterable[Frame]) -> None:
         """A Spark frame brings its session."""
@@ -91,13 +98,13 @@ class Call:
         """The output. A job that names none gets one in memory if all its tables are there, or else a temporary one."""
         if output := self.text.settings.get("output"):
             return Store(Location.parse(str(output), self.text.folder))
-        self.temporary = self.temporary or self.scratch(for_files=bool(paths_in(self.text.settings)))
+        self.temporary = self.temporary or self.scratch(for_files=self._has_files)
         return Store(self.temporary.folder)
 
     def runner(self, reads_files: bool = False) -> Runner:
         """Spark cannot reach an output in memory. Only a job that is wholly in memory does without a spill file."""
         if self.store.root.is_memory:
-            return InProcessRunner(spill=reads_files or bool(paths_in(self.text.settings)))
+            return InProcessRunner(spill=reads_files or self._has_files)
         if not (spark := self.spark):
             return InProcessRunner()
         from keyfold.runners.spark import SparkRunner
@@ -116,92 +123,95 @@ class Call:
 
     def published(self, needs_target: bool = False) -> JobFile:
         """For a command that builds on what is published. What the call does not say is as it was then."""
-        if not self.frames.keys().isdisjoint(OWN_ROLES):
+        if any(self.paths.get(role) in self.frames for role in OWN_ROLES):
             raise InputError("this works on what is published, and takes no table. Use keyfold.run for a new one.")
         if not self.text.settings.get("output") and not self.temporary:
             raise InputError("the job has no `output`, so nothing is published. Pass the result of an earlier call.")
-        self.store.published()
-        return self._load({}, needs_target)
+        were = paths_in(self.store.published().job)
+        frames = {role: were[role] for role, path in self.paths.items() if is_frame(path) and role in were}
+        return self._load(frames, needs_target)
 
     def for_build(self, needs_target: bool = True) -> JobFile:
         """The job, whose frames are to be kept in the output."""
         if self.spark and self.temporary and self.temporary.folder.is_memory:
             self._write_again(self)
             self.temporary = None
-        job_file, paths = self._with_own_frames(needs_target)
+        job_file = self._whole_job(needs_target)
 
-        def write(role: Role) -> Parts:
-            schema, published = Schema({}, job_file.job, role), self._published_parts().get(paths[role], ())
-            return keep(self.frames[role], schema, self.store.root, published, is_appended=False)
+        def write(path: str, role: Role) -> Parts:
+            schema, published = Schema({}, job_file.job, role), self._published_parts().get(path, ())
+            return keep(self.frames[path], schema, self.store.root, published, is_appended=False)
 
-        return self._with_frames(job_file, paths, write)
+        return self._with_frames(job_file, self.frames, write)
 
     @contextmanager
     def on_trial(self) -> Iterator[JobFile]:
         """The job, of whose frames nothing is kept."""
-        job_file, paths = self._with_own_frames(needs_target=False)
+        job_file = self._whole_job(needs_target=False)
         with self.scratch() as folder:
 
-            def write(role: Role) -> Parts:
-                return self.frames[role].write(folder / role, Schema({}, job_file.job, role))
+            def write(path: str, role: Role) -> Parts:
+                return self.frames[path].write(folder / role, Schema({}, job_file.job, role))
 
-            yield self._with_frames(job_file, paths, write)
+            yield self._with_frames(job_file, self.frames, write)
 
     @contextmanager
     def for_scoring(self, batch: Frame | None = None) -> Iterator[JobFile]:
         """The published job, and `BATCH`. A frame that this call gives for a table is all that the table holds now."""
-        before, frames = self.published(), self.frames | ({"test": batch} if batch else {})
-        paths = _frame_paths(self.frames, paths_in(before.job.model_dump()).values())
+        before, frames = self.published(), self.frames | ({BATCH: batch} if batch else {})
+        # Tables that were built from the same rows keep sharing them, whichever of them is given.
+        were, given = paths_in(before.job.model_dump()), {r: path for r, path in self.paths.items() if path in frames}
+        moved = {were[role]: path for role, path in given.items()}
+        job_file = self._load({role: moved.get(path, path) for role, path in were.items()} | given) if given else before
         with self.scratch() as folder:
 
-            def write(role: Role) -> Parts:
-                return frames[role].write(folder / role, _saved_schema(before, role))
+            def write(path: str, role: Role) -> Parts:
+                return frames[path].write(folder / path.removeprefix(FRAME), _saved_schema(before, role))
 
-            job_file = self._load(_for_tables_alike(before, paths)) if paths else before
-            yield self._with_frames(job_file, paths | ({"test": BATCH} if batch else {}), write)
+            yield self._with_frames(job_file, frames, write)
 
     def for_append(self, arrivals: Mapping[Role, Frame]) -> JobFile:
         """The published job, with each frame as new parts of one of its tables."""
         if self.frames:
             raise InputError("append takes only new rows, as train=, test= or tables=. Take the frames out of the job.")
-        before = self.published()
-        paths = paths_in(before.job.model_dump())
+        paths = paths_in((before := self.published()).job.model_dump())
         for role in arrivals:
             if role not in paths and role != "test":
                 raise InputError(f'the job has no table "{role.removeprefix("tables.")}" with rows of its own.')
             if not is_frame(paths.get(role, paths["train"])):
                 raise InputError(f"the job reads {role} from files. Save the new rows among those, and pass no frame.")
-        grown = {role: paths.get(role, f"{FRAME}{role}") for role in arrivals}
+            paths.setdefault(role, f"{FRAME}{role}")
 
-        def write(first: Role) -> Parts:
-            parts = self._published_parts().get(grown[first], ())
-            for role in (role for role in grown if grown[role] == grown[first]):
+        def write(path: str, _: Role) -> Parts:
+            parts = self._published_parts().get(path, ())
+            for role in (role for role in arrivals if paths[role] == path):
                 parts = keep(arrivals[role], _saved_schema(before, role), self.store.root, parts, is_appended=True)
             return parts
 
-        return self._with_frames(self._load(grown), grown, write)
+        return self._with_frames(self._load(paths), [paths[role] for role in arrivals], write)
 
-    def _with_own_frames(self, needs_target: bool) -> tuple[JobFile, dict[Role, str]]:
-        """The job for a full build, and the paths in it of the frames that are not published yet."""
+    def _whole_job(self, needs_target: bool) -> JobFile:
         published = paths_in(self.store.published().job) if self.earlier else {}
-        for role in self.earlier.keys() - published.keys():  # A later run has done without them.
-            self.frames[role] = self.earlier.pop(role)
+        for path in self.earlier.keys() - published.values():
+            self.frames[path] = self.earlier.pop(path)  # A later run has done without it.
         sections = self.text.settings
-        if "train" in self.frames and sections["data"].get("target") is None:
+        if self.paths.get("train") in self.frames and sections["data"].get("target") is None:
             sections["data"]["target"] = NO_TARGET
             sections.setdefault("folds", {"kind": "random", "name": OWN_FOLD})
         encodes = any(family_of(entry) == "target" for entry in sections.get("features") or ())
         if encodes and sections["data"].get("target") == NO_TARGET:
             raise InputError("a target encoding needs a target. Name its column with target=.")
-        taken = [*paths_in(sections).values(), *(published[role] for role in self.earlier)]
-        return self._load(paths := _frame_paths(self.frames, taken), needs_target), paths
+        return self._load({}, needs_target)
 
-    def _with_frames(self, job_file: JobFile, paths: Mapping[Role, str], write: Callable[[Role], Parts]) -> JobFile:
-        def parts(role: Role) -> Parts:
+    def _with_frames(self, job_file: JobFile, paths: Iterable[str], write: Callable[[str, Role], Parts]) -> JobFile:
+        """Each frame is written for the first table that it stands for. Spark's tasks read only its files."""
+
+        def parts(path: str) -> Parts:
+            role = next((role for role, other in job_file.job.paths().items() if other == path), "test")
             is_in_process = not self.spark or self.store.root.is_memory
-            return [part if is_in_process else replace(part, table=None) for part in write(role)]
+            return [part if is_in_process else replace(part, table=None) for part in write(path, role)]
 
-        return replace(job_file, frames=LazyFrames({paths[role]: partial(parts, role) for role in reversed([*paths])}))
+        return replace(job_file, frames=LazyFrames(set(paths), parts))
 
     def _published_parts(self) -> dict[str, Parts]:
         if not (manifest := self.store.current()):
@@ -216,16 +226,12 @@ class Call:
         self.frames, self.earlier = self.earlier | self.frames, {}
 
     def _load(self, paths: Mapping[Role, str], needs_target: bool = False) -> JobFile:
-        """With the `paths` of this call's frames. Earlier frames have the paths that the published job gives them."""
+        """With other `paths` for some tables. A job with no training rows is completed by the published one."""
         sections, data, output = self.text.settings, self.text.settings["data"], self.store.root
-        has_rows = "train" in {*data, *self.frames, *self.earlier}
-        published = {*self.earlier, *(self.frames.keys() - paths.keys())}
-        if (published or not has_rows) and (manifest := self.store.current()):
-            # An append may have brought the first test rows.
-            roles = {*published, *(["test"] if "train" in self.earlier and "test" not in data else [])}
-            paths = {role: path for role, path in paths_in(manifest.job).items() if role in roles} | dict(paths)
-            if not has_rows:
-                sections = merged(manifest.job, sections)
+        if "train" not in data and (manifest := self.store.current()):
+            sections = merged(manifest.job, sections)
+        elif data.get("train") in self.earlier and "test" not in data:  # An append may have brought test rows.
+            sections = merged(sections, {"data": {"test": self.store.published().job["data"].get("test")}})
         if needs_target and sections["data"].get("target") == NO_TARGET:
             raise InputError("a model needs a target. Name its column with target=.")
         settings = with_paths(sections, paths) | ({"output": str(output)} if self.temporary else {})
@@ -239,13 +245,6 @@ def _frame_paths(frames: Mapping[Role, Frame], taken: Iterable[str]) -> dict[Rol
         free = (path for n in count(1) if (path := f"{FRAME}{role}{f'-{n}' * (n > 1)}") not in used)
         used.add(paths.setdefault(frame, next(free)))
     return {role: paths[frame] for role, frame in frames.items()}
-
-
-def _for_tables_alike(job_file: JobFile, changed: Mapping[Role, str]) -> dict[Role, str]:
-    """Tables that were built from the same rows keep sharing them, whichever of them is given."""
-    paths = paths_in(job_file.job.model_dump())
-    moved = {paths[role]: path for role, path in changed.items() if role in paths}
-    return {role: moved[path] for role, path in paths.items() if path in moved} | dict(changed)
 
 
 def _saved_schema(job_file: JobFile, role: Role) -> Schema:

@@ -165,7 +165,7 @@ class Result:
 def like_files(call: Call, role: Role = "") -> Frame:
     """Reads rows that belong to no one frame: on Spark if the job ran there, and else as its earlier frame or Arrow."""
     if not call.spark:
-        return call.earlier.get(role) or Arrow(None, "")
+        return call.earlier.get(call.paths.get(role, "")) or Arrow(None, "")
     from keyfold.api.frames.on_spark import SparkFrame
 
     return SparkFrame(None, "", call.spark)

@@ -1,7 +1,8 @@
 """Keeps a job's frames in its output, since `refresh` and a change of state read them again."""
 
+import functools
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from keyfold.api.frames.parts import Frame, Schema, checksum
@@ -18,22 +19,22 @@ Parts = Sequence[SourceFile]
 class LazyFrames(Mapping[str, Parts]):
     """Writes each frame when a command first asks for its parts, by which time the command holds the output."""
 
-    def __init__(self, writers: Mapping[str, Callable[[], Parts]]) -> None:
-        self._writers, self._parts = writers, dict[str, Parts]()
+    def __init__(self, paths: Collection[str], write: Callable[[str], Parts]) -> None:
+        self._paths, self._parts = paths, functools.cache(write)
 
     def __getitem__(self, path: str) -> Parts:
-        if path not in self._parts:
-            self._parts[path] = self._writers[path]()
-        return self._parts[path]
+        if path not in self._paths:
+            raise KeyError(path)
+        return self._parts(path)
 
     def __contains__(self, path: object) -> bool:
-        return path in self._writers
+        return path in self._paths
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._writers)
+        return iter(self._paths)
 
     def __len__(self) -> int:
-        return len(self._writers)
+        return len(self._paths)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return dict, ()  # A task gets its rows with its split, and a scorer has read them.
