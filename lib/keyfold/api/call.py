@@ -18,7 +18,6 @@ from keyfold.api.arguments import (
 from keyfold.api.frames.parts import OWN_FOLD, Frame, Schema
 from keyfold.api.scratch import Scratch
 from keyfold.api.staging import APPENDED, LazyFrames, Parts, keep
-from keyfold.commands.saved_state import SavedState
 from keyfold.config.features import family_of
 from keyfold.config.job import NO_TARGET
 from keyfold.config.load import JobFile, JobText
@@ -248,5 +247,5 @@ def _frame_paths(frames: Mapping[Role, Frame], taken: Iterable[str]) -> dict[Rol
 
 
 def _saved_schema(job_file: JobFile, role: Role) -> Schema:
-    types = SavedState.as_built(job_file, Store.of(job_file).published().features).types
+    types = (store := Store.of(job_file)).catalog(store.published().state).types
     return Schema(types.get("train" if role in OWN_ROLES else role, {}), job_file.job, role)

@@ -133,12 +133,8 @@ class Result:
     def _frames_in(self, later: Manifest) -> dict[Role, Frame]:
         """The frames that still stand for a later run's tables, which were built from the same files."""
 
-        def files(manifest: Manifest, role: Role) -> list[str]:
-            return [file.path for file in manifest.features.inputs if file.role == role]
-
-        return {
-            role: frame for role, frame in self._frames.items() if files(self._manifest, role) == files(later, role)
-        }
+        were, now = self._manifest.features.inputs, later.features.inputs
+        return {role: frame for role, frame in self._frames.items() if were.get(role) == now.get(role)}
 
     def _path(self, name: str) -> str:
         place, temporary = self._overview["paths"][name], self._call.temporary

@@ -1,266 +1,186 @@
 """`keyfold append`: scores the rows that are new, and brings the state up to date with all the inputs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import replace
 
-import pyarrow as pa
-
-from keyfold.commands.arrivals import Arrivals, sort_arrivals
-from keyfold.commands.batch import Batch, Scored, table_sink
+from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, warn_of
 from keyfold.commands.gates import Gatekeeper
 from keyfold.commands.ledger import Ledger
-from keyfold.commands.out_folder import OutFolder, out_folder
-from keyfold.commands.pending import pending_for
-from keyfold.commands.published import published_for
-from keyfold.commands.reading import Readable, Workplace
-from keyfold.commands.row_index import known_rows, marking, say_repeats
-from keyfold.commands.saved_index import SavedIndex
-from keyfold.commands.saved_state import SavedState
-from keyfold.commands.sources import find_sources
-from keyfold.commands.unwritten import copy_unwritten, unwritten_files
-from keyfold.commands.update import Update
-from keyfold.commands.watching import warn_of
+from keyfold.commands.out_folder import out_folder
+from keyfold.commands.published import list_inputs, open_state, published_for
+from keyfold.commands.unwritten import copy_unwritten, unwritten_chunks
 from keyfold.config.load import JobFile
-from keyfold.engine.identity.index import IndexedFile
-from keyfold.engine.identity.known_rows import rows_left
-from keyfold.engine.input.rows import SKIPPED
-from keyfold.engine.input.source import OWN_TABLE
+from keyfold.config.patterns import folded
+from keyfold.config.tables import OWN_ROLES
+from keyfold.driver.changes import survey
+from keyfold.driver.diff import ChangeSet, diff
+from keyfold.driver.indexing import known_rows
+from keyfold.driver.reading import ChunkReader
+from keyfold.driver.recognition import came_before, with_rows
+from keyfold.driver.saved_state import SavedState
+from keyfold.driver.update import Update
+from keyfold.engine.datasets import Context, SplitDataset
+from keyfold.engine.identity.known_rows import KnownRows, without
+from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.shuffle.job import Runner
-from keyfold.errors import InputError
+from keyfold.errors import InputError, listing
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, write_table
-from keyfold.monitoring.monitor import Monitor
+from keyfold.io.parquet import write_table
 from keyfold.monitoring.prediction_log import PredictionLog
-from keyfold.monitoring.summary import BatchSummary
+from keyfold.monitoring.monitor import bare_summary
 from keyfold.progress import Progress, Stopwatch
-from keyfold.store.held import FRAMES, Held, Source, Sources
-from keyfold.store.manifest import InputRecord, Manifest, SegmentRecord
-from keyfold.store.row_index import Deliveries
-from keyfold.store.runs import Draft, Store
+from keyfold.store.catalog import Catalog, Chunk, of_role
+from keyfold.store.listing import LATER_BUDGET, Listing, add_digests, compare
+from keyfold.store.manifest import Deliveries, Manifest
+from keyfold.store.runs import Store
 
 
 def append(
-    job_file: JobFile, out: str, runner: Runner, progress: Progress, accept: bool = False, explain: bool = False
+    job_file: JobFile, out: Location, runner: Runner, progress: Progress, accept: bool = False, explain: bool = False
 ) -> Scored | None:
     """None if there are no new rows to write. The state is committed last, so a run that dies is simply done again.
 
     `accept` takes in a batch that looks broken.
     """
-    job, progress = job_file.job, Stopwatch(progress)
+    job, progress, store = job_file.job, Stopwatch(progress), Store.of(job_file)
     published_for(job_file)
-    with Store.of(job_file).writing() as draft, out_folder(job_file, Location.parse(out)) as folder:
+    with store.writing() as draft, out_folder(job_file, out) as folder:
         before = published_for(job_file)  # Read again, now that no other run can replace it.
-        place, held = Workplace(runner, progress, folder.work), Held(before.state.files)
-        sources = find_sources(job_file, job.paths(), runner.spark, place.scratch / "staged")
-        job_file.faults.raise_any()
-        if not before.features.was_read_as(job):
-            raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
-        sources = held.without_copies(sources, progress)
-        has_changes = bool(held.compare(sources)) and _is_pending(job_file, before, sources)
-        if not (has_changes or before.deliveries.unwritten):
+        saved, context = open_state(job_file, before), Context(runner, progress, folder.work)
+        if not (changed := _compare(saved, before, context)) and not before.deliveries.unwritten:
             return None
         with progress.stage("Checking the new files"):
-            batch, saved, arrivals = _prepare(job_file, before, sources, draft, place, explain)
-        update = Update(batch, arrivals.feeding, draft, place)
-        deliveries = before.deliveries.model_copy(update={"origin": before.deliveries.origin or before.features.run})
-        ledger = Ledger(folder.folder, deliveries, known_rows(batch.plan, saved.columns, place))
-        writer = _Writer(update, before, folder, ledger)
-        writer.run(arrivals, Gatekeeper(job, before, accept, progress))
-        state = update.finish(saved.columns) if has_changes else before.state
-        scored = writer.finish(writer.check_feeds())
-        writer.log(arrivals)
-        deliveries = Deliveries(origin=deliveries.origin, appends=deliveries.appends + 1)
-        draft.publish("append", job, progress.seconds, state=state, deliveries=deliveries)
-        _say_what_changed(batch, arrivals, progress)
-        return scored
-
-
-def _is_pending(job_file: JobFile, before: Manifest, sources: Sources) -> bool:
-    plan = SavedState(job_file, before.state).plan
-    return any(pending_for(table, plan, before.state, sources) for table in plan.tables)
-
-
-def _prepare(
-    job_file: JobFile, before: Manifest, sources: Sources, draft: Draft, place: Workplace, explain: bool
-) -> tuple[Batch, SavedIndex, Arrivals]:
-    outdated: list[InputRecord] = []
-    while True:
-        batch = _without_dummy_labels(Batch.prepare(job_file, before, [], sources, place, explain, outdated))
-        saved = SavedIndex(draft.store, before, batch.saved.plan, place.scratch)
-        if not (arrivals := sort_arrivals(batch, saved, draft.run, place)).outdated:
-            return batch, saved, arrivals
-        outdated += arrivals.outdated
-
-
-@dataclass
-class _Writer:
-    """Writes the new rows, and feeds the state at the right moments around that."""
-
-    update: Update
-    before: Manifest
-    folder: OutFolder
-    ledger: Ledger
-
-    def __post_init__(self) -> None:
-        batch = self.update.batch
-        # The same from day to day, whatever the day's files add or lack.
-        self._schema = batch.schema([f for f, origin in batch.plan.columns["train"] if origin in ("input", "kept")])
-        self._files: dict[str, Location] = {}
-        self._written: dict[str, Written] = {}
-        self._monitor: Monitor | None = None
-        self._left_out = 0
-
-    def run(self, arrivals: Arrivals, gates: Gatekeeper) -> None:
-        """New rows see what `score` would show them: the other tables as they are now, and the rest as it was."""
-        update, batch, todo = self.update, self.update.batch, self.update.batch.pending[OWN_TABLE]
-        for table in batch.plan.tables[:-1]:
-            update.replace(table, batch.pending[table].stale, batch.pending[table].again)
-            update.replace(table, [], batch.pending[table].new)
-        stale, again = todo.stale, todo.again
-        if batch.misfits(OWN_TABLE, keys_too=True):
-            stale, again = self._widen_state(arrivals)
-
-        earlier, new = self._to_write(arrivals)
-        place = update.place.within("new rows")
-        # As a rule the rows to write are just those of the new files that count. One job then does both.
-        feeds = todo.takes_new_rows and bool(new) and new == {source: arrivals.feeding[source] for source in todo.new}
-        # A file's output must not depend on which others came with it, or a rerun could repeat its rows.
-        rows = batch.read([*new], place, share_files=False) if new else None
-        copied, scored = self._start(earlier, new, rows)
-        files = [self._files[name] for name in copied]
-        written = copy_unwritten(batch, self.before, earlier, self._schema, files, self.folder.folder, place)
-        self._written |= zip(copied, written, strict=True)
-        if rows:
-            self._score(marking(rows, SKIPPED, [*new], (file.skipped for file in new.values())), scored, feeds, place)
-            gates.check_batch(self._problems(are_certain=True))
-        if todo.takes_new_rows:
-            update.replace(OWN_TABLE, stale, again)
-            update.replace(OWN_TABLE, [], [] if feeds else todo.new)
-        else:
-            update.replace_together(stale, [*again, *todo.new])
-
-    def _widen_state(self, arrivals: Arrivals) -> tuple[list[SegmentRecord], Sources]:
-        """Feeds the old rows again in the wider types, so that new rows can ask them. Returns what is then stale."""
-        update, todo = self.update, self.update.batch.pending[OWN_TABLE]
-        indexes, changed = update.indexes, todo.changes.changed
-        # A changed file's new rows must not be there yet, or they would see their own labels.
-        early = {
-            source: replace(indexes[source], skipped=indexes[source].skipped | rows_left(arrivals.to_write[source]))
-            for source in changed
-        }
-        update.indexes = {**indexes, **early}
-        update.replace(OWN_TABLE, todo.stale, todo.again)
-        update.indexes = indexes
-        return (update.made[-1:], todo.again) if todo.again and (changed or not todo.takes_new_rows) else ([], [])
-
-    def _to_write(self, arrivals: Arrivals) -> tuple[list[IndexedFile], dict[Source, IndexedFile]]:
-        """The files with rows to write: those that a build took in, and those that arrive now."""
-        earlier, new = unwritten_files(self.update.draft.store, self.before), arrivals.to_write
-        given = self.update.batch.rows_by_file()
-        self._left_out = sum(given[source] - file.rows for source, file in new.items())
-        self.ledger.open([*earlier, *new.values()])
-        held = [*self.update.batch.pending[OWN_TABLE].changes.intact.values()]
-        files = self.ledger.without_written([*earlier, *new.values()], held)
-        later = zip(new, files[len(earlier) :], strict=True)
-        return [f for f in files[: len(earlier)] if rows_left(f)], {s: file for s, file in later if rows_left(file)}
-
-    def _start(
-        self, earlier: Sequence[IndexedFile], new: Mapping[Source, IndexedFile], rows: Readable | None
-    ) -> tuple[list[str], list[str]]:
-        """Names the files: one for each part of an earlier file, and one for each split."""
-        copied = [
-            name for file in earlier for name in self.ledger.add(file, [p.first_row for p in file.parts if p.rows])
-        ]
-        pieces: dict[Source, list[int]] = {}
-        for split in rows.own if rows else ():
-            pieces.setdefault((split.role, split.pieces[0].source), []).append(split.pieces[0].first_row)
-        scored = [name for source, first_rows in pieces.items() for name in self.ledger.add(new[source], first_rows)]
-        emptied = sorted({*self.ledger.replaced}.difference(copied, scored))
-        if names := [*copied, *scored, *emptied]:
-            self._files = dict(zip(names, self.folder.start(names), strict=True))
-        for name in emptied:  # A reader may be about to open such a file, so it is not removed.
-            self._written[name] = write_table(self._schema.empty_table(), self._files[name])
-        return copied, scored
-
-    def _score(self, rows: Readable, names: Sequence[str], feeds: bool, place: Workplace) -> None:
-        update, batch, state = self.update, self.update.batch, self.update.state
-        if feeds:
-            segments = {OWN_TABLE: update.segment_for(OWN_TABLE, batch.pending[OWN_TABLE].new)}
-            shares = update.shares(rows, place)
-        else:
-            segments, shares = {}, batch.shares_to_ask_with(rows, place)
-        sink = table_sink(self._schema, rows, [self._files[name] for name in names], self.folder)
-        written, self._monitor = batch.lookup(rows, state, sink, self.before, place, segments, shares)
-        self._written |= zip(names, written, strict=True)
-
-    def _problems(self, are_certain: bool) -> list[str]:
-        return [p.text for p in self._monitor.problems if p.is_certain == are_certain] if self._monitor else []
-
-    def check_feeds(self) -> list[str]:
-        """The problems of the other tables and the labels, once the state is up to date."""
-        update, scored = self.update, self._monitor.sample if self._monitor else None
-        feeds, fed = update.batch.feed_monitor(update.place), [(rows.reader, rows.own) for rows in update.fed]
-        problems = feeds.check_append(self.before, update.batch.files, fed, scored)
-        feeds.save_days(update.draft.folder)
-        return problems
-
-    def finish(self, of_feeds: Sequence[str]) -> Scored | None:
-        """Puts the files in place."""
-        warn_of([*self._problems(are_certain=False), *of_feeds], self.update.place.progress)
-        self.ledger.save()
-        counts = {name: file.rows for name, file in self._written.items()}
+            reader, changes = survey(saved, changed, context)
+            _note_arrivals(changed := changes.listing)
+            batch = Batch(Update(saved, _as_written(reader, changed), draft.folder / "state"), before, folder, explain)
+            known = known_rows(reader.plan, OWN_TABLE, saved.catalog.settings.index_columns[OWN_TABLE], context)
+            owed = unwritten_chunks(store, before, saved.catalog)
+            ledger = Ledger.open(out, before, [*owed, *changed.added])
+            gone = [*_withdrawn(store, before, saved), *ledger.written(but_for=changed.held)]
+            change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
+            change, new = _with_new_rows(change, known, changed, gone)
+            owed = with_rows(without(owed, came_before(known, Listing(owed, owed, [], {}), [], ledger.written()))) if owed else []
+        counts = _write(batch, change, owed, ledger)
+        monitor, feeds = batch.monitor, feed_monitor(reader.plan, reader)
+        problems = monitor.problems if monitor else []
+        Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
+        state = draft.commit(_committed(batch.update)) if changed else before.state
+        fed = [(data.reader, data.own) for data in batch.update.fed]
+        of_feeds = feeds.check_append(before, reader.files(changed.added), changed, fed, monitor.sample if monitor else None)
+        feeds.save_days(draft.folder)
+        warn_of([*(problem.text for problem in problems if not problem.is_certain), *of_feeds], progress)
+        ledger.save(draft.run)
         if counts:
-            rows, monitor = sum(counts.values()), self._monitor
-            summary = monitor.summary(rows, of_feeds) if monitor else _bare_summary(self.before, rows, of_feeds)
-            self.folder.finish(summary, counts)
-        if not any(counts.values()):
-            return None
-        has_model = self.before.model is not None
-        return Scored(str(self.folder.folder), len(counts), sum(counts.values()), self._left_out, has_model)
-
-    def log(self, arrivals: Arrivals) -> None:
-        """For `show` to compare past predictions with their labels."""
-        if self._monitor:
-            self._monitor.log_predictions(are_inputs=True)
-        job, arrived = self.update.batch.plan.job, {file for _, file in arrivals.to_write}
-        log = PredictionLog.of(self.update.draft.store, job, self.before.features)
-        for rows in self.update.fed:
-            is_relabelled = rows.reader.label_source is not None
-            splits = [s for s in rows.own if is_relabelled or any(piece.source in arrived for piece in s.pieces)]
-            log.add_labels(rows.reader, splits, self.before)
+            rows = sum(counts.values())
+            folder.finish(monitor.summary(rows, of_feeds) if monitor else bare_summary(before, rows, of_feeds), counts)
+        _log(batch, changed)
+        deliveries = Deliveries(origin=ledger.origin, appends=ledger.append)
+        draft.publish("append", job, progress.seconds, state=state, deliveries=deliveries)
+        _say_what_changed(changed, progress)
+        arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
+        return batch.scored(len(counts), sum(counts.values()), arrived, new) if any(counts.values()) else None
 
 
-def _bare_summary(manifest: Manifest, rows: int, problems: Sequence[str]) -> BatchSummary:
-    """Of rows that were not scored as a batch."""
-    return BatchSummary(
-        run=manifest.run,
-        model=manifest.model.run if manifest.model else None,
-        created=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        rows=rows,
-        sampled_rows=0,
-        problems=[*problems],
-        unseen_keys={},
-        inputs={},
-        predictions={},
-    )
+def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
+    job_file, plan = saved.plan.job_file, saved.plan
+    roles = [role for role in (*job_file.job.paths(), *OWN_ROLES) if table_of(role) in plan.state_tables]
+    sources = list_inputs(job_file, before, context.runner.spark, context.scratch / "staged", roles)
+    job_file.faults.raise_any()
+    if not before.features.was_read_as(plan.job, has_every_time=plan.own_rows.timing is not None):
+        raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
+    return compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources, context.progress)
 
 
-def _without_dummy_labels(batch: Batch) -> Batch:
+def _note_arrivals(changed: Listing) -> None:
+    add_digests(changed.added, LATER_BUDGET)
+    for chunk in changed.added:
+        chunk.is_appended |= not changed.is_reopened(chunk)
+
+
+def _as_written(reader: ChunkReader, changed: Listing) -> ChunkReader:
     """Train and test rows share one folder, and so one schema. What test files hold for a label is left out."""
-    labels = batch.plan.job.data.labels
-    types: dict[str, dict[str, pa.DataType]] = {
-        role: {name: type_ for name, type_ in columns.items() if role != "test" or name not in labels}
-        for role, columns in batch.inputs.types.items()
-    }
-    return replace(batch, inputs=replace(batch.inputs, types=types))
+    plan, types = reader.plan, dict(reader.inputs.types)
+    for role in {chunk.role for chunk in changed.added if chunk.snapshot}.intersection(OWN_ROLES):
+        published = [field.name for field, origin in plan.columns.get(role, ()) if origin in ("input", "kept")]
+        stored = plan.reader.types.get(role, {}).keys() - set(plan.job.data.labels)
+        present = {name for file in reader.inputs.files if file.role == role for name in map(folded, file.names)}
+        if lost := [name for name in published if name in stored and folded(name) not in present]:
+            raise InputError(f"the {role} table no longer has {listing(lost)}, which the job publishes. Run `keyfold refresh`.")
+    if "test" in types:
+        types["test"] = {name: type_ for name, type_ in types["test"].items() if name not in plan.job.data.labels}
+    return replace(reader, inputs=replace(reader.inputs, types=types))
 
 
-def _say_what_changed(batch: Batch, arrivals: Arrivals, progress: Progress) -> None:
-    changes = [todo.changes for todo in batch.pending.values()]
-    new = sum(FRAMES not in str(file) for each in changes for _, file in each.new)
-    changed = sum(len(each.changed) for each in changes)
-    counts = {"new": new, "changed": changed, "removed": sum(len(each.gone) for each in changes) - changed}
-    if said := ", ".join(f"{count:,} {what}" for what, count in counts.items() if count):
+def _withdrawn(store: Store, before: Manifest, saved: SavedState) -> list[Chunk]:
+    """The build's chunks that have left the state. The model was fitted on their rows, so those are never new."""
+    if before.state.run == before.features.run:
+        return []
+    held = {(chunk.path, chunk.version) for chunk in saved.catalog.chunks}
+    built = store.catalog(before.features, known=saved.catalog.segments).chunks
+    return [chunk for chunk in built if chunk.role in OWN_ROLES and (chunk.path, chunk.version) not in held]
+
+
+def _with_new_rows(
+    change: ChangeSet, known: KnownRows, changed: Listing, gone: Sequence[Chunk]
+) -> tuple[ChangeSet, list[Chunk]]:
+    """The rows that ask are those that have not come before. Also returns their chunks, with those that have none."""
+    # Without versions, an added row that a training row stands for is skipped already.
+    held = changed.held if known.columns.version else of_role("test", changed.held)
+    arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES]
+    new = without(arrived, came_before(known, changed, held, gone))
+    ask = with_rows(new)
+    # Without an id, rows that seem to be held count again, as in a full build. They are asked as `score` would ask them.
+    counted = {} if known.columns.id else known.among(of_role("test", held), of_role("test", ask))
+    return replace(change, ask=ask, counted=counted), new
+
+
+def _write(batch: Batch, change: ChangeSet, owed: Sequence[Chunk], ledger: Ledger) -> dict[str, int]:
+    """Runs the change set. Returns the rows of each file that it wrote: one for each split, and each part owed."""
+    # The same from day to day, whatever the day's files add or lack.
+    inputs = [field for field, origin in batch.update.plan.columns["train"] if origin in ("input", "kept")]
+    schema, splits = batch.output.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
+    copied = [name for chunk in owed for name in ledger.add(chunk, [p.first_row for p in chunk.index if p.rows])]
+    first_rows: dict[Location, list[int]] = {}
+    for split in splits:
+        first_rows.setdefault(split.pieces[0].source.location, []).append(split.pieces[0].first_row)
+    by_place = {chunk.source.location: chunk for chunk in change.ask}
+    scored = [name for place, rows in first_rows.items() for name in ledger.add(by_place[place], rows)]
+    emptied = sorted({*ledger.replaced}.difference(copied, scored))
+    files = dict(zip(names, batch.out.start(names), strict=True)) if (names := [*copied, *scored, *emptied]) else {}
+    written = copy_unwritten(batch, owed, schema, [files[name] for name in copied])
+
+    def files_for(_: SplitDataset) -> list[Location]:
+        return [files[name] for name in scored]
+
+    written += batch.run(change, schema, files_for)
+    # A reader may be about to open a file that is to go, so it is emptied instead.
+    written += [write_table(schema.empty_table(), files[name]) for name in emptied]
+    return {name: file.rows for name, file in zip(names, written, strict=True)}
+
+
+def _committed(update: Update) -> Catalog:
+    catalog = update.catalog()
+    if not update.state.totals().cells:
+        raise InputError("no training row is left in the inputs. Restore them, or run `keyfold refresh`.")
+    return catalog
+
+
+def _log(batch: Batch, changed: Listing) -> None:
+    """For `show` to compare past predictions with their labels."""
+    if batch.monitor:
+        batch.monitor.log_predictions(are_inputs=True)
+    job_file, arrived = batch.update.plan.job_file, {chunk.source for chunk in changed.added}
+    log = PredictionLog.of(Store.of(job_file), job_file.job, batch.manifest.features)
+    for data in batch.update.fed:
+        is_relabelled = data.reader.label_source is not None
+        splits = [s for s in data.own if is_relabelled or any(piece.source in arrived for piece in s.pieces)]
+        log.add_labels(data.reader, splits, batch.manifest)
+
+
+def _say_what_changed(changed: Listing, progress: Progress) -> None:
+    files = [chunk for chunk in changed.added if not (chunk.is_frame or changed.is_reopened(chunk))]
+    replaced = sum(chunk in changed.earlier for chunk in files)
+    counts = {"new": len(files) - replaced, "changed": replaced, "removed": len(changed.removed) - len(changed.earlier)}
+    if said := ", ".join(f"{count:,} {what}" for what, count in counts.items() if count > 0):
         progress.note(f"The state is up to date with the input files: {said}.")
-    say_repeats([arrivals.feeding[source] for source in arrivals.to_write], progress)
+    say_repeats([chunk for chunk in changed.added if not changed.is_reopened(chunk)], progress)

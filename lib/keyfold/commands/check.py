@@ -3,18 +3,21 @@
 from typing import Any, NoReturn
 
 from keyfold.commands.prepare import prepare
-from keyfold.commands.sources import find_sources
+from keyfold.commands.published import list_inputs
 from keyfold.config.load import JobFile
 from keyfold.errors import InputError
+from keyfold.io.sources import is_frame
 from keyfold.progress import Progress
+from keyfold.store.listing import compare
 from keyfold.store.runs import Store
 from keyfold.training.selection import select_inputs
 
 
 def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     job = job_file.job
-    sources = find_sources(job_file, job.paths(), _no_spark, Store.of(job_file).staged)
-    prepared = prepare(job_file, sources, progress)
+    store, has_frames = Store.of(job_file), any(map(is_frame, job.paths().values()))
+    sources = list_inputs(job_file, store.current() if has_frames else None, _no_spark, store.staged)
+    prepared = prepare(job_file, compare([], sources), progress)
     model_inputs = set(select_inputs(job, prepared.plan).names)
     files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.paths()}
     return {

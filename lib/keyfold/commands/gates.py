@@ -29,11 +29,8 @@ class Gatekeeper:
     def check_inputs(self, rows: Iterable[tuple[Role, int]], columns: Mapping[Role, Sequence[ColumnRecord]]) -> None:
         if self.before:
             # The larger of the two, since rows that an append took out are still a loss to the next model.
-            built, held = (
-                _by_role((record.role, record.rows) for record in records)
-                for records in (self.before.features.inputs, self.before.state.files)
-            )
-            shrunk = self._shrunk(built | held, _by_role(rows))
+            built = Counter({role: inputs.rows for role, inputs in self.before.features.inputs.items()})
+            shrunk = self._shrunk(built | Counter(self.before.state.rows), _by_role(rows))
             was, now = self.before.features.columns["train"], columns["train"]
             # A column that the job itself stopped asking for is no loss.
             lost = () if '"data"' in self.before.features.differences_from(self.job) else _lost(was, now)

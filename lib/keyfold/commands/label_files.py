@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.io.sources import SourceFile
-from keyfold.store.held import Sources, content_digest
+from keyfold.store.listing import Sources, content_digest
 
 
 def refuse_labels_elsewhere(job_file: JobFile, sources: Sources, identity_of: Callable[[SourceFile], object]) -> None:

@@ -1,38 +1,40 @@
 """The rows that `append` has written to an `--out` folder, kept in that folder so that none is written twice.
 
 The state cannot tell alone: it forgets a row that is withdrawn, and a rollback or a killed run leaves the folder ahead
-of it. Such a run is *undone*. If one of its input files arrives again, the file's old scores are replaced.
+of it. Such a run is *undone*. If one of its chunks arrives again, the chunk's old scores are replaced.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import TypeAdapter
 
 from keyfold.config.tables import Role
-from keyfold.engine.identity.index import IndexedFile
-from keyfold.engine.identity.known_rows import KnownRows, of_role, without
+from keyfold.engine.identity.index import copy_index
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
-from keyfold.store.manifest import InputRecord
-from keyfold.store.row_index import Deliveries, IndexPart, RowSet
+from keyfold.store.catalog import Chunk, IndexPart
+from keyfold.store.manifest import Manifest
+from keyfold.store.row_set import RowSet
 
 _FOLDER = "_rows"  # Readers of parquet folders skip names that start with an underscore.
 
 
-class Entry(BaseModel):
-    """What one append wrote of one input file."""
+@dataclass(slots=True)
+class Entry:
+    """What one append wrote of one chunk."""
 
     role: Role
     name: str
-    generation: int  # How often rows of a file of this name had been written before.
+    generation: int  # How often rows of a chunk of this name had been written before.
     append: int  # Its number since the job's first build.
     files: list[str]
     id: str | None
-    columns: str  # A digest of the index's columns.
-    index: list[IndexPart]
+    index: Sequence[IndexPart]
     skipped: RowSet
+    version: str = ""
+    is_of_lake: bool = False
 
 
 _ENTRIES = TypeAdapter(list[Entry])
@@ -41,80 +43,63 @@ _ENTRIES = TypeAdapter(list[Entry])
 @dataclass
 class Ledger:
     out: Location
-    deliveries: Deliveries
-    known: KnownRows
+    origin: str
+    append: int  # The number of this one.
+    id: str | None
     entries: list[Entry] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # Files of undone runs that must be written again or emptied.
-    _copies: dict[str, Location] = field(default_factory=dict)  # Of the new entries' index files.
+    _added: dict[Chunk, Entry] = field(default_factory=dict)
 
     @property
     def _file(self) -> Location:
-        return self.out / _FOLDER / f"{self.deliveries.origin}.json"
+        return self.out / _FOLDER / f"{self.origin}.json"
 
-    @property
-    def _columns(self) -> str:
-        return digest(self.known.columns.model_dump())
-
-    def open(self, arriving: Sequence[IndexedFile]) -> None:
-        entries = _ENTRIES.validate_json(self._file.read()) if self._file.exists() else []
-        names, now = {(file.role, file.name) for file in arriving}, self.deliveries.appends + 1
-        present = self.out.entries(recursive=False).keys() if any(e.append >= now for e in entries) else set()
+    @classmethod
+    def open(cls, out: Location, before: Manifest, arriving: Sequence[Chunk]) -> "Ledger":
+        deliveries = before.deliveries
+        ledger = cls(out, deliveries.origin or before.features.run, deliveries.appends + 1, before.job["data"]["id"])
+        entries = _ENTRIES.validate_json(ledger._file.read()) if ledger._file.exists() else []
+        names, has_undone = {(c.role, c.name) for c in arriving}, any(e.append >= ledger.append for e in entries)
+        present = out.entries(recursive=False).keys() if has_undone else set()
         for entry in entries:
-            if entry.append >= now and ((entry.role, entry.name) in names or not present >= {*entry.files}):
-                self.replaced += [name for name in entry.files if name in present]
+            # A lake table has a corrected row in a file of another name.
+            comes_again = entry.append >= ledger.append and (entry.is_of_lake or (entry.role, entry.name) in names)
+            if comes_again or (entry.append >= ledger.append and not present >= {*entry.files}):
+                ledger.replaced += [name for name in entry.files if name in present]
             else:  # What stays of an undone run is this one's from now on.
-                self.entries.append(entry.model_copy(update={"append": min(entry.append, now)}))
+                entry.append = min(entry.append, ledger.append)
+                ledger.entries.append(entry)
+        return ledger
 
-    def without_written(self, files: Sequence[IndexedFile], held: Sequence[InputRecord]) -> list[IndexedFile]:
-        """The same files, with the rows skipped that are in the folder already.
+    def written(self, but_for: Sequence[Chunk] = ()) -> list[Chunk]:
+        """The rows in the folder. Those of chunks that the state still holds need not be looked for here."""
+        held = {(chunk.role, chunk.name, chunk.version) for chunk in but_for}
+        return [
+            Chunk(e.role, e.name, e.name, index=e.index, skipped=e.skipped, index_at=self.out / _FOLDER)
+            for e in self.entries
+            if e.id == self.id and (e.role, e.name, e.version) not in held
+        ]
 
-        Without an id, a row that only resembles one in a file that is still `held` is a new row.
-        """
-        answered = {(record.role, record.name, _content(record.index or ())) for record in held}
-        written = {
-            is_alike: [
-                IndexedFile(entry.role, entry.name, entry.name, "", self.out / _FOLDER, entry.index, entry.skipped)
-                for entry in self.entries
-                if self.known.columns.id or (entry.role, entry.name, _content(entry.index)) not in answered
-                if entry.id == self.known.columns.id and (entry.columns == self._columns) == is_alike
-            ]
-            for is_alike in (True, False)
-        }
-        files = without(files, self.known.written_rows(written[True], files))
-        if self.known.columns.id:
-            files = without(files, self.known.rows_with_known_ids(of_role("train", written[False]), files, "train"))
+    def add(self, chunk: Chunk, first_rows: Sequence[int]) -> list[str]:
+        """Names a file for each piece of a chunk. A repeated run gives the same names."""
+        if not self._added:
+            self._generations = {(entry.role, entry.name): entry.generation for entry in self.entries}
+        generation = self._generations[chunk.role, chunk.name] = self._generations.get((chunk.role, chunk.name), -1) + 1
+        readable = re.sub(r"[^A-Za-z0-9]+", "-", chunk.name.rsplit(".", 1)[0]).strip("-")[-80:] or "rows"
+        stem = f"{readable}-{digest(self.origin, chunk.role, chunk.name, *filter(None, [generation]))[:12]}"
+        files = [f"{stem}-{first_row:012}.parquet" for first_row in first_rows]
+        facts = (), chunk.skipped, chunk.version, bool(chunk.snapshot)
+        self._added[chunk] = Entry(chunk.role, chunk.name, generation, self.append, files, self.id, *facts)
         return files
 
-    def add(self, file: IndexedFile, first_rows: Sequence[int]) -> list[str]:
-        """Names a file for each piece of an input file. A repeated run gives the same names."""
-        earlier = (entry.generation for entry in self.entries if (entry.role, entry.name) == (file.role, file.name))
-        generation = max(earlier, default=-1) + 1
-        readable = re.sub(r"[^A-Za-z0-9]+", "-", file.name.rsplit(".", 1)[0]).strip("-")[-80:] or "rows"
-        # The first has the name that runs of format 1 gave it, and so replaces what such a run left when it was undone.
-        stem = f"{readable}-{digest(self.deliveries.origin, file.role, file.name, *filter(None, [generation]))[:12]}"
-        entry = Entry(
-            role=file.role,
-            name=file.name,
-            generation=generation,
-            append=self.deliveries.appends + 1,
-            files=[f"{stem}-{first_row:012}.parquet" for first_row in first_rows],
-            id=self.known.columns.id,
-            columns=self._columns,
-            # Under another extension, so that no reader's wildcard finds it.
-            index=[part.model_copy(update={"file": part.file.replace(".parquet", ".index")}) for part in file.parts],
-            skipped=file.skipped,
-        )
-        self.entries.append(entry)
-        self._copies |= {new.file: file.folder / old.file for new, old in zip(entry.index, file.parts, strict=True)}
-        return entry.files
-
-    def save(self) -> None:
+    def save(self, run: str) -> None:
         """Call it before the new files are in place. An entry whose files are missing does not count."""
-        if self.entries or self.replaced:
-            for name, file in self._copies.items():
-                file.copy_to(self._file.parent / name)
-            self._file.write(_ENTRIES.dump_json(self.entries, exclude_defaults=True))
-
-
-def _content(index: Sequence[IndexPart]) -> int:
-    return sum(part.values_sum for part in index) % 2**64
+        if not (self._added or self.replaced):
+            return
+        # Under another extension, so that no reader's wildcard finds it.
+        indexed = copy_index([*self._added], self._file.parent, f"rows-{run}-{{:06}}.index", with_kept=False)
+        for entry, chunk in zip(self._added.values(), indexed, strict=True):
+            entry.index, entry.skipped = chunk.index, RowSet()
+        for name in {part.file for chunk in indexed for part in chunk.index}:
+            (self._file.parent / name).sync()
+        self._file.write(_ENTRIES.dump_json([*self.entries, *self._added.values()], exclude_defaults=True))

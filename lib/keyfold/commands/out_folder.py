@@ -78,6 +78,11 @@ class OutFolder:
         self._old_summary: bytes | None = None
         self._added: list[Location] = []
 
+    @property
+    def written_in(self) -> Location:
+        """An object store moves a file by copying it, so there the tasks write in place."""
+        return self.work if self.folder.renames else self.folder
+
     def partition_columns(self, schema: pa.Schema, reader: RowReader, splits: Sequence[Split]) -> list[str]:
         """The columns that the folder's name gives already, as `scores/day=3` does if every row's day is 3.
 
@@ -99,7 +104,6 @@ class OutFolder:
             # Without their extension, so that no reader's wildcard finds them.
             self._files = {name: self.work / f"{name}.tmp" for name in names}
         else:
-            # An object store moves a file by copying it, so there the tasks write in place.
             self._files = {name: self.folder / name for name in names}
             present = self.folder.entries(recursive=False).keys()
             self._added = [file for name, file in self._files.items() if name not in present]

@@ -1,10 +1,47 @@
 """What is published, for a command that builds on it."""
 
+from collections import ChainMap
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from keyfold.commands.sources import Session, find_sources
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.config.tables import Role
 from keyfold.errors import InputError
-from keyfold.store.manifest import Manifest
+from keyfold.io.location import Location
+from keyfold.io.sources import is_frame
+from keyfold.store.listing import Sources
+from keyfold.store.manifest import FORMAT, Manifest
 from keyfold.store.runs import Store
+
+if TYPE_CHECKING:
+    from keyfold.driver.saved_state import SavedState
+
+
+def open_state(job_file: JobFile, manifest: Manifest, as_built: bool = False) -> "SavedState":
+    """A run's state, or else the state that its tables were built from, before any append."""
+    from keyfold.driver.saved_state import SavedState  # It brings in the engine.
+
+    if (of := manifest.features if as_built else manifest.state).format < FORMAT:
+        from keyfold.conversion.runs import converted
+
+        return converted(job_file, Store.of(job_file), manifest, of.run, with_index=not as_built)
+    return SavedState.of(job_file, Store.of(job_file).catalog(of))
+
+
+def list_inputs(
+    job_file: JobFile, manifest: Manifest | None, session: Session, staged: Location, roles: Collection[Role] | None = None
+) -> Sources:
+    """The files of some roles, by default all. A frame that the call does not give is as the run holds it."""
+    paths = {role: path for role, path in job_file.job.paths().items() if roles is None or role in roles}
+    if manifest and any(is_frame(path) and path not in job_file.frames for path in paths.values()):
+        were = Job.model_validate(manifest.job | {"model": {}}).paths()
+        held: Any = {were[role]: parts for role, parts in Store.of(job_file).frames(manifest).items()}
+        given = {path: job_file.frames[path] for path in paths.values() if path in job_file.frames}
+        job_file = replace(job_file, frames=ChainMap(given, held))
+    return find_sources(job_file, paths, session, staged)
 
 
 def published_for(job_file: JobFile) -> Manifest:

@@ -1,13 +1,13 @@
 """`keyfold refresh`: the scheduled form of `run`. It does only the work that a change calls for, behind the gates."""
 
 from keyfold.commands.gates import Gatekeeper
-from keyfold.commands.sources import find_sources
+from keyfold.commands.published import list_inputs, open_state
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
 from keyfold.progress import Progress, Stopwatch
-from keyfold.store.held import Held, Sources
-from keyfold.store.manifest import RULES, Manifest
+from keyfold.store.listing import Listing, compare
+from keyfold.store.manifest import CURRENT, Manifest
 from keyfold.store.runs import Draft, Pointer, Store
 from keyfold.training import libraries
 
@@ -20,16 +20,14 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
 
         check(job_file, progress)  # Raises these faults, with any others.
     with store.writing() as draft:
-        sources = find_sources(job_file, job.paths(), runner.spark, store.staged)
-        before = draft.before
-        sources = Held(before.state.files if before else []).without_copies(sources, progress)
-        if not before or job_file.faults.lines or not _features_are_current(before, job, sources):
-            return _rebuild(
-                job_file, sources, draft, runner, Stopwatch(progress), Gatekeeper(job, before, accept, progress)
-            )
+        before, gates = draft.before, Gatekeeper(job, draft.before, accept, progress)
+        sources = list_inputs(job_file, before, runner.spark, store.staged)
+        listing = compare(store.catalog(before.state).chunks if before else [], sources, progress)
+        if not before or job_file.faults.lines or not _features_are_current(before, job, listing):
+            return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
         runner.release()
         if not _model_is_current(before, job, store, progress):
-            return _retrain(job_file, before, draft, Stopwatch(progress), Gatekeeper(job, before, accept, progress))
+            return _retrain(job_file, before, draft, Stopwatch(progress), gates)
         if (pointer := draft.started_from) and len(pointer.kept) > job.keep:  # Old runs may hold rows that had to go.
             kept = sorted(pointer.kept, key=lambda run: run == pointer.current)[-job.keep :]
             draft.point(Pointer(current=pointer.current, kept=kept))
@@ -37,14 +35,13 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         return before
 
 
-def _features_are_current(before: Manifest, job: Job, sources: Sources) -> bool:
+def _features_are_current(before: Manifest, job: Job, listing: Listing) -> bool:
     tables = before.features
     # Names count too: they hold partition columns, and seed the folds of rows that have no id.
-    same_names = [record.name for record in tables.inputs] == [file.name for _, file in sources]
-    same_job = not tables.differences_from(job) and tables.was_read_as(job)
+    has_same_files = not listing and all(chunk.name == chunk.source.name for chunk in listing.chunks)
+    has_same_job = not tables.differences_from(job) and tables.was_read_as(job)
     is_as_built = before.state.run == tables.run  # An append leaves traces, even of a file that has gone again.
-    may_have_leaked = tables.rules < RULES and bool(job.data.time and (job.tables or job.data.label_known))
-    return not may_have_leaked and same_job and same_names and is_as_built and not Held(tables.inputs).compare(sources)
+    return has_same_files and has_same_job and is_as_built and not tables.may_have_leaked
 
 
 def _model_is_current(before: Manifest, job: Job, store: Store, progress: Progress) -> bool:
@@ -57,29 +54,28 @@ def _model_is_current(before: Manifest, job: Job, store: Store, progress: Progre
 
 
 def _rebuild(
-    job_file: JobFile, sources: Sources, draft: Draft, runner: Runner, progress: Stopwatch, gates: Gatekeeper
+    job_file: JobFile, listing: Listing, draft: Draft, runner: Runner, progress: Stopwatch, gates: Gatekeeper
 ) -> Manifest:
     # The engine takes most of a second to import, which a refresh with nothing to do is spared.
     from keyfold.commands.features import build_features
     from keyfold.commands.prepare import prepare
     from keyfold.commands.train import build_model
 
-    job, prepared = job_file.job, prepare(job_file, sources, progress, may_write=True, runner=runner)
+    prepared = prepare(job_file, listing, progress, runner)
     gates.check_inputs([(file.role, file.rows) for file in prepared.inputs.files], prepared.plan.records())
     built = build_features(prepared, draft, runner, progress, is_scheduled=True)
     runner.release()
     gates.check_filtered(built.features)
     gates.check_labels(draft.store, built.features, prepared.plan.reader.labelling.timing)
-    model = build_model(job, prepared.plan, built.features, draft, progress)
+    model = build_model(built.saved, built.features, draft, progress)
     gates.check_score(model)
     return built.publish(draft, "refresh", progress, model)
 
 
 def _retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Stopwatch, gates: Gatekeeper) -> Manifest:
-    from keyfold.commands.saved_state import SavedState
     from keyfold.commands.train import retrain
 
-    gates.check_labels(draft.store, before.features, SavedState(job_file, before.state).plan.reader.labelling.timing)
-    model = retrain(job_file, before.features, draft, progress)
+    gates.check_labels(draft.store, before.features, open_state(job_file, before, as_built=True).plan.reader.labelling.timing)
+    model = retrain(job_file, before, draft, progress)
     gates.check_score(model)
-    return draft.publish("refresh", job_file.job, progress.seconds, model=model)
+    return draft.publish("refresh", job_file.job, progress.seconds, models=before.models | {CURRENT: model})

@@ -10,9 +10,9 @@ from keyfold.store.manifest import Manifest
 
 
 def run(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
-    job, progress = job_file.job, Stopwatch(progress)
+    progress = Stopwatch(progress)
     with preparing(job_file, runner, progress) as (prepared, draft):
         built = build_features(prepared, draft, runner, progress)
         runner.release()
-        model = build_model(job, prepared.plan, built.features, draft, progress)
+        model = build_model(built.saved, built.features, draft, progress)
         return built.publish(draft, "run", progress, model)

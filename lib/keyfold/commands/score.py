@@ -1,122 +1,106 @@
 """`keyfold score`: a batch's features and predictions from the saved state. It changes nothing that is published."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
-from keyfold.commands.batch import Batch, Scored, table_sink
+from keyfold.commands.batch import Batch, Scored, feed_monitor, warn_of
 from keyfold.commands.out_folder import out_folder
-from keyfold.commands.published import published_for
-from keyfold.commands.reading import Workplace
-from keyfold.commands.row_index import known_rows, marking, refuse_training_rows
-from keyfold.commands.saved_index import SavedIndex
-from keyfold.commands.sources import files_at, find_sources
-from keyfold.commands.watching import warn_of
+from keyfold.commands.published import list_inputs, open_state, published_for
+from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import matches
-from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.engine.execution import Stage
-from keyfold.engine.identity.indexing import Indexer
-from keyfold.engine.identity.known_rows import either, rows_left
-from keyfold.engine.input.rows import HELD
+from keyfold.config.tables import Role
+from keyfold.driver.changes import survey
+from keyfold.driver.diff import diff
+from keyfold.driver.indexing import known_rows
+from keyfold.driver.reading import ChunkReader
+from keyfold.driver.recognition import SCORING_REMEDY, counted_already, refuse
+from keyfold.driver.saved_state import SavedState
+from keyfold.driver.update import Update
+from keyfold.engine.datasets import Context, SplitDataset
+from keyfold.engine.identity.index import counted_rows
+from keyfold.engine.identity.known_rows import either
+from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.shuffle.job import Runner
-from keyfold.errors import InputError, listing
+from keyfold.errors import InputError
 from keyfold.io import catalog
 from keyfold.io.location import Location
+from keyfold.io.sources import is_frame
 from keyfold.plan.tables import joined_to
 from keyfold.progress import Progress
-from keyfold.store.held import Held, Sources, is_intact
-from keyfold.store.manifest import Manifest
-from keyfold.store.row_index import RowSet
-from keyfold.store.runs import Store
-
-_REMEDY = "Use the out-of-fold predictions that `keyfold show` lists."
+from keyfold.store.catalog import Chunk
+from keyfold.store.listing import compare, is_intact
 
 
 def score(
-    job_file: JobFile, source: str, out: str, runner: Runner, progress: Progress, explain: bool = False
+    job_file: JobFile, source: str, out: Location, runner: Runner, progress: Progress, explain: bool = False
 ) -> Scored:
-    """`source` and `out` are relative to the working folder. An earlier score's files in `out` are replaced.
+    """`source` is relative to the working folder. An earlier score's files in `out` are replaced.
 
     The job's other tables are seen as they are now, though the state has not taken in their latest files.
     """
-    job, manifest = job_file.job, published_for(job_file)
-    source = source if catalog.is_table(source) else str(Location.parse(source))
-    with out_folder(job_file, Location.parse(out), [Location.parse(source)]) as folder:
-        place = Workplace(runner, progress, folder.work)
+    manifest = published_for(job_file)
+    source = source if catalog.is_table(source) or is_frame(source) else str(Location.parse(source))
+    with out_folder(job_file, out, [Location.parse(source)]) as folder:
+        context, staged = Context(runner, progress, folder.work), folder.work / "staged"
         with progress.stage("Checking the batch"):
-            asking = [("test", file) for file in files_at(job_file, source, runner.spark, place.scratch / "staged")]
-            paths = {role: path for role, path in job.paths().items() if role not in OWN_ROLES}
-            others = find_sources(job_file, paths, runner.spark, place.scratch / "staged")
-            batch = Batch.prepare(
-                job_file, manifest, asking, Held(manifest.state.files).without_copies(others), place, explain
-            )
-            if not (given := sum(file.rows for file in batch.inputs.files if file.role == "test")):
-                raise InputError(f"the batch {source} is empty. Give one that has rows.")
-            _check_types(batch)
-            held = _held_rows(batch, manifest, asking, place)
-        stale = [segment for todo in batch.pending.values() for segment in todo.stale]
-        state = batch.saved.state_of([segment for segment in manifest.state.segments if segment not in stale])
-        state = replace(state, key_types=batch.saved.plan.column_types if batch.plan is not batch.saved.plan else {})
-        feeding = [file for todo in batch.pending.values() for file in (*todo.again, *todo.new)]
-        rows = marking(batch.read([*asking, *feeding], place), HELD, asking, held)
-        shares = batch.shares_to_ask_with(rows, place)
+            saved = open_state(job_file, manifest)
+            asking = [Chunk.of("test", file) for file in files_at(job_file, source, runner.spark, staged)]
+            held = [chunk for chunk in saved.catalog.chunks if chunk.role in saved.plan.lookup_tables]
+            sources = list_inputs(job_file, manifest, runner.spark, staged, saved.plan.lookup_tables)
+            reader, changes = survey(saved, compare(held, sources), context, asking)
+            if not any(chunk.rows for chunk in asking):
+                called = asking[0] if is_frame(source) else f"the batch {source}"
+                raise InputError(f"{called} is empty. Give one that has rows.")
+            batch = Batch(Update(saved, reader, None), manifest, folder, explain)
+            change = diff(saved.catalog, reader.plan, changes, saved.plan.lookup_tables)
+            change = replace(change, ask=asking, counted=_counted_already(saved, reader, asking))
+        names: list[str] = []
 
-        names = [f"scored-{split.number:06}.parquet" for split in rows.own]
-        sink = table_sink(_schema(job_file, batch), rows, folder.start(names), folder)
-        written, monitor = batch.lookup(rows, state, sink, manifest, place, {}, shares)
-        counts = {name: file.rows for name, file in zip(names, written, strict=True)}
-        of_feeds = batch.feed_monitor(place).check_score(manifest, batch.files, monitor.sample)
-        summary = monitor.summary(sum(counts.values()), of_feeds)
+        def files_for(data: SplitDataset) -> list[Location]:
+            names.extend(f"scored-{split.number:06}.parquet" for split in data.own)
+            return folder.start(names)
+
+        written = batch.run(change, _schema(batch), files_for)
+        assert batch.monitor
+        counts, feeds = {name: f.rows for name, f in zip(names, written, strict=True)}, feed_monitor(reader.plan, reader)
+        of_feeds = feeds.check_score(manifest, reader.files(changes.listing.added), changes.listing, batch.monitor.sample)
+        summary = batch.monitor.summary(sum(counts.values()), of_feeds)
         warn_of([f"the batch looks broken: {p}" if p in summary.broken else p for p in summary.problems], progress)
         folder.finish(summary, counts, replaces=r"scored-\d{6,}\.parquet")
-        monitor.log_predictions(are_inputs=False)
-    return Scored(str(folder.folder), len(names), summary.rows, given - summary.rows, batch.model is not None)
+        batch.monitor.log_predictions(are_inputs=False)
+        return batch.scored(len(names), summary.rows, asking, asking)
 
 
-def _check_types(batch: Batch) -> None:
-    if columns := batch.misfits(OWN_TABLE, keys_too=False):
-        raise InputError(
-            f"{listing(columns)} had no value, or coarser ones, when the state was built, and it has no place for "
-            "values of this type. Put such rows among the inputs, and run `keyfold append` or `keyfold refresh`."
-        )
+def _counted_already(saved: SavedState, reader: ChunkReader, asking: Sequence[Chunk]) -> Marked:
+    columns, held = saved.catalog.settings.index_columns[OWN_TABLE], saved.catalog.chunks
+    known = known_rows(reader.plan, OWN_TABLE, columns, reader.context)
+    known = replace(known, lacks_others=not reader.inputs.types["test"].keys() >= {*columns.others})
+    by_path = {(chunk.role, chunk.path): chunk for chunk in held}
 
-
-def _held_rows(batch: Batch, manifest: Manifest, asking: Sources, place: Workplace) -> list[RowSet]:
-    """For each file, the rows that count already, in the state or in an earlier file. Training rows are refused."""
-    saved = SavedIndex(Store.of(batch.plan.job_file), manifest, batch.saved.plan, place.scratch)
-    held, has_id = Held(saved.records), bool(saved.columns.id)
-    for _, file in asking:
-        if (record := held.record_of("train", file)) and is_intact(record, file):
-            raise InputError(
-                f"{file} is a training file, whose labels are in the state, so its scores would leak. {_REMEDY}"
-            )
-    lacks_some = not batch.inputs.types["test"].keys() >= {*saved.columns.others}
-    known = replace(known_rows(batch.plan, saved.columns, place), needed_only=lacks_some)
-    old = saved.files(saved.records)
-    new = batch.index(asking, Indexer(saved.columns, place.scratch, "batch"), place, share_files=True)
-
-    def as_before(role: Role) -> Iterator[RowSet]:
+    def as_before(role: Role) -> Marked:
         """A file of the job's own is known by its path, even if its rows have been corrected since."""
-        for (_, source), file in zip(asking, new, strict=True):
-            if not (record := held.record_of(role, source)):
-                yield RowSet()
-            elif is_intact(record, source):
-                yield rows_left(file)
+        marked: Marked = {}
+        for chunk in (chunk for chunk in asking if (role, chunk.path) in by_path):
+            if is_intact(was := by_path[role, chunk.path], chunk.source):
+                marked[chunk] = counted_rows(chunk)
             else:
-                yield from known.delivered_rows([], saved.files([record]), [replace(file, role=role, name=record.name)])
+                marked |= known.with_known_ids([was], [chunk]) if columns.id and role == "train" else known.rewritten([was], [chunk])
+        return marked
 
-    refuse_training_rows(new, either(known.training_rows(old, new), [*as_before("train")]), has_id, _REMEDY)
-    if not batch.plan.execution(Stage()).feeds("test"):
-        return [RowSet() for _ in new]
-    return either(known.test_rows(old, new), known.repeated_rows([], new), [*as_before("test")])
+    refuse(as_before("train"), known, SCORING_REMEDY)
+    tests_count = "test" in reader.plan.feeding_roles
+    counted = counted_already(known, held, asking, SCORING_REMEDY, tests_count)
+    return either(counted, as_before("test")) if tests_count else {}
 
 
-def _schema(job_file: JobFile, batch: Batch) -> pa.Schema:
+def _schema(batch: Batch) -> pa.Schema:
     """The batch's columns in the published order, then any of its own that `data.columns` takes, then what is made."""
-    types = batch.inputs.types["test"] | joined_to(OWN_TABLE, batch.plan.sides)
-    published = [field.name for field, _ in batch.plan.columns["train"] if field.name in types]
-    chosen = [name for name in types if any(matches(pattern, name) for pattern in job_file.job.data.columns)]
-    return batch.schema([pa.field(name, types[name]) for name in dict.fromkeys([*published, *chosen])])
+    plan = batch.update.plan
+    types = batch.update.reader.inputs.types["test"] | joined_to(OWN_TABLE, plan.sides)
+    published = [field.name for field, _ in plan.columns["train"] if field.name in types]
+    chosen = [name for name in types if any(matches(pattern, name) for pattern in plan.job.data.columns)]
+    return batch.output.schema([pa.field(name, types[name]) for name in dict.fromkeys([*published, *chosen])])

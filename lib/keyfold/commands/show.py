@@ -39,7 +39,7 @@ def _brief(manifest: Manifest) -> dict[str, Any]:
         "command": manifest.command,
         "created": manifest.created,
         "rows": manifest.features.rows,
-        "appended": {"files": len(manifest.appended), "rows": sum(record.rows for record in manifest.appended)},
+        "appended": manifest.state.appended,
         "metric": model.metric if model else None,
         "metrics": {name: score.mean for name, score in model.scores.items()} if model else {},
     }

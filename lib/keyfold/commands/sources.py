@@ -13,7 +13,7 @@ from keyfold.io import catalog
 from keyfold.io.lakes.roots import TableRoot
 from keyfold.io.location import Location
 from keyfold.io.sources import ReadTable, SourceFile, find_files, is_frame
-from keyfold.store.held import Sources
+from keyfold.store.listing import Sources
 from keyfold.store.runs import Store
 
 if TYPE_CHECKING:

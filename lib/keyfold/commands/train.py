@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.published import published_for
-from keyfold.commands.saved_state import SavedState
+from keyfold.commands.published import open_state, published_for
+from keyfold.driver.saved_state import SavedState
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine.kernels.arrays import floats
@@ -15,15 +15,17 @@ from keyfold.errors import InputError
 from keyfold.io import catalog
 from keyfold.io.location import Location
 from keyfold.io.parquet import part_name, write_table
-from keyfold.io.sources import find_files
+from keyfold.io.sources import find_files, is_frame
 from keyfold.monitoring.live_scores import live_scores
 from keyfold.monitoring.prediction_log import PredictionLog
-from keyfold.plan.plan import Plan, compile_plan
+from keyfold.plan.fingerprints import fingerprints
+from keyfold.plan.plan import compile_plan
 from keyfold.progress import Progress, Stopwatch
 from keyfold.report.page import report
 from keyfold.runners.in_process import usable_cores
-from keyfold.store.held import Held
-from keyfold.store.manifest import FeatureTables, Manifest, TrainedModel
+from keyfold.store.catalog import of_role
+from keyfold.store.listing import compare
+from keyfold.store.manifest import CURRENT, FeatureTables, Manifest, TrainedModel
 from keyfold.store.runs import Draft, Store
 from keyfold.training import trainer
 from keyfold.training.matrix import columns_of
@@ -39,36 +41,36 @@ def train(job_file: JobFile, progress: Progress) -> Manifest:
     progress, store = Stopwatch(progress), Store.of(job_file)
     published_for(job_file)
     with store.writing() as draft:
-        tables = published_for(job_file).features  # Read again, now that no other run can replace it.
-        if _inputs_changed(job_file, tables):
+        before = published_for(job_file)  # Read again, now that no other run can replace it.
+        if _inputs_changed(job_file, before.features):
             progress.note("The inputs changed since the features were built. `keyfold run` would use the new rows.")
-        return draft.publish("train", job_file.job, progress.seconds, model=retrain(job_file, tables, draft, progress))
+        models = before.models | {CURRENT: retrain(job_file, before, draft, progress)}
+        return draft.publish("train", job_file.job, progress.seconds, models=models)
 
 
 def _inputs_changed(job_file: JobFile, tables: FeatureTables) -> bool:
     """Training needs no input, so one that is out of reach is passed over, as is a catalog table."""
     outputs, changed = Store.of(job_file).own_folders, not tables.was_read_as(job_file.job)
+    built = Store.of(job_file).catalog(tables).chunks
     for role, path in job_file.job.paths().items():
         with suppress(InputError, OSError):
-            if not catalog.is_table(path):
+            if not (catalog.is_table(path) or is_frame(path)):
                 files = [(role, file) for file in find_files(Location.parse(path, job_file.folder), outputs)]
-                held = Held([record for record in tables.inputs if record.role == role])
-                changed |= bool(held.compare(held.without_copies(files)))
+                changed |= bool(compare(of_role(role, built), files))
     return changed
 
 
-def retrain(job_file: JobFile, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:
+def retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Progress) -> TrainedModel:
     """A model for tables that an earlier run built."""
-    plan = compile_plan(job_file, SavedState.as_built(job_file, tables).types)
-    check_model_section(job_file.job, plan, job_file.faults)
+    saved = open_state(job_file, before, as_built=True)
+    check_model_section(job_file.job, compile_plan(job_file, saved.catalog.types), job_file.faults)
     job_file.faults.raise_any()
-    return build_model(job_file.job, plan, tables, draft, progress)
+    return build_model(saved, before.features, draft, progress)
 
 
-def build_model(job: Job, plan: Plan, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:
-    folder = draft.store.folder(tables.run)
-    saved = SavedState.as_built(plan.job_file, tables)
-    plan = saved.plan
+def build_model(saved: SavedState, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:
+    """`saved` is the state that the tables were built from."""
+    folder, plan, job = draft.store.folder(tables.run), saved.plan, saved.plan.job
     selection = select_inputs(job, plan)
     if not selection.names:
         raise InputError("no column is left for the model. Add features, or take some out of `model.drop`.")
@@ -88,6 +90,7 @@ def build_model(job: Job, plan: Plan, tables: FeatureTables, draft: Draft, progr
     return TrainedModel(
         run=draft.run,
         features_run=tables.run,
+        operators=[*fingerprints(plan).values()],
         settings=job.model.model_dump(mode="json"),
         metric=result.task.metric,
         scores=result.scores,

@@ -4,7 +4,7 @@ By then their labels are in the state and the model, so they cannot be scored as
 features, which are out of fold, and their out-of-fold predictions.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
@@ -13,101 +13,87 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.commands.batch import Batch
-from keyfold.commands.reading import Readable, Workplace
-from keyfold.commands.row_index import index_files, indexed, known_rows
-from keyfold.commands.saved_index import SavedIndex
-from keyfold.commands.saved_state import segment_at
-from keyfold.engine.identity.index import IndexedFile, read_index
-from keyfold.engine.identity.indexing import Indexer, split_number
-from keyfold.engine.identity.known_rows import rows_left, without
+from keyfold.commands.prepare import Prepared
+from keyfold.config.tables import OWN_ROLES
+from keyfold.driver.indexing import filters_on_joins, index, index_columns, known_rows
+from keyfold.driver.reading import ChunkReader
+from keyfold.driver.recognition import came_before
+from keyfold.engine.identity.index import Slice, counted_rows, read_slices
+from keyfold.engine.identity.indexing import split_number
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.kernels.arrays import floats
-from keyfold.engine.state.in_parquet import read_whole
 from keyfold.io.arrays import to_arrow
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, check_written, part_name, write_table
-from keyfold.plan.plan import Plan
-from keyfold.store.held import FRAMES, Held, Source
-from keyfold.store.manifest import InputRecord, Manifest, SegmentRecord
-from keyfold.store.row_index import IndexPart, RowSet
+from keyfold.io.parquet import Written, check_written, part_name, read_table, write_table
+from keyfold.store.catalog import Catalog, Chunk, SegmentEntry
+from keyfold.store.listing import Listing
+from keyfold.store.manifest import FORMAT, Manifest
+from keyfold.store.row_set import RowSet
 from keyfold.store.runs import Store
 from keyfold.training.matrix import columns_of
 from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
 
 
-def find_unwritten(
-    before: Manifest,
-    plan: Plan,
-    index: Mapping[Source, IndexedFile],
-    rows: Readable,
-    indexer: Indexer,
-    place: Workplace,
-) -> dict[Source, RowSet]:
-    """The rows of a build that had not come before it, or had not been written then either."""
-    saved = SavedIndex(Store.of(plan.job_file), before, plan, place.scratch)
-    waiting = {
-        (r.role, r.path): rows for n, rows in before.deliveries.unwritten.items() for r in [before.features.inputs[n]]
-    }
-    changes = Held(saved.records).compare([*index])
-    # Which of two deliveries counts may have changed, so a file with repeats is looked at again.
-    settled = {source: record for source, record in changes.intact.items() if not record.repeated}
-    found = {source: waiting.get((record.role, record.path), RowSet()) for source, record in settled.items()}
-    if arriving := [source for source in index if source not in settled and FRAMES not in str(source[1])]:
-        new = [index[source] for source in arriving]
-        if saved.columns != indexer.columns:
-            new = index_files(arriving, rows, Indexer(saved.columns, place.scratch, "as-before"), place)
+def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) -> dict[int, RowSet]:
+    """The rows of a build that had not come before it, or had not been written then either, by their chunks' places."""
+    plan, store, listing = prepared.plan, Store.of(prepared.plan.job_file), prepared.listing
+    catalog = replace(store.catalog(before.state), segments=[SegmentEntry(OWN_TABLE, store.root, [*listing.held, *listing.removed], {})])
+    waiting = {(chunk.role, chunk.path): counted_rows(chunk) for chunk in unwritten_chunks(store, before, catalog)}
+    built = [pair for pair in zip(listing.chunks, prepared.chunks, strict=True) if pair[0].role in OWN_ROLES]
+    # Which of two deliveries counts may have changed, so a chunk with repeats is looked at again.
+    settled = {listed for listed in listing.held if not listed.skipped}
+    arriving = {new: replace(new) for listed, new in built if listed not in settled and not new.is_frame}
+    gone = [*listing.removed, *(chunk for chunk in listing.held if chunk.skipped)]
+    if before.state.format < FORMAT:
+        from keyfold.conversion.row_index import with_row_index
 
-        def written(records: Iterable[InputRecord]) -> list[IndexedFile]:
-            files = saved.files(records)
-            return without(files, [waiting.get((file.role, file.path), RowSet()) for file in files])
-
-        gone = written([*changes.gone, *(record for record in changes.intact.values() if record.repeated)])
-        kept = [file for file in written(settled.values()) if file not in gone]
-        known = known_rows(plan, saved.columns, place).delivered_rows(kept, gone, new)
-        found |= zip(arriving, map(rows_left, without([index[source] for source in arriving], known)), strict=True)
-    return {source: rows for source, rows in found.items() if rows}
+        catalog, published = with_row_index(catalog, plan, store, before)
+        gone += published
+    columns = catalog.settings.index_columns.get(OWN_TABLE) or index_columns(plan)[OWN_TABLE]
+    if arriving and columns != index_columns(plan)[OWN_TABLE]:
+        sides = [chunk for chunk in prepared.chunks if chunk.role in plan.joined] if filters_on_joins(plan) else []
+        index(reader, [*arriving.values()], {OWN_TABLE: columns}, sides, "as before")
+    held, gone = ([c.without(waiting.get((c.role, c.path))) for c in chunks] for chunks in (listing.held, gone))
+    held = [chunk for chunk, listed in zip(held, listing.held, strict=True) if listed in settled]
+    earlier = {arriving[new]: listing.earlier[listed] for listed, new in built if new in arriving and listed in listing.earlier}
+    known = known_rows(plan, OWN_TABLE, columns, reader.context)
+    seen = came_before(known, Listing([], [*arriving.values()], gone, earlier), held)
+    rows = [
+        counted_rows(new.without(seen.get(arriving[new]))) if new in arriving else waiting.get((new.role, listed.path))
+        for listed, new in built
+    ]
+    return {place: each for place, each in enumerate(rows) if each}
 
 
-def unwritten_files(store: Store, manifest: Manifest) -> list[IndexedFile]:
+def unwritten_chunks(store: Store, manifest: Manifest, state: Catalog) -> list[Chunk]:
     """Their other rows are skipped."""
-    built = SegmentRecord(table=OWN_TABLE, run=manifest.features.run, number=0, files=[])
-    files = []
-    for number, rows in manifest.deliveries.unwritten.items():
-        record = manifest.features.inputs[number]
-        file = indexed(record.role, record, segment_at(store, built).folder, record.index or [])
-        files.append(replace(file, skipped=rows_left(without([file], [rows])[0])))
-    return files
-
-
-def copy_unwritten(
-    batch: Batch,
-    manifest: Manifest,
-    unwritten: Sequence[IndexedFile],
-    schema: pa.Schema,
-    files: Sequence[Location],
-    out: Location,
-    place: Workplace,
-) -> list[Written]:
-    """`files` has one for each part that has rows."""
-    if not (parts := [(file, part) for file in unwritten for part in file.parts if part.rows]):
+    if not manifest.deliveries.unwritten:
         return []
-    store, data, model = Store.of(batch.plan.job_file), batch.plan.job.data, manifest.model
-    is_of_tables = model is not None and model.features_run == manifest.features.run
+    built = [chunk for chunk in store.catalog(manifest.features, state.segments).chunks if chunk.role in OWN_ROLES]
+    return [built[n].without(counted_rows(built[n]) - rows) for n, rows in manifest.deliveries.unwritten.items()]
+
+
+def copy_unwritten(batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]) -> list[Written]:
+    """`files` has one for each part that has rows."""
+    if not (parts := [(chunk.role, Slice.of(chunk, part)) for chunk in chunks for part in chunk.index if part.rows]):
+        return []
+    job_file, manifest, context = batch.update.plan.job_file, batch.manifest, batch.update.reader.context
+    is_of_tables = manifest.model is not None and manifest.model.features_run == manifest.features.run
     task = _CopyingTask(
         parts=parts,
         files=files,
-        out=out,
+        out=batch.out.folder,
         schema=schema,
-        tables=store.folder(manifest.features.run),
-        target=data.target,
-        labels=data.labels,
-        model=store.folder(model.run) if model else None,
+        tables=Store.of(job_file).folder(manifest.features.run),
+        target=job_file.job.data.target,
+        labels=job_file.job.data.labels,
+        model=batch.model.parent if batch.model else None,
         has_out_of_fold=is_of_tables,
         were_fitted_on=is_of_tables or manifest.deliveries.were_fitted_on,
-        explain=batch.explain,
+        explain=batch.output.explain,
     )
-    written = place.runner.map(task, len(parts), "Writing the rows that the last build took in", place.progress)
-    check_written(files[0].parent, written)
+    written = context.runner.map(task, len(parts), "Writing the rows that the last build took in", context.progress)
+    check_written(batch.out.written_in, written)
     return written
 
 
@@ -115,7 +101,7 @@ def copy_unwritten(
 class _CopyingTask:
     """A build's index has the rows of its published tables, file by file and in their order."""
 
-    parts: Sequence[tuple[IndexedFile, IndexPart]]
+    parts: Sequence[tuple[str, Slice]]  # Each with its role.
     files: Sequence[Location]
     out: Location
     schema: pa.Schema
@@ -128,18 +114,16 @@ class _CopyingTask:
     explain: bool
 
     def __call__(self, number: int) -> Written:
-        file, part = self.parts[number]
-        [index] = read_index([(file, part)], with_ids=False)
-        rows = to_arrow(part.start + np.flatnonzero(~file.skipped.holds(index.rows)))
-        name = part_name(split_number(part))
-        columns = columns_of(read_whole(self.tables / file.role / name).take(rows))
-        if file.role == "test":
+        role, part = self.parts[number]
+        rows, name = to_arrow(read_slices([part], ())["place"]), part_name(split_number(part.part))
+        columns = columns_of(read_table(self.tables / role / name).take(rows))
+        if role == "test":
             columns = {name: column for name, column in columns.items() if name not in self.labels}
         if self.model:
             predictor = Predictor.load(self.model / "model")
             made = predictor.predict(columns, 1, self.explain)
-            if file.role == "train" and self.were_fitted_on:
-                validated = read_whole(self.model / "out-of-fold" / name).take(rows) if self.has_out_of_fold else None
+            if role == "train" and self.were_fitted_on:
+                validated = read_table(self.model / "out-of-fold" / name).take(rows) if self.has_out_of_fold else None
                 made = _out_of_fold(predictor, made, pc.is_null(columns[self.target], nan_is_null=True), validated)
             renamed = predictor.renamed([*columns], self.explain)
             columns = {renamed.get(name, name): column for name, column in columns.items()} | made

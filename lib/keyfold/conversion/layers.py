@@ -23,16 +23,13 @@ from keyfold.engine.operators.by_key import ByKey
 from keyfold.engine.operators.by_time import ByTime
 from keyfold.engine.operators.history import ROWS, timeline_name, values_table
 from keyfold.engine.shuffle.payload import HASH, KEY_ID, KEYS, Table, as_numbers, take_rows
-from keyfold.engine.state.in_parquet import ParquetSegment, fields_by_table, read_columns, read_whole
+from keyfold.engine.state.in_parquet import ParquetSegment, fields_by_table, read_columns
 from keyfold.engine.state.segment import Bucket, OperatorFacts, Segment, SegmentFacts, select
 from keyfold.io.arrays import raw
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
-from keyfold.io.parquet import opened
+from keyfold.io.parquet import opened, read_table
 
-# A finding that only such runs have. Their encodings ignore `data.weight` and `data.exposure`, and it lists the
-# smoothing that `auto` came to.
-FORMAT_1_ENCODINGS = "encodings-of-format-1"
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class Layer(Segment):
         )
 
     def share_of(self, statistic: str) -> pa.Table:
-        return read_whole(self.folder / f"{statistic}.parquet")
+        return read_table(self.folder / f"{statistic}.parquet")
 
     def file(self, operator: str, table: str, bucket: int) -> Location:
         return ParquetSegment(self.folder).file(operator, table, bucket)
@@ -113,7 +110,7 @@ class _Bucket(Bucket):
     def read(self, table: str, keys: Ids) -> Table:
         if fields := fields_by_table(self.keys_file).get(table):
             return select(read_columns(self.keys_file, table, [f for f in fields if f != HASH]), None, keys)
-        stored = read_whole(self.layer.file(self.name, table, self.number))
+        stored = read_table(self.layer.file(self.name, table, self.number))
         columns = {name.rpartition(".")[2]: stored[name].combine_chunks() for name in stored.column_names}
         rows_by_key = sums.count(raw(columns.pop("owner")).astype(np.int32), self.keys_file.metadata.num_rows)
         found = select(columns, sums.running_total(rows_by_key), keys)

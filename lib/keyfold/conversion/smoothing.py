@@ -14,11 +14,11 @@ from keyfold.io.arrays import texts, to_arrow
 from keyfold.plan.plan import Plan
 
 
-def encodings_table(smoothings: Mapping[str, float]) -> pa.Table:
+def as_table(smoothings: Mapping[str, float]) -> pa.Table:
     return pa.table({"feature": texts([*smoothings]), "smoothing": to_arrow(np.array([*smoothings.values()], float))})
 
 
-def estimated_smoothings(plan: Plan, state: State, totals: Mapping[str, Any]) -> dict[str, float]:
+def estimated(plan: Plan, state: State, totals: Mapping[str, Any]) -> dict[str, float]:
     """The smoothing of each encoding that asks for `auto`, from the saved label sums. `totals` are as stored."""
     found: dict[str, float] = {}
     for operator in plan.operators:

@@ -19,7 +19,7 @@ from keyfold.engine.identity.indexing import Marks, RowNumbers
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import SKIPPED
 from keyfold.engine.input.source import OWN_TABLE, table_of
-from keyfold.errors import InputError, listing
+from keyfold.errors import InputError, InputValueError, listing
 from keyfold.io.arrays import texts
 from keyfold.io.expressions import names_in
 from keyfold.io.inputs import InputFile, Inputs, Types, look_at
@@ -124,10 +124,10 @@ def check_columns(plan: Plan, role: Role, types: Types, called: str, also: Itera
     saved = plan.reader.types["train" if role in OWN_ROLES else role]
     needed = plan.stored_needs(role) | plan.reader.with_sources(also) if also else plan.stored_needs(role)
     if absent := [name for name in saved if name not in types and name in needed]:
-        raise InputError(f"{called} lacks {listing(absent)}, which the job needs. Add what is missing.")
+        raise InputValueError(f"{called} lacks {listing(absent)}, which the job needs. Add what is missing.")
     is_written = role in OWN_ROLES or type_group(plan.job, role) == OWN_TABLE
     if is_written and (clashes := [name for name in types if name not in saved and folded(name) in plan.made_names]):
-        raise InputError(f"{called} has {listing(clashes)}, which the job makes itself. Give it the raw rows.")
+        raise InputValueError(f"{called} has {listing(clashes)}, which the job makes itself. Give it the raw rows.")
 
 
 def main_files(files: Sequence[ParquetSource], reader: RowReader) -> list[ParquetSource]:

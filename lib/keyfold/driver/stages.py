@@ -52,7 +52,7 @@ class Pass:
         if self.is_build:
             plan = plan.having_seen(data.sample)
             watermark = watermark_after(Watermark(), data.reading_as(plan.reader))
-        if plan.label_join:
+        if plan.label_join and (watermark or not self.segments.keys() <= {OWN_TABLE}):
             data = self._join(plan, plan.label_join, data.reading_as(plan.reader_at(watermark)))
         statistics = self._statistics(plan, data)
         if (learned := self._knowing(plan, statistics)) is not self.plan:

@@ -162,9 +162,9 @@ class InlineDataset(Dataset):
     def run(self, execution: Execution, segments: Segments, sink: Sink | None) -> tuple[Self, Outcome]:
         if not execution.stage.is_join:
             parts = self.rows()
-            return replace(self, prepared=parts), _execute(execution, parts, segments)
+            return replace(self, prepared=parts), execute(execution, parts, segments)
         parts = {role: self._stored(role) for role in self.tables if execution.reads(role)}
-        outcome = _execute(execution, parts, segments)
+        outcome = execute(execution, parts, segments)
         return replace(self, tables={**self.tables, **{role: rows.columns for role, rows in parts.items()}}), outcome
 
     def statistics(self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: Findings) -> Findings:
@@ -174,11 +174,14 @@ class InlineDataset(Dataset):
         return {s.name: s.merge(pa.concat_tables(map(s.share, parts)), saved.get(s.name)) for s in statistics if parts}
 
     def sample(self, source: Source, names: Collection[str]) -> list[Rows]:
-        parts = self.rows(in_folds=False).items()
-        return [source.view(rows, names) for role, rows in parts if table_of(role) == source.table]
+        return sample_of(self.rows(in_folds=False))(source, names)
 
 
-def _execute(execution: Execution, parts: Mapping[Role, Rows], segments: Segments) -> Outcome:
+def sample_of(parts: Mapping[Role, Rows]) -> Callable[[Source, Collection[str]], list[Rows]]:
+    return lambda source, names: [source.view(r, names) for role, r in parts.items() if table_of(role) == source.table]
+
+
+def execute(execution: Execution, parts: Mapping[Role, Rows], segments: Segments) -> Outcome:
     """The three steps, one after another. The rows that ask gain their new columns."""
     sent: dict[str, list[tuple[Role, Sent]]] = {operator.name: [] for operator in execution.stage.operators}
     shares = []

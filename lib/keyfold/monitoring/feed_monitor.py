@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.engine.datasets import Context
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.timing import DAY
 from keyfold.engine.sizing import MOST_ROWS
@@ -34,14 +35,13 @@ from keyfold.monitoring.sampling import Sample, Sampler, file_number, spaced
 from keyfold.monitoring.silence import ENDED, MOST_DAYS, Days, active, count_days, joined, latest
 from keyfold.monitoring.watched import watched_rows, watched_table
 from keyfold.plan.plan import Plan
-from keyfold.store.held import Held
-from keyfold.store.manifest import InputRecord, Manifest
+from keyfold.store.listing import Listing, compare
+from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
 
 MOST_PROFILED, MOST_CHECKED = 4, 32  # Splits of another table that are sampled.
 MOST_COUNTED = 4  # The last splits of the job's own rows, where only their labels are watched.
 
-MapSplits = Callable[[Callable[[int], Any], Sequence[Split]], list[Any]]
 _DAYS = TypeAdapter(DaysByFeed)
 
 
@@ -80,7 +80,7 @@ class FeedMonitor:
 
     plan: Plan
     reader: RowReader  # In the files' own types, and with no joins.
-    map_splits: MapSplits
+    context: Context
     days: DaysByFeed = field(default_factory=dict)
 
     @property
@@ -105,7 +105,7 @@ class FeedMonitor:
         return record
 
     def faults_since(
-        self, before: Manifest | None, files: Sequence[ParquetSource], rows: Sample, record: FeedRecord
+        self, before: Manifest | None, files: Sequence[ParquetSource], listing: Listing, rows: Sample, record: FeedRecord
     ) -> list[str]:
         """After `record_build`: what has stopped since the last build, or is broken beyond doubt.
 
@@ -115,10 +115,10 @@ class FeedMonitor:
         if before and not {'"data"', '"tables"'}.intersection(before.features.differences_from(self.plan.job)):
             earlier = FeedRecord.read(self._store.folder(before.features.run))
             as_it_was = replace(self, days=self._saved_days(before.features.run))
-            found = [
-                *self._check_rows(before, files, rows),
-                *as_it_was._check_tables(files, before.features.inputs, earlier),
-            ]
+            since_build = listing
+            if before.state.run != before.features.run:
+                since_build = compare(self._store.catalog(before.features).chunks, [(f.role, f.source) for f in files])
+            found = [*self._check_rows(before, files, listing, rows), *as_it_was._check_tables(files, since_build, earlier)]
             if earlier.faults and not (before.model and before.model.features_run == before.features.run):
                 earlier.lags = {}  # Nobody has accepted them.
         if earlier.last_day is None:
@@ -130,9 +130,9 @@ class FeedMonitor:
         broken = [problem.text for problem in found if problem.is_certain]
         return [*broken, *silences(feeds, self.days, lags, first, np.inf)]
 
-    def _check_rows(self, before: Manifest, files: Sequence[ParquetSource], rows: Sample) -> list[Problem]:
+    def _check_rows(self, before: Manifest, files: Sequence[ParquetSource], listing: Listing, rows: Sample) -> list[Problem]:
         """Those of the training files that no `append` has let in."""
-        new, changed = _arrivals([file for file in files if file.role == "train"], before.state.files)
+        new, changed = _arrivals([file for file in files if file.role == "train"], listing)
         names = {file_number(file.source): file.source.name for file in (*new, *changed)}
         if not (names and before.model and (rows := rows.take(np.isin(rows.files, [*names]))).rows):
             return []
@@ -140,12 +140,12 @@ class FeedMonitor:
         profile = load_reference(watched, self._store, before.features).only(used - {watched.label})
         return Checker(profile, watched).problems(rows, names)
 
-    def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], batch: Sample) -> list[str]:
+    def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], listing: Listing, batch: Sample) -> list[str]:
         """`files` are those that `score` has read. It reads no labels, and its rows are not counted."""
         if not (tables := self.plan.tables[:-1]):
             return []
         record = self._resume(manifest)
-        problems = [problem.text for problem in self._check_tables(files, manifest.state.files, record)]
+        problems = [problem.text for problem in self._check_tables(files, listing, record)]
         if record.last_day is None or not (span := _span(batch)):
             return problems
         # The rows since the state was last updated are not known, so there may have been some on every day.
@@ -159,12 +159,13 @@ class FeedMonitor:
         self,
         manifest: Manifest,
         files: Sequence[ParquetSource],
+        listing: Listing,
         fed: Sequence[tuple[RowReader, Sequence[Split]]],
         batch: Sample | None,
     ) -> list[str]:
         """`files` are those that `append` has read, `fed` the job's own rows that fed, and `batch` those it scored."""
         record = self._resume(manifest)
-        found = [*self._check_tables(files, manifest.state.files, record), *self._check_labels(manifest, files, fed)]
+        found = [*self._check_tables(files, listing, record), *self._check_labels(manifest, files, listing, fed)]
         problems = [problem.text for problem in found]
         if record.last_day is None:
             self.days = {}  # Without a history, these few days would pass for all that there ever was.
@@ -190,12 +191,12 @@ class FeedMonitor:
             return {}
 
     def _check_tables(
-        self, files: Sequence[ParquetSource], held: Sequence[InputRecord], record: FeedRecord
+        self, files: Sequence[ParquetSource], listing: Listing, record: FeedRecord
     ) -> list[Problem]:
-        """Of the files that are not among those `held`."""
+        """Of the files that have arrived."""
         problems = []
         for role, of_role in _tables(files).items():
-            new, changed = _arrivals(of_role, held)
+            new, changed = _arrivals(of_role, listing)
             if not (new or changed) or role not in record.profiles:
                 continue
             known = [
@@ -209,10 +210,10 @@ class FeedMonitor:
         return problems
 
     def _check_labels(
-        self, manifest: Manifest, files: Sequence[ParquetSource], fed: Sequence[tuple[RowReader, Sequence[Split]]]
+        self, manifest: Manifest, files: Sequence[ParquetSource], listing: Listing, fed: Sequence[tuple[RowReader, Sequence[Split]]]
     ) -> list[Problem]:
         """Those in the training files that have arrived. On the way it counts all the rows that fed."""
-        new, changed = _arrivals([file for file in files if file.role in OWN_ROLES], manifest.state.files)
+        new, changed = _arrivals([file for file in files if file.role in OWN_ROLES], listing)
         new_files, arrived = {file.source for file in new}, {file.source for file in (*new, *changed)}
         watched, samples = watched_rows(self.plan), []
         for reader, splits in fed:
@@ -252,7 +253,8 @@ class FeedMonitor:
         return self._read(RowReading(reader, counted, joined_columns, sampler), are_new)
 
     def _read(self, task: TableReading | RowReading, are_new: bool) -> Sample:
-        results, found = self.map_splits(task, task.splits) if task.splits else [], DaysByFeed()
+        rows, found = sum(split.rows for split in task.splits), DaysByFeed()
+        results = self.context.map(task, len(task.splits), rows, "Checking the feeds")
         for days, _ in results:
             found |= {name: joined(found.get(name, {}), more) for name, more in days.items()}
         self.days = self.days | {name: joined(self.days.get(name, {}), more, are_new) for name, more in found.items()}
@@ -266,12 +268,13 @@ def _tables(files: Sequence[ParquetSource]) -> dict[Role, list[ParquetSource]]:
 
 
 def _arrivals(
-    files: Sequence[ParquetSource], held: Sequence[InputRecord]
+    files: Sequence[ParquetSource], listing: Listing
 ) -> tuple[list[ParquetSource], list[ParquetSource]]:
     """Those that are new, and those that have changed."""
     by_source = {(file.role, file.source): file for file in files}
-    changes = Held(held).compare([*by_source])
-    return [by_source[source] for source in changes.new], [by_source[source] for source in changes.changed]
+    arrived = [c for c in listing.added if (c.role, c.source) in by_source and not listing.is_reopened(c)]
+    new, changed = ([c for c in arrived if (c in listing.earlier) == is_changed] for is_changed in (False, True))
+    return [by_source[c.role, c.source] for c in new], [by_source[c.role, c.source] for c in changed]
 
 
 def _files_of(splits: Sequence[Split]) -> set[SourceFile]:

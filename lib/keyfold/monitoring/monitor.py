@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -105,6 +106,13 @@ class Monitor:
         with suppress(OSError):
             if self._manifest.model and self._log.key:
                 self._log.add_predictions([*map(read_table, files)], self._manifest.model, are_inputs)
+
+
+def bare_summary(manifest: Manifest, rows: int, problems: Sequence[str]) -> BatchSummary:
+    """Of rows that were not scored as a batch."""
+    model, created = manifest.model.run if manifest.model else None, f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    nothing: dict[str, Any] = {"sampled_rows": 0, "unseen_keys": {}, "inputs": {}, "predictions": {}}
+    return BatchSummary(run=manifest.run, model=model, created=created, rows=rows, problems=[*problems], **nothing)
 
 
 @dataclass(frozen=True)

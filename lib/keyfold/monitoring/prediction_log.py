@@ -92,7 +92,7 @@ class PredictionLog:
         """For a full build: takes the labels from its table, and forgets every row that has left the inputs."""
         files = [self.folder / name for name in self.folder.entries(recursive=False) if _FILE.fullmatch(name)]
         parts = [self.read("predictions", files)]
-        if before and self.key and _test_files(before.features) != _test_files(tables):
+        if before and self.key and before.features.inputs.get("test") != tables.inputs.get("test"):
             parts.append(self._published_predictions(before))
         if self.key and len(predictions := latest(_concat(parts), by="scored")):
             if len(predictions) > MOST_ROWS:
@@ -184,10 +184,6 @@ def _stamped(table: pa.Table, model: TrainedModel, scored: float, are_inputs: bo
     for name, value in (facts | {"threshold": 0.5 if model.threshold is None else model.threshold}).items():
         table = table.append_column(name, to_arrow(np.full(len(table), value)))
     return table
-
-
-def _test_files(tables: FeatureTables) -> list[object]:
-    return [(record.path, record.size, record.modified_ns) for record in tables.inputs if record.role == "test"]
 
 
 def _table(columns: Mapping[str, Array], kept: Array | slice = slice(None)) -> pa.Table:

@@ -128,6 +128,12 @@ class Plan:
         return [*dict.fromkeys(op.source.table for op in self.stateful if op.source.table != OWN_TABLE), OWN_TABLE]
 
     @cached_property
+    def lookup_tables(self) -> list[Role]:
+        """Those of them, besides the job's own rows, that a row to score needs."""
+        sides = [role for role, side in self.sides.items() if side.table in self.tables]
+        return [table for table in self.state_tables if table in (*sides, *self.tables[:-1])]
+
+    @cached_property
     def feeding_roles(self) -> list[Role]:
         return [role for role in OWN_ROLES if self.execution(Stage()).feeds(role)]
 

@@ -14,8 +14,8 @@ from keyfold.config.job import Folds, Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import Role, Table
 from keyfold.engine.aggregates.totals import Totals
+from keyfold.engine.datasets import execute, sample_of
 from keyfold.engine.execution import Execution
-from keyfold.engine.in_memory import execute
 from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
@@ -27,7 +27,6 @@ from keyfold.io.arrays import to_arrow
 from keyfold.io.expressions import compile_expression
 from keyfold.io.inputs import folded
 from keyfold.io.types import plain
-from keyfold.plan.in_memory import sample_of
 from keyfold.plan.plan import expand, resolve, stages_of
 from keyfold.plan.table_times import date_delays
 from keyfold.search.sample import Sample
@@ -81,7 +80,7 @@ class Workbench:
         resolver = self._resolved([])[0]
         if timing := resolver.labelling.timing:
             sources = [table.source for table in resolver.tables.values() if table]
-            sample = sample_of([("train", self.rows), *self._tables.items()])
+            sample = sample_of({"train": self.rows, **self._tables})
             self._findings |= date_delays(timing, sources, resolver.zones, sample)
 
     def class_rows(self) -> Counts:
@@ -126,7 +125,8 @@ class Workbench:
             label_sums = [sums for operator in stage.operators for sums in operator.label_sums]
             execute(
                 Execution(stage, own_rows, label_sums, self._job.data.is_pooled),
-                [("train", rows), *self._tables.items()],
+                {"train": rows, **self._tables},
+                {},
             )
         return [{feature.name: rows.columns[feature.name] for feature in features} for features in by_entry]
 

@@ -35,6 +35,9 @@ class Listing:
         added = set(self.added)
         return [chunk for chunk in self.chunks if chunk not in added]
 
+    def is_reopened(self, chunk: Chunk) -> bool:
+        return chunk in self.earlier and self.earlier[chunk].source is chunk.source
+
     def __bool__(self) -> bool:
         return bool(self.added or self.removed)
 

@@ -80,7 +80,7 @@ def read_rows(
 ) -> tuple[Fold, Ids]:
     """The fold of all labelled rows, and each row's place in the table. It adds to `warnings`."""
     data, names, labelling = job.data, selection.names, plan.reader.labelling
-    rows = LabelledRows.read(table, labelling, state.totals[""])
+    rows = LabelledRows.read(table, labelling, state.totals())
     labels, weights, exposures, kept = rows.labels, None, None, None
     task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
     ends = known.min(), known.max()

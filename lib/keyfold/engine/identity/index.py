@@ -111,9 +111,10 @@ class MemoryIndex:
 
     columns: Columns
     _sorted: dict[str, tuple[Hashes, Ids]] = field(default_factory=dict)
+    _repeating: dict[np.uint64, int] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"columns": self.columns, "_sorted": {}}
+        return {"columns": self.columns, "_sorted": {}, "_repeating": {}}
 
     def sorted_by(self, name: str) -> tuple[Hashes, Ids]:
         """By "key" or by "hash": the words in order, and their places."""
@@ -122,6 +123,13 @@ class MemoryIndex:
             order = np.argsort(words, kind="stable").astype(np.int32)
             self._sorted[name] = words[order], order
         return self._sorted[name]
+
+    def repeating(self, mask: np.uint64) -> int:
+        """How many rows equal another."""
+        if mask not in self._repeating:
+            is_as_next = np.diff(self.sorted_by("hash")[0] & mask) == 0
+            self._repeating[mask] = int((np.append(is_as_next, False) | np.append(False, is_as_next)).sum())
+        return self._repeating[mask]
 
     def places_between(self, name: str, lows: Hashes, highs: Hashes) -> Ids:
         words, order = self.sorted_by(name)
@@ -200,7 +208,7 @@ def counted_rows(chunk: Chunk) -> RowSet:
     return found
 
 
-def copy_index(chunks: Sequence[Chunk], folder: Location, name: str) -> list[Chunk]:
+def copy_index(chunks: Sequence[Chunk], folder: Location, name: str, with_kept: bool = True) -> list[Chunk]:
     """The same chunks, with the rows that count indexed in as few files as will do. `name` has a place for a number."""
     parts: dict[Chunk, list[IndexPart]] = {chunk: [] for chunk in chunks}
     waiting, written = list[pa.Table](), 0
@@ -213,7 +221,7 @@ def copy_index(chunks: Sequence[Chunk], folder: Location, name: str) -> list[Chu
     for owners, slices in by_file(chunks):
         read = read_slices(slices, None)
         counts, rows = np.bincount(read.pop("slice"), minlength=len(slices)), read.pop("row")
-        del read["place"]
+        read = {n: column for n, column in read.items() if n != "place" and (with_kept or not n.startswith(KEPT))}
         table = pa.table(read | {"row": to_arrow(rows - np.repeat([s.part.first_row for s in slices], counts))})
         if waiting and (waiting[0].schema != table.schema or sum(map(len, waiting)) + len(table) > MOST_ROWS):
             written = write()

@@ -39,8 +39,8 @@ class KnownRows:
         # A few short rows without their labels may well equal a training file by chance.
         return self.copies(training, new, with_labels=True) | self._by_values(training, new, Match.EQUAL, any_will_do)
 
-    def with_known_ids(self, old: Chunks, new: Chunks) -> Marked:
-        return self._search(By.ID, at_any_time=True).run(old, new, self.context)[Match.ID]
+    def with_known_ids(self, old: Chunks, new: Chunks, among_new: bool = False) -> Marked:
+        return self._search(By.ID, at_any_time=True, among_new=among_new).run(old, new, self.context)[Match.ID]
 
     def outranked(self, old: Chunks, new: Chunks, section: str | None) -> Found:
         """Where an id names one row, all of its rows but one. `section` is given where those must not disagree."""

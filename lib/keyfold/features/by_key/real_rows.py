@@ -4,13 +4,13 @@ A real row has at least one value that occurs once in the test set. A copied val
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.execution import Execution, Stage
-from keyfold.engine.feature_job import FeatureJob
+from keyfold.engine.datasets import SplitDataset
 from keyfold.engine.input.reader import RowReader, Sidecar
 from keyfold.engine.input.rows import REAL
 from keyfold.engine.input.source import Source
@@ -42,25 +42,18 @@ class _Judge(Sink):
         return write_table(pa.table({REAL: to_arrow(real)}), self.folder / part_name(split.number))
 
 
-def find_real_rows(
-    columns: Sequence[str],
-    reader: RowReader,
-    splits: Sequence[Split],
-    buckets: int,
-    folder: Location,
-    runner: Runner,
-    progress: Progress,
-) -> RowReader:
-    """A reader that also says which test rows are real."""
-    if not columns or not (test := [split for split in splits if split.role == "test"]):
-        return reader
-    unique = [Count(f" unique {column}", (column,), "unique") for column in columns]
-    execution = Execution(Stage(operators_for(unique)), Source(), label_sums=(), is_pooled=True)
-    job = FeatureJob(reader, test, buckets, execution, {}, _Judge(unique, folder))
-    rows = sum(table.rows for table in job.run(runner, progress.within("Finding the real rows")).tables.values())
+def find_real_rows(columns: Sequence[str], data: SplitDataset) -> SplitDataset:
+    """The same rows, of which the test rows also say whether they are real."""
+    if not (test := [split for split in data.splits if split.role == "test"]):
+        return data
+    unique, folder = [Count(f" unique {column}", (column,), "unique") for column in columns], data.context.scratch / "real"
+    execution = Execution(Stage(operators_for(unique)), Source(), label_sums=(), is_pooled=True, spreads=False)
+    context = replace(data.context, progress=data.context.progress.within("Finding the real rows"))
+    _, outcome = replace(data, splits=test, context=context).run(execution, {}, _Judge(unique, folder))
+    rows = sum(table.rows for table in outcome.tables.values())
     marks = (read_table(folder / part_name(split.number))[REAL] for split in test)
     real = sum(chunk.true_count for column in marks for chunk in column.chunks)
     if rows and not real:
         raise InputError(f"data.padded: no value of {listing(columns, 3)} occurs once. Name columns with finer values.")
-    progress.note(f"{real:,} of the {rows:,} test rows are real, and only those are counted.")
-    return reader.with_computed(Sidecar(folder, [REAL], {split.number for split in test}))
+    data.context.progress.note(f"{real:,} of the {rows:,} test rows are real, and only those are counted.")
+    return replace(data, reader=data.reader.with_computed(Sidecar(folder, [REAL], {split.number for split in test})))

@@ -23,13 +23,14 @@ from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
 from keyfold.engine.operators.by_key import KeyedFeature
 from keyfold.engine.shuffle.payload import Table
-from keyfold.engine.state.format_1 import FORMAT_1_ENCODINGS
 from keyfold.features.by_key.codes import value_names
 from keyfold.features.by_key.shrinkage import Shrinkage
 from keyfold.features.by_time.target_window import windowed_targets
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import Array, texts
 
+# A state with this statistic weighs labels by an entry's own `weight` alone, and has these smoothings for "auto".
+FIXED_SMOOTHINGS = "encodings-of-format-1"
 UNKNOWN = float("nan")  # The smoothing of `auto`, which only a run of format 1 may have, until its state is read.
 
 
@@ -148,7 +149,7 @@ def _sum_visible(
 def expand(spec: TargetSpec, resolver: Resolver) -> Iterator[Feature]:
     if spec.weight and not (resolver.exists("weight", spec.weight) and resolver.is_weight("weight", spec.weight)):
         return
-    data, stored = resolver.job.data, resolver.findings.get(FORMAT_1_ENCODINGS)
+    data, stored = resolver.job.data, resolver.findings.get(FIXED_SMOOTHINGS)
     weight, exposure = (spec.weight or data.weight, data.exposure) if stored is None else (spec.weight, None)
     estimated = {} if stored is None else dict(zip(*(c.to_pylist() for c in stored.columns), strict=True))
     for key_name, key in resolver.keys_named("target", spec.target):

@@ -1,0 +1,73 @@
+"""The row index of one role in memory, for a few rows at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.engine.identity.index import Columns, MemoryIndex, by_file, in_memory, read_slices
+from keyfold.engine.identity.matching import RUN, ValueCounts
+from keyfold.engine.kernels.grouping import in_one_type
+from keyfold.engine.kernels.kernel import Flags, Hashes
+from keyfold.store.catalog import Chunk
+from keyfold.store.row_set import RowSet
+
+_SEARCHED = ("hash", "id", "key", "time")
+
+
+@dataclass(frozen=True)
+class ResidentIndex:
+    """It never changes. Rows are added as levels, which are merged so that each is larger than the next."""
+
+    loaded: Sequence[Chunk] = ()  # They share one index.
+    levels: Sequence[Chunk] = ()
+
+    @classmethod
+    def of(cls, chunks: Sequence[Chunk]) -> "ResidentIndex":
+        tables, parts, start = [], {chunk: [] for chunk in chunks}, 0  # type: ignore[var-annotated]
+        for owners, slices in by_file(chunks):
+            tables.append(read := read_slices(slices, _SEARCHED))
+            for chunk, each, rows in zip(owners, slices, np.bincount(read["slice"], minlength=len(slices)).tolist(), strict=True):
+                parts[chunk].append(replace(each.part, file="", start=start, rows=rows))
+                start += rows
+        index = MemoryIndex(_joined(tables)) if start else None
+        held = (replace(c, index=parts[c], index_at=index, skipped=RowSet(), source=None) for c in chunks if index)
+        return cls([*held])
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [*self.loaded, *self.levels]
+
+    @cached_property
+    def _indexes(self) -> list[MemoryIndex]:
+        return [chunk.index_at for chunk in (*self.loaded[:1], *self.levels)]
+
+    def with_rows(self, role: str, table: Columns) -> "ResidentIndex":
+        tables = [*(level.index_at.columns for level in self.levels), table]
+        while len(tables) > 1 and len(tables[-2]["hash"]) <= 2 * len(tables[-1]["hash"]):
+            tables[-2:] = [_joined(tables[-2:])]
+        return replace(self, levels=[*self.levels[: len(tables) - 1], in_memory(role, "the observed rows", tables[-1])])
+
+    def has_any(self, name: str, lows: Hashes, highs: Hashes) -> bool:
+        """Whether a row's "key" or "hash" lies in one of these ranges."""
+        return any(len(index.places_between(name, lows, highs)) for index in self._indexes)
+
+    def holds(self, hashes: Hashes) -> Flags:
+        found = np.zeros(len(hashes), bool)
+        for words, _ in (index.sorted_by("hash") for index in self._indexes):
+            found |= words.searchsorted(hashes) < words.searchsorted(hashes, "right")
+        return found
+
+    def may_tell(self, count: int, mask: np.uint64, columns: int) -> bool:
+        """Without ids: whether so many rows could be told from chance, were each equal to one of these."""
+        rows = sum(len(index.columns["hash"]) for index in self._indexes)
+        counts = ValueCounts(count, count, rows, sum(index.repeating(mask) for index in self._indexes))
+        return count >= RUN or counts.are_same_rows(columns) or any(count == chunk.rows for chunk in self.loaded)
+
+
+def _joined(tables: Sequence[Columns]) -> Columns:
+    """Of the columns that all have."""
+    names = [name for name in _SEARCHED if all(name in table for table in tables)]
+    return {name: pa.concat_arrays(in_one_type([table[name] for table in tables])) for name in names}
