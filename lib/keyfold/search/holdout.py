@@ -3,6 +3,7 @@
 The parts stand to each other as the test rows stand to the training rows, and the job's `folds` are set to match.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,101 +11,77 @@ import numpy as np
 
 from keyfold.engine.input.rows import Key
 from keyfold.engine.kernels import hashing, sums
-from keyfold.engine.kernels.grouping import Groups, invert
-from keyfold.engine.kernels.kernel import Flags, Floats, Hashes, Ids
+from keyfold.engine.kernels.grouping import invert
+from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
 from keyfold.errors import InputError, listing
+from keyfold.io.arrays import Array
 from keyfold.search import calendar
 from keyfold.search.roles import Role
 from keyfold.search.study import Study
-from keyfold.training.splits import ValidationSplit, ids
+from keyfold.training.splits import LabelledRows, ValidationSplit
 
 PARTS = 5  # With the held-out one, which is the last.
+FORWARD_SPLITS = 2  # To choose a model by. Earlier ones are fitted on too few rows.
 FEW_OF_A_CLASS = 100
 LEAST_SHARED = 0.02  # If fewer rows share an entity with another, random folds are as good as groups.
 
 
 @dataclass(frozen=True)
 class Holdout:
-    parts: Ids  # For each row of the sample; -1 without a label.
+    """The trainer's splits of the sample's training rows, whose folds are the parts."""
+
+    rows: LabelledRows
     words: Hashes  # Equal for rows that must share a fold.
     how: str
-    is_forward: bool = False
     fixed_folds: Ids | None = None  # From a column.
     group: Key = ()  # The key whose rows stay in one part.
-    known_before: Ids | None = None  # Going forward, the first part by whose start each row's label is known.
-    starts: tuple[int, ...] = ()  # Going forward, the time at which each part but the first starts.
+    starts: Sequence[int] = ()  # Going forward, the time at which each part but the first starts.
+
+    @property
+    def is_forward(self) -> bool:
+        return self.rows.is_forward
 
     @cached_property
+    def _splits(self) -> list[ValidationSplit]:
+        return self.rows.splits(self.rows.whole())
+
+    @property
+    def outer(self) -> ValidationSplit:
+        return self._splits[-1]
+
+    @property
     def chosen_by(self) -> Ids:
         return self.outer.fitted
 
     @cached_property
-    def outer(self) -> ValidationSplit:
-        held = int(self.parts.max())
-        return self._split(np.arange(held + 1) < held, held)
-
-    @cached_property
     def crossed(self) -> list[ValidationSplit]:
-        return self.crossed_within(self.outer)
+        """Each of the parts to choose by against all the others, earlier or later."""
+        return self.rows.fold_splits(self.outer)
 
-    def crossed_within(self, outer: ValidationSplit) -> list[ValidationSplit]:
-        """Each of its fitted parts against all the others, earlier or later."""
-        parts = np.arange(len(outer.allowed))
-        splits = [self._split(outer.allowed & (parts != part), part) for part in parts[outer.allowed]]
-        return [split for split in splits if len(split.fitted)]
-
-    @cached_property
+    @property
     def inner(self) -> list[ValidationSplit]:
         """The splits to choose a model by, the most telling first."""
-        held = int(self.parts.max())
-        later = range(held - 1, held // 2 - 1, -1)
-        forward = [self._split(np.arange(held + 1) < part, part) for part in later] if self.is_forward else []
-        return [split for split in forward if len(split.fitted)] or self.crossed
+        earlier = self._splits[:-1] if self.is_forward else []
+        return earlier[::-1][:FORWARD_SPLITS] or self.crossed
 
-    def rows_in(self, parts: Flags) -> Ids:
-        """Their rows, less those whose labels come too late for the part that follows them."""
-        is_in = np.append(parts, False)[self.parts]
-        if self.known_before is not None and parts.any():
-            is_in &= self.known_before <= np.flatnonzero(parts)[-1] + 1
-        return ids(is_in)
-
-    def start_after(self, parts: Flags) -> int | None:
-        """The time at which the next part starts, if these are all the parts before it."""
-        count = int(parts.sum())
-        return self.starts[count - 1] if 0 < count <= len(self.starts) and parts[:count].all() else None
+    def start_after(self, allowed: Flags) -> int | None:
+        """The time at which a block starts, if these are all the cells that are known by then."""
+        stage = self.rows.stages[allowed].max()
+        return self.starts[stage] if self.is_forward and (allowed == (self.rows.stages <= stage)).all() else None
 
     def folds(self, count: int) -> Ids:
         """For target encodings."""
         return hashing.deal(hashing.seeded(0, self.words), count) if self.fixed_folds is None else self.fixed_folds
 
-    def _split(self, fitted: Flags, validated: int) -> ValidationSplit:
-        """The parts stand in for the trainer's cells."""
-        return ValidationSplit(self.rows_in(fitted), ids(self.parts == validated), allowed=fitted)
-
 
 def hold_out(study: Study, is_free: bool, leaking: str | None = None) -> Holdout:
     """`is_free` says that the user left the kind of folds open. The rows of a `leaking` entity are kept together."""
-    labels, folds = study.labels, study.job.folds
-    if folds.kind == "forward":
-        if is_free and _test_is_interleaved(study):
-            why = "the test rows lie among the training rows in time"
-        elif holdout := _by_time(study):
-            if not (is_free and study.sample.test_rows):
-                return holdout
-            # Encoded from random folds, a training row would see the labels of its own hour, as no test row can. The
-            # model would then trust the encodings far too much.
-            period = calendar.add_periods(study, folds.count)
-            study.suggest("folds", "kind", "forward", "")
-            study.suggest("folds", "column", period, "a row is encoded from other periods' labels, as test rows are")
-            return replace(holdout, fixed_folds=study.bench.rows.coded(period).codes)
-        else:
-            why = "the times are too few, or the labels too alike, to validate forward"
-        if is_free:
-            study.suggest("folds", "kind", "random", why)
-    group = study.bench.labelling.group or tuple(filter(None, [folds.column]))
-    if entity := is_free and (leaking or _entity_new_in_test(study)):
-        group = (entity,)
-    if group and (holdout := _by_group(labels, study.bench.rows.groups(group), group)):
+    folds = study.job.folds
+    if folds.kind == "forward" and (holdout := _forward(study, is_free)):
+        return holdout
+    entity = (leaking or _entity_new_in_test(study)) if is_free else None
+    group = (entity,) if entity else study.bench.labelling.group or tuple(filter(None, [folds.column]))
+    if group and (holdout := _by_group(study, group)):
         if entity:
             why = "its later rows give its earlier labels away" if leaking else "the test rows have new values of it"
             study.suggest("folds", "kind", "group", "")
@@ -112,47 +89,64 @@ def hold_out(study: Study, is_free: bool, leaking: str | None = None) -> Holdout
         return holdout
     if is_free and study.bench.has_classes and (rarest := study.bench.class_rows().min()) < FEW_OF_A_CLASS:
         study.suggest("folds", "kind", "stratified", f"one class has only {rarest} rows")
-    return _at_random(labels)
+    return _at_random(study)
 
 
-def _labelled(labels: Floats, parts: np.ndarray) -> Ids:
-    return np.where(np.isnan(labels), -1, parts).astype(np.int32)
+def _forward(study: Study, is_free: bool) -> Holdout | None:
+    if is_free and _test_is_interleaved(study):
+        study.suggest("folds", "kind", "random", "the test rows lie among the training rows in time")
+        return None
+    holdout = _by_time(study)
+    if is_free and not holdout:
+        study.suggest("folds", "kind", "random", "the times are too few, or the labels too alike, to validate forward")
+    if not (holdout and is_free and study.sample.test_rows):
+        return holdout
+    # Encoded from random folds, a training row would see the labels of its own hour, as no test row can. The model
+    # would then trust the encodings far too much.
+    period = calendar.add_periods(study, study.job.folds.count)
+    study.suggest("folds", "kind", "forward", "")
+    study.suggest("folds", "column", period, "a row is encoded from other periods' labels, as test rows are")
+    return replace(holdout, fixed_folds=study.bench.rows.coded(period).codes)
+
+
+def _training_rows(study: Study, *by_row: Array) -> LabelledRows:
+    """`by_row` are as for `LabelledRows.of`, and cover the test rows too."""
+    return LabelledRows.of(*(values[: study.sample.train_rows] for values in (study.labels, *by_row)))
 
 
 def _by_time(study: Study) -> Holdout | None:
-    labels, times = study.labels, study.times
+    labels, times, is_labelled = study.labels, study.times, ~np.isnan(study.labels)
     assert times is not None
-    ordered = np.sort(times[~np.isnan(labels)])
+    ordered = np.sort(times[is_labelled])
     starts = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
-    starts = starts[starts > ordered[0]]
-    parts = _labelled(labels, np.searchsorted(starts, times, side="right"))
-    if parts.max() < 2 or any(np.ptp(labels[parts == part]) == 0 for part in range(parts.max() + 1)):
+    labelling = replace(study.bench.labelling, folds=study.job.folds, block_starts=starts[starts > ordered[0]].tolist())
+    blocks, stages = labelling.blocks(study.bench.rows), labelling.stages(study.bench.rows)
+    parts, count = blocks + 1, len(labelling.block_starts) + 1
+    if count < 3 or any(np.ptp(labels[is_labelled & (parts == part)]) == 0 for part in range(count)):
         return None
-    usable = replace(study.bench.labelling, folds=study.job.folds).usable_from(study.bench.rows)
-    known_before = (np.searchsorted(starts, usable, side="right") + 1).astype(np.int32)
-    words = np.arange(len(labels), dtype=np.uint64)
-    holdout = Holdout(parts, words, "the latest", True, known_before=known_before, starts=tuple(starts.tolist()))
-    if len(np.unique(parts[holdout.chosen_by])) < 2:
+    if len(np.unique(parts[is_labelled & (stages < count - 1)])) < 2:
         raise InputError(
             "too few labels are known early enough to predict later rows from. "
             "Check that `data.label_delay` and `folds.gap` are well within the span of the times."
         )
-    return holdout
+    rows, words = _training_rows(study, parts, stages, blocks), np.arange(len(labels), dtype=np.uint64)
+    return Holdout(rows, words, "the latest", starts=labelling.block_starts)
 
 
-def _by_group(labels: Floats, groups: Groups, key: Key) -> Holdout | None:
-    words = groups.hashes()
-    parts = _labelled(labels, (invert(np.argsort(hashing.seeded(1, words))) % PARTS)[groups.ids])
-    holdout = Holdout(parts, words[groups.ids], f"whole groups of {listing(key)}", group=key)
-    return holdout if len(set(parts) - {-1}) == PARTS else None
+def _by_group(study: Study, key: Key) -> Holdout | None:
+    words = (groups := study.bench.rows.groups(key)).hashes()
+    parts = (invert(np.argsort(hashing.seeded(1, words))) % PARTS)[groups.ids]
+    if len(np.unique(parts[~np.isnan(study.labels)])) < PARTS:
+        return None
+    return Holdout(_training_rows(study, parts), words[groups.ids], f"whole groups of {listing(key)}", group=key)
 
 
-def _at_random(labels: Floats) -> Holdout:
+def _at_random(study: Study) -> Holdout:
     """Rows are dealt in order of label, so that every part has its share of a rare class or of the great amounts."""
-    words = np.arange(len(labels), dtype=np.uint64)
+    words = np.arange(len(study.labels), dtype=np.uint64)
     turns = invert(np.lexsort([hashing.seeded(2, words), words // PARTS])) % PARTS  # Shuffled within each round.
-    places = invert(np.lexsort([hashing.seeded(1, words), labels]))
-    return Holdout(_labelled(labels, turns[places]), words, "drawn at random")
+    places = invert(np.lexsort([hashing.seeded(1, words), study.labels]))
+    return Holdout(_training_rows(study, turns[places]), words, "drawn at random")
 
 
 def _test_is_interleaved(study: Study) -> bool:

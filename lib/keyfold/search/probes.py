@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from keyfold.config.model import Model
 from keyfold.search.choice import Tried, clearly_better
 from keyfold.search.residuals import Residuals
@@ -21,7 +23,9 @@ def residuals(trials: Trials, inputs: Lineup) -> Residuals:
     predictions = learner_for(Model(params=_ROUGH, max_rounds=30)).validate(folds).out_of_fold(folds)
     labels, weights = folds[0].truth(rows := holdout.chosen_by)
     times = times[rows] if holdout.is_forward and (times := trials.study.times) is not None else None
-    return Residuals(labels, predictions[rows], holdout.parts[rows], bool(task.class_count), weights, times)
+    return Residuals(
+        labels, predictions[rows], holdout.rows.row_folds[rows].astype(np.int32), bool(task.class_count), weights, times
+    )
 
 
 def giveaways(trials: Trials, inputs: Lineup) -> list[str]:

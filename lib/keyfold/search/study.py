@@ -12,7 +12,6 @@ from keyfold.config.job import Job
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.kernels.arrays import as_float32, floats
 from keyfold.engine.kernels.kernel import Counts, Floats
-from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.search.budget import Budget
 from keyfold.search.proposal import Derived, Entry, Proposal, with_needs
@@ -22,7 +21,7 @@ from keyfold.search.tables.table import Table
 from keyfold.search.workbench import Workbench
 from keyfold.training.learners import monotone_signs
 from keyfold.training.selection import named
-from keyfold.training.task import Task, rates_and_weights, task_for
+from keyfold.training.task import Task, checked_rates_and_weights, task_for
 
 
 @dataclass
@@ -82,20 +81,7 @@ class Study:
 
     @cached_property
     def _labels_and_weights(self) -> tuple[Floats, Floats | None]:
-        labels, weights = rates_and_weights(self.bench.labels, self._sizes("weight"), self._sizes("exposure"))
-        if np.isnan(labels).all():
-            raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
-        return labels, weights
-
-    def _sizes(self, setting: str) -> Floats | None:
-        if not (name := getattr(self.job.data, setting)):
-            return None
-        sizes = self.bench.rows.floats(name)
-        if not ((sizes >= 0) & (sizes < np.inf) | np.isnan(self.bench.labels)).all():
-            raise InputError(
-                f'data.{setting}: "{name}" is missing, negative or infinite in some labelled rows. Mend them.'
-            )
-        return sizes
+        return checked_rates_and_weights(self.bench.labels, self.job.data, self.bench.rows.floats)
 
     def may_read(self, name: str | None) -> bool:
         """A feature made from a column would break a monotone constraint on it."""

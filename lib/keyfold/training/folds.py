@@ -1,32 +1,57 @@
 """A fold: all that a learner is given. Its rows come from a published run or from a matrix in memory."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from keyfold.engine.kernels.kernel import Floats, Ids
+from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.progress import Advance
 from keyfold.training.matrix import ModelInput
-from keyfold.training.splits import ValidationSplit, ids
+from keyfold.training.splits import LabelledRows, ValidationSplit
 from keyfold.training.task import Task, merit
+from keyfold.training.text import TextScores
 
 
-class Source(Protocol):
-    @property
-    def inputs(self) -> Sequence[ModelInput]: ...
+@dataclass(eq=False)
+class DesignMatrix:
+    """One matrix serves every split: its target encodings and text scores are overwritten when another split asks."""
+
+    inputs: Sequence[ModelInput]
+    values: Array
+    rows: LabelledRows
+    encoded: Collection[int] = ()  # The places of the target encodings.
+    # Given the allowed cells and some of those inputs' names, their values by name.
+    encode: Callable[[Flags, Collection[str]], Iterable[tuple[str, Array]]] = lambda allowed, names: ()
+    texts: Mapping[int, TextScores] = field(default_factory=dict)  # By the place of each one's first score.
+
+    def __post_init__(self) -> None:
+        scores = (first + place for first, text in self.texts.items() for place in range(text.width))
+        self._made_from = dict.fromkeys([*self.encoded, *scores], b"")  # The cells that each such column now rests on.
 
     def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
         """Every row's values in these columns, made from no label that the split may not fit on."""
+        allowed = split.allowed.tobytes()
+        stale = {place for place in columns if self._made_from.get(place, allowed) != allowed}
+        if encodings := {self.inputs[place].name: place for place in stale.intersection(self.encoded)}:
+            for name, values in self.encode(split.allowed, encodings):
+                self.values[:, encodings[name]], self._made_from[encodings[name]] = values, allowed
+        for first, text in self.texts.items():
+            if stale.intersection(places := range(first, first + text.width)):
+                self.values[:, first : first + text.width] = text.columns(self.rows.in_cells(split.allowed))
+                self._made_from |= dict.fromkeys(places, allowed)
+        return take_columns(self.values, columns)
 
     def varies(self, columns: Ids) -> bool:
         """Whether these columns' values depend on the split."""
+        return any(place in self._made_from for place in columns)
 
-    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
-        """Splits of the fitted rows of `within`."""
+    def whole(self, task: Task, weights: Floats | None) -> "Fold":
+        """The fold that fits on every labelled row and every column."""
+        columns = np.arange(len(self.inputs), dtype=np.int32)
+        return Fold(self, task, self.rows.whole(), self.rows.labels, weights, columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +61,7 @@ class Fold:
     Only the labels of `fitted` may shape a model. A choice that needs held-out rows takes them from `inner()`.
     """
 
-    source: Source
+    source: DesignMatrix
     task: Task
     split: ValidationSplit
     labels: Floats
@@ -75,7 +100,7 @@ class Fold:
 
     def inner(self) -> list["Fold"]:
         """Folds of the same scheme among the fitted rows alone, with target encodings that are honest in each."""
-        if not (splits := self.source.splits(self.split)):
+        if not (splits := self.source.rows.splits(self.split)):
             raise InputError("too few folds hold labelled rows to validate within them. Use more folds or more rows.")
         return [replace(self, split=split, to_beat=-np.inf) for split in splits]
 
@@ -93,38 +118,19 @@ def take_columns(matrix: Array, columns: Sequence[int] | Ids) -> Array:
     return matrix[:, columns[0] : columns[-1] + 1] if is_run else matrix[:, columns]
 
 
-@dataclass(frozen=True)
-class InMemory:
-    inputs: Sequence[ModelInput]
-    values: Array
-    blocks: Array
-
-    def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
-        return take_columns(self.values, columns)
-
-    def varies(self, columns: Ids) -> bool:
-        return False
-
-    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
-        rows, blocks = within.fitted, self.blocks[within.fitted]
-        held = [blocks == block for block in np.unique(blocks[blocks >= 0])]
-        return [ValidationSplit(rows[~out], rows[out], within.allowed) for out in held if not out.all()]
-
-
 def in_memory(
     matrix: Array,
     labels: Floats,
     task: Task,
-    blocks: Array,
+    folds: Array,
     inputs: Sequence[ModelInput] | None = None,
     weights: Floats | None = None,
 ) -> Fold:
-    """A fold that fits on every labelled row. Each of its `inner()` folds validates one block; block -1 never is.
+    """A fold that fits on every labelled row. Each of its `inner()` folds validates one of `folds`, but never -1.
 
     >>> whole = in_memory(matrix, labels, Task("binary", "auc"), np.arange(len(labels)) % 3)  # doctest: +SKIP
     >>> validated = learner_for(Model(kind="logistic")).validate(whole.inner())  # doctest: +SKIP
     """
     inputs = inputs or [ModelInput(name=str(place)) for place in range(matrix.shape[1])]
-    labels, source = np.asarray(labels, np.float64), InMemory(inputs, np.asarray(matrix, np.float32), blocks)
-    split = ValidationSplit(ids(~np.isnan(labels)), ids([]), np.ones(0, bool))
-    return Fold(source, task, split, labels, weights, np.arange(len(inputs), dtype=np.int32))
+    rows = LabelledRows.of(np.asarray(labels, np.float64), folds)
+    return DesignMatrix(inputs, np.asarray(matrix, np.float32), rows).whole(task, weights)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import pyarrow as pa
 
 from keyfold.config.model import Model
@@ -34,9 +33,10 @@ def read_inputs(
     for column in fit_inputs(table, names, named([*model.categories, *model.texts], names)):
         column.about, made = selection.about.get(column.name), [column]
         if (values := _free_text(model, table, column.name)) is not None:
-            folds = np.array([rows.totals.folds.index(cell.fold) for cell in rows.totals.cells.values()])[rows.cells]
             values = values if kept is None else values[kept]
-            texts[len(inputs)] = TextScores(values.as_dictionary(), rows.labels, weights, task.class_count, folds)
+            texts[len(inputs)] = TextScores(
+                values.as_dictionary(), rows.labels, weights, task.class_count, rows.row_folds
+            )
             taken = {*table.schema.names, *(earlier.name for earlier in inputs)}
             made = _scores_of(column, texts[len(inputs)], rows.whole().fitted, task, taken)
         inputs += made

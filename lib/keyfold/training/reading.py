@@ -1,9 +1,9 @@
 """From a published table to a fold: labels, weights, the matrix, and a sample if they would not fit in memory."""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,66 +13,18 @@ from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.engine.state.state import State
 from keyfold.errors import InputError
-from keyfold.io.arrays import Array
 from keyfold.plan.plan import Plan
-from keyfold.training.folds import Fold, take_columns
+from keyfold.training.folds import DesignMatrix, Fold
 from keyfold.training.inputs import read_inputs
-from keyfold.training.matrix import ModelInput, give_back_memory
+from keyfold.training.matrix import give_back_memory
 from keyfold.training.selection import Selection
-from keyfold.training.splits import Encoder, LabelledRows, ValidationSplit, ids
+from keyfold.training.splits import Encoder, LabelledRows, ids
 from keyfold.training.tables import PublishedTable
-from keyfold.training.task import Task, rates_and_weights, task_for
-from keyfold.training.text import TextScores
+from keyfold.training.task import Task, checked_rates_and_weights, rates_and_weights, task_for
 
 FEWEST_SAMPLED = 100
 _BYTES_A_VALUE = 7  # Four in the matrix, and the booster's bins.
 _BYTES_A_ROW = 150  # Labels, folds, predictions and gradients.
-
-
-@dataclass
-class PublishedRows:
-    """One matrix serves every split: its target encodings and text scores are overwritten when another split asks."""
-
-    inputs: Sequence[ModelInput]
-    values: Array
-    rows: LabelledRows
-    encoder: Encoder
-    seen: dict[int, bytes] = field(default_factory=dict)  # For each encoded column, the cells that it now rests on.
-    texts: dict[int, TextScores] = field(default_factory=dict)  # By the place of each one's first score.
-    exposure: str | None = None
-
-    def matrix(self, split: ValidationSplit, columns: Ids) -> Array:
-        allowed = split.allowed.tobytes()
-        if stale := {self.inputs[place].name: place for place in columns if self.seen.get(place, allowed) != allowed}:
-            for name, values in self.encoder.columns(split.allowed, only=stale):
-                self.values[:, stale[name]], self.seen[stale[name]] = values, allowed
-            for first, text in self.texts.items():
-                if set(places := range(first, first + text.width)).intersection(stale.values()):
-                    fitted = ids(split.allowed[self.rows.cells] & ~np.isnan(self.rows.labels))
-                    self.values[:, first : first + text.width] = text.columns(fitted)
-                    self.seen |= dict.fromkeys(places, allowed)
-        return take_columns(self.values, columns)
-
-    def varies(self, columns: Ids) -> bool:
-        return any(place in self.seen for place in columns)
-
-    def as_it_stood(self, fold: Fold) -> Fold:
-        """Fitted also on the rows whose labels were replaced after its block began, with those that they had then."""
-        if not (earlier := self.rows.held_beside(fold.split.allowed)):
-            return fold
-        exposures = earlier.weights.get(self.exposure or "")
-        labels, known = rates_and_weights(earlier.labels, None, exposures)[0], fold.labels[~np.isnan(fold.labels)]
-        # A label that no row ends with may be a slip that the learner would refuse.
-        is_possible = (
-            np.isin(labels, known) if fold.task.class_count else (known.min() <= labels) & (labels <= known.max())
-        )
-        is_usable = is_possible & (earlier.places >= 0) & ~np.isnan(fold.labels[earlier.places])
-        places, relabelled = earlier.places[is_usable], fold.labels.copy()
-        relabelled[places] = labels[is_usable]
-        return replace(fold, labels=relabelled).fitting_on(np.union1d(fold.fitted, places).astype(np.int32))
-
-    def splits(self, within: ValidationSplit) -> list[ValidationSplit]:
-        return self.rows.splits(within)
 
 
 def read_rows(
@@ -81,7 +33,7 @@ def read_rows(
     """The fold of all labelled rows, and each row's place in the table. It adds to `warnings`."""
     data, names, labelling = job.data, selection.names, plan.reader.labelling
     rows = LabelledRows.read(table, labelling, state.totals[""])
-    labels, weights, exposures, kept = rows.labels, None, None, None
+    labels, kept = rows.labels, None
     task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
     ends = known.min(), known.max()
     if task.kind == "amount" and not (job.model.objective or data.exposure) and np.isin(known, ends).all():
@@ -89,15 +41,10 @@ def read_rows(
             f'"{data.target}" holds only {ends[0]:g} and {ends[1]:g}, and is taken as an amount. '
             f"For the probability of {ends[1]:g}, set `data.positive: {ends[1]:g}`."
         )
-    if data.weight:
-        weights = _read_sizes(table, "data.weight", data.weight, labels)
-    if data.exposure:
-        exposures = _read_sizes(table, "data.exposure", data.exposure, labels)
-        if unexposed := np.count_nonzero(np.nan_to_num(labels[exposures == 0])):
-            warnings.append(f"Rows with an amount but no exposure are left out: {unexposed:,} of them.")
-    labels, weights = rates_and_weights(labels, weights, exposures)
-    if np.isnan(labels).all():
-        raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
+    numbers = cache(table.numbers)
+    if data.exposure and (unexposed := np.count_nonzero(np.nan_to_num(labels[numbers(data.exposure) == 0]))):
+        warnings.append(f"Rows with an amount but no exposure are left out: {unexposed:,} of them.")
+    labels, weights = checked_rates_and_weights(labels, data, numbers)
     rows = replace(rows, labels=labels)
 
     budget = job.model.memory or _usual_budget()
@@ -111,29 +58,32 @@ def read_rows(
 
     encoder = Encoder(plan, names, table, state, rows, kept)
     encoded = set(encoder.names).intersection(names)
-    if encoded and len(rows.totals.folds) == 2 and not rows.is_forward:
+    if encoded and len(np.unique(rows.folds)) == 2 and not rows.is_forward:
         warnings.append("With two folds, validation has no third to take target encodings from. Use three or more.")
     inputs, matrix, texts = read_inputs(job.model, selection, table, kept, rows, weights, task)
     give_back_memory()
-    seen = {place: b"" for place, column in enumerate(inputs) if column.words or column.name in encoded}
-    source = PublishedRows(inputs, matrix, rows, encoder, seen, texts, data.exposure)
-    whole = Fold(source, task, rows.whole(), rows.labels, weights, np.arange(len(inputs), dtype=np.int32))
+    places = [place for place, column in enumerate(inputs) if column.name in encoded]
+    whole = DesignMatrix(inputs, matrix, rows, places, encoder.columns, texts).whole(task, weights)
     return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
 
 
-def validation_folds(whole: Fold) -> list[Fold]:
+def validation_folds(whole: Fold, exposure: str | None = None) -> list[Fold]:
     """Of what `read_rows` gave."""
-    source = whole.source
-    assert isinstance(source, PublishedRows)
-    return [source.as_it_stood(replace(whole, split=split)) for split in source.splits(whole.split)]
+    return [_as_it_stood(replace(whole, split=split), exposure) for split in whole.source.rows.splits(whole.split)]
 
 
-def _read_sizes(table: PublishedTable, setting: str, column: str, labels: Floats) -> Floats:
-    """A column of weights or exposures. Every labelled row must have one."""
-    sizes = table.numbers(column)
-    if not ((sizes >= 0) & (sizes < np.inf) | np.isnan(labels)).all():
-        raise InputError(f'{setting}: "{column}" is missing, negative or infinite in some labelled rows. Mend them.')
-    return sizes
+def _as_it_stood(fold: Fold, exposure: str | None) -> Fold:
+    """Fitted also on the rows whose labels were replaced after its block began, with those that they had then."""
+    if not (earlier := fold.source.rows.held_beside(fold.split.allowed)):
+        return fold
+    exposures = earlier.weights.get(exposure or "")
+    labels, known = rates_and_weights(earlier.labels, None, exposures)[0], fold.labels[~np.isnan(fold.labels)]
+    # A label that no row ends with may be a slip that the learner would refuse.
+    is_possible = np.isin(labels, known) if fold.task.class_count else (known.min() <= labels) & (labels <= known.max())
+    is_usable = is_possible & (earlier.places >= 0) & ~np.isnan(fold.labels[earlier.places])
+    places, relabelled = earlier.places[is_usable], fold.labels.copy()
+    relabelled[places] = labels[is_usable]
+    return replace(fold, labels=relabelled).fitting_on(np.union1d(fold.fitted, places).astype(np.int32))
 
 
 def _usual_budget() -> int:

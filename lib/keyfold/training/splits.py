@@ -36,59 +36,86 @@ class ValidationSplit:
 
 @dataclass(frozen=True)
 class LabelledRows:
-    """Each training row's label and cell, and the split that validates it."""
+    """Rows with their labels, to be cut into validation splits.
+
+    A split fits on whole cells. A cell is the rows of one fold whose labels are known from the same forward split on.
+    """
 
     labels: Floats  # NaN where there is none.
-    cells: Ids  # Places in `totals.cells`.
-    blocks: Array  # The split's number, or -1.
-    totals: Totals
-    is_forward: bool
+    cells: Ids  # For each row.
+    folds: Array  # For each cell. Fold -1 is never validated.
+    stages: Array  # For each cell, the first forward split that may fit on it.
+    blocks: Array | None = None  # Going forward, the split that validates each row, or -1.
     earlier: EarlierLabels | None = None
 
     @classmethod
+    def of(
+        cls, labels: Floats, folds: Array, stages: Array | None = None, blocks: Array | None = None
+    ) -> "LabelledRows":
+        """From each row's fold and, going forward, its stage and its block."""
+        stages = np.zeros(len(labels), np.int32) if stages is None else stages
+        all_folds, all_stages = np.arange(-1, folds.max() + 1), np.arange(stages.max() + 1)
+        cells = ((folds + 1) * len(all_stages) + stages).astype(np.int32)
+        return cls(labels, cells, np.repeat(all_folds, len(all_stages)), np.tile(all_stages, len(all_folds)), blocks)
+
+    @classmethod
     def read(cls, table: PublishedTable, labelling: Labelling, totals: Totals) -> "LabelledRows":
+        """The cells are those of `totals`, in its order."""
         is_forward, labels, cells, blocks = labelling.folds.kind == "forward", [], [], []
-        folds = np.array([totals.folds.index(cell.fold) for cell in totals.cells.values()])
+        folds = np.array([totals.folds.index(cell.fold) for cell in totals.cells.values()], np.int8)
+        stages = np.array([cell.stage for cell in totals.cells.values()])
         needs = [name for name in (*labelling.needs, labelling.folds.published_as) if name in table.schema.names]
         earlier = []
         for part, replaced in zip(table.parts(needs), table.replaced_labels(), strict=True):
             rows = Rows(len(part), columns_of(part), labelling, in_folds=True)
             labels.append(labelling.target.labels(rows))
             cells.append(cell_numbers(labelling.cells(rows).coded, totals))
-            blocks.append((labelling.blocks(rows) if is_forward else folds[cells[-1]]).astype(np.int8))
+            if is_forward:
+                blocks.append(labelling.blocks(rows).astype(np.int8))
             if is_forward and replaced is not None:
                 rows.columns[REPLACED], first_row = replaced, sum(map(len, labels[:-1]))
                 earlier.append(EarlierLabels.of(rows, labelling, first_row, folds[cells[-1]].astype(np.int32)))
-        arrays = np.concatenate(labels), np.concatenate(cells), np.concatenate(blocks)
-        return cls(*arrays, totals, is_forward, EarlierLabels.joined(earlier) if earlier else None)
+        forward = np.concatenate(blocks) if is_forward else None, EarlierLabels.joined(earlier) if earlier else None
+        return cls(np.concatenate(labels), np.concatenate(cells), folds, stages, *forward)
+
+    @property
+    def is_forward(self) -> bool:
+        return self.blocks is not None
+
+    @property
+    def row_folds(self) -> Array:
+        return self.folds[self.cells]
+
+    def in_cells(self, allowed: Flags) -> Ids:
+        """Their labelled rows."""
+        return ids(allowed[self.cells] & ~np.isnan(self.labels))
 
     def held_beside(self, allowed: Flags) -> EarlierLabels | None:
         """The earlier labels that still held when these cells were all that could be fitted on."""
-        cells = [cell for cell, is_allowed in zip(self.totals.cells.values(), allowed, strict=True) if is_allowed]
-        folds = [self.totals.folds.index(cell.fold) for cell in cells]
-        return self.earlier and self.earlier.held_at(max(cell.stage for cell in cells), folds)
+        return self.earlier and self.earlier.held_at(self.stages[allowed].max(), self.folds[allowed].tolist())
 
     def take(self, rows: Ids) -> "LabelledRows":
-        earlier = self.earlier and self.earlier.among(rows)
-        return replace(
-            self, labels=self.labels[rows], cells=self.cells[rows], blocks=self.blocks[rows], earlier=earlier
-        )
+        blocks, earlier = None if self.blocks is None else self.blocks[rows], self.earlier and self.earlier.among(rows)
+        return replace(self, labels=self.labels[rows], cells=self.cells[rows], blocks=blocks, earlier=earlier)
 
     def whole(self) -> ValidationSplit:
         """What the final model is fitted on."""
-        return ValidationSplit(ids(~np.isnan(self.labels)), ids([]), np.ones(len(self.totals.cells), bool))
+        return ValidationSplit(ids(~np.isnan(self.labels)), ids([]), np.ones(len(self.folds), bool))
 
-    def splits(self, within: ValidationSplit | None = None) -> list[ValidationSplit]:
-        """Each split that has labelled rows on both sides. With `within`, the same among its fitted rows alone."""
-        outer, cells = within or self.whole(), self.totals.cells.values()
-        folds = np.array([self.totals.folds.index(cell.fold) for cell in cells])
-        if self.is_forward:
-            stages = np.array([cell.stage for cell in cells])
-            forward = self._cut(outer, self.blocks, lambda block: stages <= block)
-            # The rows before the first block hold no earlier block, so a choice among them goes by their folds.
-            if forward or outer.allowed.all():
-                return forward
-        return self._cut(outer, folds.astype(np.int8)[self.cells], lambda fold: folds != fold)
+    def splits(self, outer: ValidationSplit) -> list[ValidationSplit]:
+        """Among the fitted rows of `outer`, each split that has rows on both sides."""
+        if self.is_forward and outer.allowed.all():
+            return self.forward_splits(outer)
+        # The rows before the first block hold no earlier block, so a choice among them goes by their folds.
+        return self.forward_splits(outer) or self.fold_splits(outer)
+
+    def forward_splits(self, outer: ValidationSplit) -> list[ValidationSplit]:
+        """Each block against the labels that were known when it began."""
+        return [] if self.blocks is None else self._cut(outer, self.blocks, lambda block: self.stages <= block)
+
+    def fold_splits(self, outer: ValidationSplit) -> list[ValidationSplit]:
+        """Each fold against all the others."""
+        return self._cut(outer, self.row_folds, lambda fold: self.folds != fold)
 
     def _cut(self, outer: ValidationSplit, blocks: Array, may_fit: Callable[[int], Flags]) -> list[ValidationSplit]:
         rows, splits = outer.fitted, []
@@ -119,6 +146,7 @@ class Encoder:
     ) -> None:
         """For the features among `names`. With `kept`, `rows` are those rows of the table alone."""
         self._rows, self._features = rows, _with_their_inputs(plan.out_of_fold, names)
+        self._totals = state.totals[""]
         self._states: dict[str, tuple[AggregateState, Ids, Ids]] = {}
         for operator in plan.operators:
             if encodings := [f for f in operator.features if isinstance(f, TargetEncoding) and f in self._features]:
@@ -139,15 +167,14 @@ class Encoder:
     def names(self) -> list[str]:
         return [feature.name for feature in self._features]
 
-    def columns(self, allowed: Flags | None = None, only: Collection[str] | None = None) -> Iterator[tuple[str, Array]]:
+    def columns(self, allowed: Flags, only: Collection[str]) -> Iterator[tuple[str, Array]]:
         """A row in an allowed cell sees the other folds' allowed cells, and gets any noise. Any other row sees all."""
-        views, cells = Views.out_of_fold(self._rows.totals, allowed), self._rows.cells
-        is_fitted = np.ones(len(cells), bool) if allowed is None else allowed[cells]
-        earlier = None if allowed is None else self._rows.held_beside(allowed)
+        views, cells = Views.out_of_fold(self._totals, allowed), self._rows.cells
+        is_fitted, earlier = allowed[cells], self._rows.held_beside(allowed)
         if earlier:
             is_fitted[earlier.places[earlier.places >= 0]] = True
-        row_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(self._rows.totals.cells))))
-        features = self._features if only is None else _with_their_inputs(self._features, only)
+        row_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(allowed))))
+        features = _with_their_inputs(self._features, only)
         read, rows = {name for feature in features for name in feature.needs}, Rows(len(cells), dict(self._steady))
         for feature in features:
             if isinstance(feature, Formula):
@@ -162,7 +189,7 @@ class Encoder:
                     values = np.where(is_fitted, noisy, values)
                 if feature.name in read:
                     rows.columns[feature.name] = float32_column(values)
-            if only is None or feature.name in only:
+            if feature.name in only:
                 yield feature.name, values
 
 

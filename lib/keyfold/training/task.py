@@ -1,12 +1,12 @@
 """What is predicted, and how predictions are scored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from keyfold.config.job import Job
+from keyfold.config.job import Data, Job
 from keyfold.config.model import Objective
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
@@ -158,6 +158,25 @@ def rates_and_weights(labels: Floats, weights: Floats | None, exposures: Floats 
         labels = labels / np.where(exposures > 0, exposures, np.nan)
         weights = exposures if weights is None else weights * exposures
     return labels if weights is None else np.where(weights > 0, labels, np.nan), weights
+
+
+def checked_rates_and_weights(
+    labels: Floats, data: Data, read: Callable[[str], Floats]
+) -> tuple[Floats, Floats | None]:
+    """Of training rows, whose columns `read` gives. Every labelled row must have its weight and its exposure."""
+
+    def sizes(setting: str, column: str | None) -> Floats | None:
+        values = read(column) if column else None
+        if values is not None and not ((values >= 0) & (values < np.inf) | np.isnan(labels)).all():
+            raise InputError(
+                f'{setting}: "{column}" is missing, negative or infinite in some labelled rows. Mend them.'
+            )
+        return values
+
+    rates, weights = rates_and_weights(labels, sizes("data.weight", data.weight), sizes("data.exposure", data.exposure))
+    if np.isnan(rates).all():
+        raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
+    return rates, weights
 
 
 def task_for(job: Job, labels: Floats, classes: Sequence[str] | None) -> Task:

@@ -105,7 +105,7 @@ def train(
 
 
 def _folds(job: Job, whole: Fold, warnings: list[str]) -> list[Fold]:
-    folds, metric = validation_folds(whole), whole.task.metric
+    folds, metric = validation_folds(whole, job.data.exposure), whole.task.metric
     if not folds:
         raise InputError(_why_no_folds(job))
     needs_both = metric in HIGHER_IS_BETTER and metric != "accuracy"
