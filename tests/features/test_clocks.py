@@ -248,6 +248,13 @@ def test_seconds_from_the_jobs_own_start_are_times_under_any_name(project):
     assert "`time: opened`" in project.refusal()
 
 
+def test_a_spreadsheets_days_are_times_only_under_a_times_name(project):
+    days = range(EPOCH_DAY + 25_569 - 50, EPOCH_DAY + 25_569 + 50)
+    assert "`time: at`" in define(project, STAMPS, days, {"time": None}).refusal()
+    project.write("other.parquet", {"k": [1] * 100, "salary": days})
+    assert set(counts(project)) == {100}
+
+
 def test_init_does_not_take_a_table_with_unusual_times_for_static(project):
     cards, days = noise(project, 400)
     tickets = project.write("tickets.parquet", {"card": cards, "day": [f"{day:%d %b %Y}" for day in days.to_pylist()]})

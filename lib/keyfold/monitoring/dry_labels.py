@@ -38,7 +38,7 @@ class Labels:
             rows = Rows(len(part), columns_of(part))
             values.append((labels := without_nan(decoded(rows.columns[target]))).drop_null())
             if timing:
-                days.append(timing.times(rows)[present(labels)] // (86_400 * timing.ticks_per_second))
+                days.append(timing.times(rows)[present(labels)] // timing.ticks("1d"))
         labels = pa.concat_arrays(values)
         places = np.concatenate(days) if timing else np.arange(len(labels)) * BLOCKS // max(len(labels), 1)
         return cls(labels, places, timing is not None)

@@ -23,6 +23,7 @@ from keyfold.monitoring.profile import (
     variety,
 )
 from keyfold.monitoring.sampling import Sample
+from keyfold.plan.time_columns import YEAR
 
 FEWEST_ROWS = 30  # Fewer prove nothing.
 MANY_ROWS = 100  # Before a change in only some of the rows means anything.
@@ -36,7 +37,6 @@ SURGE = 0.25  # A share that has grown by this much is unusual, whatever it was.
 STRAYS = 0.002  # The share of rows that may be exceptions to "every row".
 # The rows of one customer or one day are much alike, so distinct values are the evidence, and not rows.
 FEWEST_MAGNITUDES, FEWEST_NEW_VALUES, FEWEST_WITNESSES, FEW_VALUES = 20, 5, 3, 10
-YEAR = 365 * DAY
 TIMES, ROWS = " times", " rows"  # What a problem is about, if that is no column or key.
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
@@ -87,7 +88,7 @@ def _labels_and_predictions(labelled: pa.Table, predicted: pa.Table) -> tuple[Fl
 
 def _periods(seconds: Floats) -> tuple[str, Array]:
     """The shortest unit that gives a short table, and the start of each row's period."""
-    days = np.floor(seconds / 86_400).astype(np.int64)
+    days = np.floor(seconds / DAY).astype(np.int64)
     mondays = days - (days + 3) % 7  # Day 0 was a Thursday.
     for unit, starts in ("day", days), ("week", mondays):
         if len(np.unique(starts)) <= MOST_PERIODS:

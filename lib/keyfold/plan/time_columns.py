@@ -1,5 +1,6 @@
 """Tells from its values whether a column holds times, and whether those are only dates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,17 +8,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.patterns import folded
-from keyfold.engine.input.timing import DAY, as_seconds
+from keyfold.engine.input.timing import DAY, as_seconds, days_of_digits
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
+from keyfold.io.time_units import EPOCH_UNITS, MOST_DAYS, STEPS, YYYYMMDD, guess_unit
 from keyfold.io.times import ORDERS, parse_times
 from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id, is_named_as_time
 
 YEAR = 365 * DAY
-# The units in which a number is so large that it is seldom anything but a time, each with the least such number.
-_LARGE_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11, "s": 1e8, "yyyymmdd": 1.9e7}
+_AS_YYYYMMDD: dict[str, Callable[[Floats], Floats]] = {  # From each way to write a date as a number.
+    YYYYMMDD: lambda n: n,
+    "yyyymm": lambda n: n * 100 + 1,
+    "yyyymmddhh": lambda n: n // 100 * (n % 100 < 24),
+    "ddmmyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000 % 100 * 100 + n // 1_000_000) * (n < 1e8),
+    "mmddyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000) * (n < 1e8),
+}
+FORMS = (*_AS_YYYYMMDD, STEPS)
 _FEWEST_ROWS, _FEWEST_DAYS = 100, 5  # Fewer may share a time of day by chance.
 _DIGITS = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}$"
 _SAMPLED_TEXTS = 200
@@ -58,6 +66,32 @@ def timestamp_seconds(column: pa.Array) -> Floats:
     return floats(column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())) / 1e6
 
 
+def forms_of(numbers: Floats) -> set[str]:
+    """Those of `FORMS` that all the numbers have."""
+    dates = numbers[(numbers > 0) & (numbers != 99_999_999)]  # Exports put 0, -1 or all nines where a date is missing.
+    # The first few settle most columns.
+    forms = {form for form in _AS_YYYYMMDD if _are_written_as(form, dates[:100]) and _are_written_as(form, dates)}
+    span = numbers.max(initial=-np.inf) - numbers.min(initial=np.inf)
+    # Consecutive whole numbers that many rows share, as the days of a study are.
+    are_steps = span < MOST_DAYS and (numbers % 1 == 0).all() and span < 2 * len(np.unique(numbers)) <= len(numbers)
+    return forms | {STEPS} if are_steps else forms
+
+
+def _are_written_as(form: str, numbers: Floats) -> bool:
+    digits = _AS_YYYYMMDD[form](numbers)
+    return bool(((numbers % 1 == 0) & (digits >= 1900_00_00) & (digits < 2200_00_00) & days_of_digits(digits)[1]).all())
+
+
+def evident_unit(name: str, numbers: Floats) -> str | None:
+    """The unit of a column that is not said to be a time, if its finite numbers look like times."""
+    # Stand-ins for a missing time lie at either end, and mostly at the low one.
+    typical = np.sort(numbers)[len(numbers) // 2 : len(numbers) * 3 // 4 + 1]
+    guess = guess_unit(typical[0], typical[-1], forms_of(typical))
+    # Salaries look like a spreadsheet's dates too.
+    is_evident = guess in (*EPOCH_UNITS, YYYYMMDD) or (guess == "spreadsheet" and is_named_as_time(name))
+    return guess if is_evident else None
+
+
 def number_as_time(name: str, column: pa.Array, job_time: Time) -> Time | None:
     """A column of numbers in the unit, if any, that puts them among the job's own times."""
     if not is_number(column.type) or pa.types.is_boolean(column.type) or is_named_as_id(name):
@@ -65,8 +99,7 @@ def number_as_time(name: str, column: pa.Array, job_time: Time) -> Time | None:
     numbers = floats(column)
     if not len(numbers := numbers[np.isfinite(numbers)]):
         return None
-    units: list[str | None] = [unit for unit, least in _LARGE_UNITS.items() if np.median(numbers) >= least]
-    del units[1:]
+    units: list[str | None] = [unit] if (unit := evident_unit(name, numbers)) else []
     if not is_time(job_time.type) and (folded(name) == folded(job_time.column) or is_named_as_time(name)):
         units.append(job_time.unit)
     times = (Time.of(name, column, unit) for unit in units)

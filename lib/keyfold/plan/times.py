@@ -1,7 +1,7 @@
 """Checks the columns that hold times, their units, and how fresh the labels are promised to be."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,24 +15,24 @@ from keyfold.engine.aggregates.totals import TotalsBySource
 from keyfold.engine.input.labelling import LATEST
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
-from keyfold.engine.input.timing import DAY, FOREVER, Timing, days_of_digits, ticks_per_second
+from keyfold.engine.input.timing import DAY, FOREVER, Timing, ticks_per_second
 from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic
 from keyfold.errors import InputError
 from keyfold.features.resolver import Resolver, TableResolver
 from keyfold.io.arrays import raw, texts, to_arrow
 from keyfold.io.inputs import Inputs, Types
+from keyfold.io.time_units import Guess, guess_unit
 from keyfold.io.types import describe, is_number, is_time
 from keyfold.plan.clocks import Clock
+from keyfold.plan.time_columns import FORMS, forms_of
 
-_MOST_DAYS = 10_000  # That a table spans.
-# Where our years lie as yymmdd, yyyyww, hours since 1970 and days since the year 1; and as yyyyddd and Julian days.
-_CALENDARS = (200_001, 750_000), (1_970_001, 2_500_000)
-_DIGITS: dict[str, Callable[[np.ndarray], np.ndarray]] = {  # Ways to write a date as a number, each to yyyymmdd.
-    "yyyymmdd": lambda n: n,
-    "yyyymm": lambda n: n * 100 + 1,
-    "yyyymmddhh": lambda n: n // 100 * (n % 100 < 24),
-    "ddmmyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000 % 100 * 100 + n // 1_000_000) * (n < 1e8),
-    "mmddyyyy": lambda n: (n % 10_000 * 10_000 + n // 10_000) * (n < 1e8),
+# For each guess at a unit that is not seconds, what the numbers look like and what to use.
+_REMEDIES: dict[Guess | None, tuple[str, str]] = {
+    "yyyymmdd": ("dates", "`data.time_unit: yyyymmdd`"),
+    "digits": ("the digits of dates", "a timestamp made in `derive`, as by make_date(...)"),
+    "spreadsheet": ("a spreadsheet's dates", "`data.time_unit: spreadsheet`"),
+    "days or hours": ("days or hours", "`data.time_unit: d` or `h`"),
+    "calendar": ("days, hours or the digits of dates", "`data.time_unit`, or a timestamp made in `derive`"),
 }
 # A build's finding: the delay of each table whose times are only dates, by its section, and that of `label_known`.
 DATE_DELAYS, LABEL_KNOWN = "delays-of-dates", "data.label_known"
@@ -63,8 +63,8 @@ class TimeSpan(GlobalStatistic):
         ends = {"-first": -times, "last": times, "labelled": labelled, "test": times[:0] if rows.labelling else times}
         share = {name: values.max(initial=-FOREVER) for name, values in ends.items()}
         if self.longest:
-            numbers = rows.floats(self.timing.column)
-            share |= {f"not {form}": not fits for form, fits in _forms(numbers)}
+            forms = forms_of(rows.floats(self.timing.column))
+            share |= {f"not {form}": form not in forms for form in FORMS}
         return pa.table({name: to_arrow(np.array([value], np.int64)) for name, value in share.items()})
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
@@ -75,41 +75,13 @@ class TimeSpan(GlobalStatistic):
 
     def _check_unit(self, span: Mapping[str, int]) -> None:
         first, last = (ticks / self.timing.ticks_per_second for ticks in (-span["-first"], span["last"]))
-        is_brief = 2 <= last - first < min(self.longest, _MOST_DAYS)
-        is_digits = last > 0 and not all(span[f"not {form}"] for form in _DIGITS)
-        if is_digits and not span["not yyyymmdd"]:
-            looks, remedy = "dates", "`data.time_unit: yyyymmdd`"
-        elif is_digits or (is_brief and 1900 <= first <= last <= 2100):
-            looks, remedy = "the digits of dates", "a timestamp made in `derive`, as by make_date(...)"
-        elif 2 <= last - first < _MOST_DAYS and 30_000 <= first <= last <= 60_000:  # However short the windows are.
-            looks, remedy = "a spreadsheet's dates", "`data.time_unit: spreadsheet`"
-        elif is_brief and self.longest >= 3600 and (not span["not steps"] or 15_000 <= first <= last <= 25_000):
-            looks, remedy = "days or hours", "`data.time_unit: d` or `h`"
-        elif self.longest >= DAY and any(low <= first < last < min(high, first + DAY / 2) for low, high in _CALENDARS):
-            looks, remedy = "days, hours or the digits of dates", "`data.time_unit`, or a timestamp made in `derive`"
-        else:
-            return
-        raise InputError(
-            f'data.time: "{self.timing.column}" runs from {first:.12g} to {last:.12g}, which looks like {looks} rather '
-            f"than seconds. Use {remedy}. If it does count seconds, set `data.time_unit: s`."
-        )
-
-
-def _forms(numbers: np.ndarray) -> Iterator[tuple[str, bool]]:
-    """Whether all the numbers have each form."""
-    # Exports put 0, -1 or all nines where a date is missing.
-    dates = numbers[(numbers > 0) & (numbers != 99_999_999)]
-    for form, as_yyyymmdd in _DIGITS.items():
-        yield form, all(_are_dates(as_yyyymmdd, some) for some in (dates[:100], dates))  # A few settle most columns.
-    low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
-    # Consecutive whole numbers that many rows share, as the days of a study are.
-    steps = np.unique(numbers) if high - low < _MOST_DAYS and (numbers % 1 == 0).all() else None
-    yield "steps", steps is not None and high - low < 2 * len(steps) <= len(numbers)
-
-
-def _are_dates(as_yyyymmdd: Callable[[np.ndarray], np.ndarray], numbers: np.ndarray) -> bool:
-    digits = as_yyyymmdd(numbers)
-    return bool(((numbers % 1 == 0) & (digits >= 1900_00_00) & (digits < 2200_00_00) & days_of_digits(digits)[1]).all())
+        forms = [form for form in FORMS if not span[f"not {form}"]]
+        if (guess := guess_unit(first, last, forms, self.longest)) in _REMEDIES:
+            looks, remedy = _REMEDIES[guess]
+            raise InputError(
+                f'data.time: "{self.timing.column}" runs from {first:.12g} to {last:.12g}, which looks like {looks} '
+                f"rather than seconds. Use {remedy}. If it does count seconds, set `data.time_unit: s`."
+            )
 
 
 def longest_duration(job: Job) -> float:

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config import durations
+from keyfold.engine.input.timing import DAY
 from keyfold.io.types import is_time
 from keyfold.plan.time_columns import timestamp_seconds
 from keyfold.search import roles
 from keyfold.search.roles import Role, quoted
 from keyfold.search.study import Study
 
-DAY = 86_400
 # Round lengths, each two to six times the one before.
 LENGTHS = ("1s", "5s", "20s", "1m", "5m", "15m", "1h", "6h", "1d", "3d", "7d", "30d", "90d", "180d", "365d", "1095d")
 WINDOWS = ("1m", "1h", "6h", "1d", "7d", "30d", "365d")

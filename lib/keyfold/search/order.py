@@ -14,12 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.input.rows import Key
+from keyfold.engine.input.timing import as_seconds
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import Groups, invert, sort_by
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
+from keyfold.io.time_units import EPOCH_UNITS
 from keyfold.io.types import is_number
 from keyfold.plan.names import is_named_as_time
+from keyfold.plan.time_columns import YEAR, evident_unit
 from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry
 from keyfold.search.residuals import Evidence, Residuals, binned
@@ -31,8 +34,6 @@ MOST_ORDERS, MOST_ENTITIES = 4, 8
 TIMES_AS_MUCH, LEAD = 1.5, 2.0
 MANY_ROWS = 16
 _SAME_ORDER = 0.995  # The rank correlation from which two orders are one.
-# What whole numbers that are times lie between: dates such as 20240131, and 1990 to 2100 in s, ms, us and ns.
-_TIME_RANGES = [(19_000_101, 21_001_231), *((6e8 * 1000**power, 4e9 * 1000**power) for power in range(4))]
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,14 @@ View = Callable[[_Runs], Floats]  # A value for each of the sorted rows, made fr
 def _few(runs: _Runs) -> Floats:
     """The count of rows, roughly. Only a key's last few rows stand out: a large count just tells the place."""
     return np.ceil(np.log2(np.minimum(runs.count(), MANY_ROWS) + 1))
+
+
+def _are_dates_of_our_era(name: str, numbers: Floats) -> bool:
+    if not np.isfinite(numbers).all() or not (unit := evident_unit(name, numbers)):
+        return False
+    years = 1970 + as_seconds(numbers, unit) / YEAR
+    earliest = 1990 if unit in EPOCH_UNITS else 1900  # Many a count or an id would pass for seconds of the seventies.
+    return bool(((earliest <= years) & (years <= 2100)).all())
 
 
 class LeakCheck:
@@ -203,7 +212,7 @@ class LeakCheck:
         if not is_number((values := self._study.values(name)).values.type) or len(values) < FEWEST_CODES:
             return False
         numbers = floats(values.values)
-        if is_named_as_time(name) or any(low <= numbers.min() and numbers.max() <= high for low, high in _TIME_RANGES):
+        if is_named_as_time(name) or _are_dates_of_our_era(name, numbers):
             return True
         # Seconds since some start seldom repeat, and have no tails as amounts do.
         is_fine = values.are_whole and len(values) > values.rows.sum() / 2

@@ -15,6 +15,7 @@ from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Counts, Flags, Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array, present, raw, to_arrow
+from keyfold.io.time_units import guess_unit
 
 FOREVER = 2**63 - 1
 DAY = 86_400
@@ -117,7 +118,7 @@ class Timing:
             values = self._days(name, np.where(known, values, 19700101))
             furthest = float(np.abs(values).max(initial=0))
         elif self.unit is None and furthest >= _MOST_SECONDS:
-            guess = "ms" if furthest < 1e14 else "us" if furthest < 1e17 else "ns"
+            guess = guess_unit(furthest, furthest)
             raise InputError(
                 f'"{name}" holds {furthest:.0f}, which is too large for seconds since 1970. Say what it counts, as in '
                 f"`{self.setting}.time_unit: {guess}`, or derive a timestamp from it."

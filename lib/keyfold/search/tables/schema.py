@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from keyfold.config.job import Job
 from keyfold.engine.input.rows import Key
+from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import sort_by
 from keyfold.errors import InputError, suggest
@@ -21,7 +22,7 @@ from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import Time
 from keyfold.search import roles
-from keyfold.search.calendar import DAY, seconds_sql
+from keyfold.search.calendar import seconds_sql
 from keyfold.search.roles import FEWEST_CODES, Role, quoted
 from keyfold.search.tables.links import Basis, Link, links
 from keyfold.search.tables.table import Table

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from keyfold.engine.input.timing import DAY
 from keyfold.errors import InputError, listing
 from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import YEAR, Time, are_dates, are_midnights_somewhere, are_times_in_text, number_as_time
 from keyfold.search import roles
-from keyfold.search.calendar import DAY
 from keyfold.search.tables.table import Table
 
 
