@@ -18,10 +18,10 @@ import pyarrow as pa
 
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import DAY, Timing
+from keyfold.monitoring.anomalies import MANY_ROWS
 from keyfold.monitoring.checks import Checker
 from keyfold.monitoring.dry_labels import Labels, dry_labels
-from keyfold.monitoring.findings import MANY_ROWS
-from keyfold.monitoring.profile import Profile
+from keyfold.monitoring.reference_statistics import Reference
 from keyfold.monitoring.sampling import MOST_FILES, Sample, Sampler, kind_of, sample_size
 from keyfold.monitoring.silence import Calendar, active, count_days
 from keyfold.monitoring.watched import Watched, codes_among
@@ -178,13 +178,13 @@ class Replay:
         self.try_silences(dates[first:])
         return self.tally
 
-    def profile(self, rows: int) -> Profile:
+    def profile(self, rows: int) -> Reference:
         sampler = Sampler.of([*self.watched.kinds], self.watched.keys, TIMING, [])
         last_files = frozenset(np.unique(self.days[:rows])[-MOST_FILES:].tolist())
         sampler = replace(sampler, share=sample_size(len(sampler.names)) / rows, last_files=last_files)
         columns = {name: column[:rows] for name, column in self.columns.items()}
         sample = sampler.draw_from(Rows(rows, columns), self.days[:rows], round(sampler.share * rows), seed=0)
-        return Profile.of(sample, self.watched)
+        return Reference.of(sample, self.watched)
 
     def batch(self, places: np.ndarray) -> Sample:
         """Earlier batches' keys count as known."""

@@ -21,10 +21,11 @@ from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import DAY, Timing
 from keyfold.io.arrays import Array, to_arrow
 from keyfold.plan.plan import Plan
-from keyfold.terminal.summary import counted, number, table
+from keyfold.terminal.summary import number, table
 from keyfold.training.matrix import columns_of
 from keyfold.training.predictor import PREDICTION, PROBABILITY
 from keyfold.training.task import rates_and_weights, task_for
+from keyfold.wording import counted
 
 RESAMPLES = 200
 

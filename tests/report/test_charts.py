@@ -8,7 +8,8 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from keyfold.report import wording
 from keyfold.report.charts import Axis
-from keyfold.report.curves import Ranking
+from keyfold.report.curves import calibration
+from keyfold.training.metrics import Ranking
 
 
 def test_curves_agree_with_scikit_learn_under_ties_and_weights():
@@ -20,9 +21,9 @@ def test_curves_agree_with_scikit_learn_under_ties_and_weights():
     assert ranking.false_alarms == pytest.approx(false_alarms[1:])
     assert ranking.recall == pytest.approx(recall[1:])
     assert ranking.precision == pytest.approx(precision_recall_curve(labels, scores, sample_weight=weights)[0][-2::-1])
-    predicted, observed = ranking.calibration()
+    predicted, observed = calibration(ranking)
     assert observed == pytest.approx(predicted, abs=0.1)
-    assert Ranking.of(labels, scores / 2, weights).calibration()[1] == pytest.approx(observed)
+    assert calibration(Ranking.of(labels, scores / 2, weights))[1] == pytest.approx(observed)
 
 
 @given(st.lists(st.floats(-1e100, 1e100).filter(lambda value: not 0 < abs(value) < 1e-100), min_size=1))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
-from keyfold.report import effects, keys, predictions, profile
+from keyfold.report import data, effects, keys, predictions
 from keyfold.training import samples
 from tests import harness
 from tests.pages import Page, rows_of
@@ -35,8 +35,8 @@ def odd(tmp_path_factory):
     random = np.random.default_rng(0)
     columns = {name: random.choice(ODD, 400) for name in ODD} | {"a\u202eb": np.ones(400)}
     table, project = pa.table(columns | {"<y>": columns[ODD[0]]}), harness.Project(tmp_path_factory.mktemp("odd"))
-    data = {"target": "<y>", "classes": True}
-    return project.define(table[:300], table[300:], data, features=[{"count": ODD[:2]}]).run()
+    target = {"target": "<y>", "classes": True}
+    return project.define(table[:300], table[300:], target, features=[{"count": ODD[:2]}]).run()
 
 
 def validated(published):
@@ -197,7 +197,7 @@ def test_past_its_limits_it_samples_and_says_so(project, monkeypatch):
     monkeypatch.setattr(samples, "MOST_FILES", 2)
     monkeypatch.setattr(samples, "MOST_ROWS_READ", 100)
     monkeypatch.setattr(predictions, "MOST_ROWS", 50)
-    monkeypatch.setattr(profile, "MOST_COLUMNS", 4)
+    monkeypatch.setattr(data, "MOST_COLUMNS", 4)
     monkeypatch.setattr(keys, "MOST_KEYS", 1)
     project.define(*payments(), keys={"pair": ["card", "shop"]}, features=FEATURES, engine=harness.SEVERAL)
     page = project.run().report()

@@ -7,7 +7,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from keyfold.engine.kernels.grouping import code
 from keyfold.training import text
+from keyfold.training.profile import Profile
 from keyfold.training.splits import ids
 from keyfold.training.text import TextScores, is_free_text
 from tests.batches import read
@@ -92,4 +94,4 @@ def test_the_job_may_say_what_is_text(project):
     ],
 )
 def test_free_text_is_told_from_ids_and_categories(spell, expected):
-    assert is_free_text(pa.array([None, *map(spell, range(400))])) == expected
+    assert is_free_text(Profile.of(code(pa.array([None, *map(spell, range(400))])))) == expected

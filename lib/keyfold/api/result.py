@@ -10,7 +10,8 @@ from keyfold.config.job import Data, Role
 from keyfold.errors import InputError
 from keyfold.io.location import Location
 from keyfold.store.manifest import Manifest
-from keyfold.terminal.summary import printable, shorten, summary
+from keyfold.terminal.summary import shorten, summary
+from keyfold.wording import printable
 
 _ATTRIBUTES = ("train", "test", "predictions", "out_of_fold", "model", "report")
 

@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import Timing
+from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Counts, Flags
 from keyfold.io.arrays import is_true, present
 from keyfold.io.types import decoded, without_nan
 from keyfold.training.matrix import columns_of
+from keyfold.training.profile import Profile
 from keyfold.training.tables import PublishedTable
 
 COLLAPSE = 10  # Labels are dry where the other values are this many times rarer than usual.
@@ -45,12 +47,8 @@ class Labels:
 
     def commonest(self) -> pa.Array:
         """The values that labels might be stuck at. Such a value fills a stretch, so a spaced sample has it."""
-        spaced = pa.concat_arrays([self.values[start : start + 100] for start in self._sample_starts()])
-        counts = pc.value_counts(spaced)
-        return counts.field("values").take(pc.array_sort_indices(counts.field("counts"), "descending")[:MOST_VALUES])
-
-    def _sample_starts(self) -> range:
-        return range(0, max(len(self.values), 1), max(100, len(self.values) // 1000))
+        starts = range(0, max(len(self.values), 1), max(100, len(self.values) // 1000))
+        return Profile.of(code(*(self.values[start : start + 100] for start in starts))).commonest(MOST_VALUES).values
 
     def by_day(self, stuck: pa.Scalar) -> "_Days":
         """A published table with labels of another type counts as having none at `stuck`."""

@@ -28,8 +28,8 @@ from keyfold.monitoring.feeds import (
     relabels_on_append,
     silences,
 )
-from keyfold.monitoring.profile import Profile
 from keyfold.monitoring.reference import load_reference
+from keyfold.monitoring.reference_statistics import Reference
 from keyfold.monitoring.sampling import Sample, Sampler, file_number, spaced
 from keyfold.monitoring.silence import ENDED, MOST_DAYS, Days, active, count_days, joined, latest
 from keyfold.monitoring.watched import watched_rows, watched_table
@@ -48,7 +48,7 @@ _DAYS = TypeAdapter(DaysByFeed)
 class FeedRecord(BaseModel):
     """What a full build found."""
 
-    profiles: dict[Role, Profile] = {}
+    profiles: dict[Role, Reference] = {}
     lags: dict[str, int] = {}  # The days by which each feed ran behind, where its gaps do not explain that.
     last_day: int | None = None  # Of the training rows.
     faults: list[str] = []  # What had stopped or broken since the build before it.
@@ -94,7 +94,7 @@ class FeedMonitor:
         record, feeds = FeedRecord(), feeds_of(self.plan, TRAIN)
         for role, of_role in _tables(files).items():
             sample = self._read_table(role, of_role, MOST_PROFILED)
-            record.profiles[role] = Profile.of(sample, watched_table(self.plan, role))
+            record.profiles[role] = Reference.of(sample, watched_table(self.plan, role))
         if feeds:
             train = [split for split in splits if split.role == "train"]
             only_labels = all(feed.role == "train" for feed in feeds)
@@ -223,7 +223,7 @@ class FeedMonitor:
         if not (sample := sample.take(np.isin(sample.files, [*names]))).rows:
             return []
         columns = load_reference(watched, self._store, manifest.features).columns
-        profile = Profile(columns={name: column for name, column in columns.items() if column.is_label})
+        profile = Reference(columns={name: column for name, column in columns.items() if column.is_label})
         problems = Checker(profile, watched).problems(sample, dict(sorted(names.items(), key=lambda pair: pair[1])))
         return [replace(problem, text=f"among the labels, {problem.text}") for problem in problems]
 

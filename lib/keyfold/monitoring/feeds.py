@@ -18,7 +18,7 @@ from keyfold.engine.kernels.kernel import Flags
 from keyfold.errors import InputError
 from keyfold.io.arrays import present, raw
 from keyfold.io.splits import Split
-from keyfold.monitoring.findings import day_name
+from keyfold.monitoring.anomalies import day_name
 from keyfold.monitoring.sampling import FileNumbers, Sample, Sampler, seconds_of, ticks_of
 from keyfold.monitoring.silence import Calendar, Days, active, count_days
 from keyfold.monitoring.watched import sources_of

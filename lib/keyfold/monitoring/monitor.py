@@ -16,8 +16,8 @@ from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
 from keyfold.monitoring.checks import Checker, Problem
 from keyfold.monitoring.prediction_log import PredictionLog, read_table, sampled_share, write_table
-from keyfold.monitoring.profile import Profile
 from keyfold.monitoring.reference import load_reference
+from keyfold.monitoring.reference_statistics import Reference
 from keyfold.monitoring.sampling import Sample, SampleFolder, Sampler, file_names
 from keyfold.monitoring.summary import BatchSummary, Distribution, InputSummary, share
 from keyfold.monitoring.watched import watched_rows
@@ -60,7 +60,7 @@ class Monitor:
         return self._samples.collect()
 
     @cached_property
-    def _reference(self) -> Profile:
+    def _reference(self) -> Reference:
         return load_reference(self._watched, self._store, self._manifest.features)
 
     @cached_property

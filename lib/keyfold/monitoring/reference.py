@@ -11,7 +11,7 @@ from keyfold.engine.sinks import Sink
 from keyfold.errors import KeyfoldError
 from keyfold.io.location import Location
 from keyfold.io.splits import Split
-from keyfold.monitoring.profile import Profile
+from keyfold.monitoring.reference_statistics import Reference
 from keyfold.monitoring.sampling import Sample, SampleFolder, Sampler, SamplingSink, sample_size, spaced
 from keyfold.monitoring.watched import Watched, watched_rows
 from keyfold.plan.plan import Plan
@@ -40,19 +40,19 @@ class ReferenceWriter:
         """Returns the sample that the profile was made from."""
         sample = self._samples.collect()
         sample = replace(sample, weights=sample.weights * len(self._train) / len(self._chosen))
-        self._file.write(Profile.of(sample, self._watched).model_dump_json(exclude_defaults=True).encode())
+        self._file.write(Reference.of(sample, self._watched).model_dump_json(exclude_defaults=True).encode())
         return sample
 
 
-def load_reference(watched: Watched, store: Store, tables: FeatureTables) -> Profile:
+def load_reference(watched: Watched, store: Store, tables: FeatureTables) -> Reference:
     """A run that saved no profile gets one from its training table. Without that too, nothing is compared."""
     with suppress(FileNotFoundError):
-        return Profile.model_validate_json(_file(store.folder(tables.run)).read())
+        return Reference.model_validate_json(_file(store.folder(tables.run)).read())
     with suppress(OSError, KeyfoldError):
-        return Profile.of(
+        return Reference.of(
             _sample(PublishedTable(store.folder(tables.run) / "train", tables.rows["train"]), watched), watched
         )
-    return Profile()
+    return Reference()
 
 
 def _sample(table: PublishedTable, watched: Watched) -> Sample:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from keyfold.engine.kernels.kernel import Floats
-from keyfold.monitoring.profile import ColumnProfile
+from keyfold.monitoring.reference_statistics import ColumnReference
 
 QUANTILES = (0, 1, 5, 25, 50, 75, 95, 99, 100)
 
@@ -17,7 +17,7 @@ class InputSummary(BaseModel):
     drift: float  # The population stability index.
 
     @classmethod
-    def of(cls, values: Floats, training: ColumnProfile) -> "InputSummary":
+    def of(cls, values: Floats, training: ColumnReference) -> "InputSummary":
         return cls(
             missing=share(np.isnan(values)),
             missing_in_training=round(training.missing, 4),

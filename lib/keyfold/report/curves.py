@@ -9,60 +9,30 @@ from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
 from keyfold.report import wording
 from keyfold.report.charts import Axis, Chart, Series
+from keyfold.training.bins import pooled
+from keyfold.training.metrics import Ranking
+from keyfold.training.profile import largest
 from keyfold.training.screening.statistics import resampled
+from keyfold.wording import counted
 
 MOST_CURVES = 6  # One for each colour.
 MOST_CONFUSED = 12
 GROUPS = 10
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """Running totals from the highest prediction down, at each distinct one, so that ties count together."""
+def classes_shown(classes: Array, count: int) -> Array:
+    """The commonest of `count` classes, in their own order."""
+    return np.sort(largest(np.bincount(classes, minlength=count)[:count], MOST_CURVES))
 
-    thresholds: Floats
-    rows: Floats  # Weights, where there are any.
-    labels: Floats
-    predicted: Floats
 
-    @classmethod
-    def of(cls, labels: Array, predictions: Floats, weights: Floats) -> "Ranking":
-        order = np.argsort(-predictions)
-        ordered, weights = predictions[order], weights[order]
-        ends = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]), len(order) - 1)
-        return cls(ordered[ends], *(np.cumsum(weights * each)[ends] for each in (1, labels[order], ordered)))
-
-    @property
-    def share(self) -> Floats:
-        return self.rows / self.rows[-1]
-
-    @property
-    def recall(self) -> Floats:
-        return self.labels / self.labels[-1]
-
-    @property
-    def precision(self) -> Floats:
-        return self.labels / self.rows
-
-    @property
-    def false_alarms(self) -> Floats:
-        return (self.rows - self.labels) / (self.rows[-1] - self.labels[-1])
-
-    @property
-    def has_both_classes(self) -> bool:
-        return bool(0 < self.labels[-1] < self.rows[-1])
-
-    def calibration(self) -> tuple[Floats, Floats]:
-        """The mean prediction and the mean label in groups of rows, which are smaller where predictions are large."""
-        reached = self.share
-        if self.thresholds[-1] >= 0 and self.predicted[-1] > 0:
-            reached = (reached + 2 * self.predicted / self.predicted[-1]) / 3
-        ends = np.unique(np.searchsorted(reached, np.arange(1, GROUPS + 1) / GROUPS - 1e-9))
-        rows, labels, predicted = (np.diff(sums[ends], prepend=0) for sums in (self.rows, self.labels, self.predicted))
-        return predicted / rows, labels / rows
-
-    def in_top_tenth(self) -> str:
-        return wording.percent(float(np.interp(0.1, _from_zero(self.share), _from_zero(self.recall))))
+def calibration(ranking: Ranking) -> tuple[Floats, Floats]:
+    """The mean prediction and the mean label in groups of rows, which are smaller where predictions are large."""
+    reached, totals = ranking.alert_rate, np.cumsum(np.diff(ranking.flagged, prepend=0) * ranking.scores)
+    if ranking.scores[-1] >= 0 and totals[-1] > 0:
+        reached = (reached + 2 * totals / totals[-1]) / 3
+    ends = np.unique(np.searchsorted(reached, np.arange(1, GROUPS + 1) / GROUPS - 1e-9))
+    rows, labels, predicted = (np.diff(sums[ends], prepend=0) for sums in (ranking.flagged, ranking.found, totals))
+    return predicted / rows, labels / rows
 
 
 def _from_zero(values: Floats) -> Floats:
@@ -78,7 +48,8 @@ _CHANCE = Series("chance", [0, 1], [0, 1], "guide")
 
 def class_charts(rankings: dict[str, Ranking], threshold: float | None) -> list[Chart]:
     """For one class against the other, or for each of several against the rest."""
-    if not (rankings := {name: ranking for name, ranking in rankings.items() if ranking.has_both_classes}):
+    rankings = {name: ranking for name, ranking in rankings.items() if 0 < ranking.found[-1] < ranking.flagged[-1]}
+    if not rankings:
         return []
 
     def lines(x: Callable[[Ranking], Floats], y: Callable[[Ranking], Floats], from_zero: bool = True) -> list[Series]:
@@ -87,7 +58,7 @@ def class_charts(rankings: dict[str, Ranking], threshold: float | None) -> list[
             Series(name, begun(x(ranking)), begun(y(ranking)), colour=colour)
             for colour, (name, ranking) in enumerate(rankings.items())
         ]
-        if threshold is not None and (reached := int(np.count_nonzero(first.thresholds >= threshold))):
+        if threshold is not None and (reached := int(np.count_nonzero(first.scores >= threshold))):
             series.append(Series("threshold", [x(first)[reached - 1]], [y(first)[reached - 1]], "point", colour=1))
         return series
 
@@ -109,21 +80,21 @@ def class_charts(rankings: dict[str, Ranking], threshold: float | None) -> list[
             _shares("Flagged rows that are right"),
             [*lines(lambda ranking: ranking.recall, lambda ranking: ranking.precision, from_zero=False), *base_rate],
         ),
-        _calibration(rankings, "Predicted probability", "Observed rate", is_share=True),
+        _calibration_chart(rankings, "Predicted probability", "Observed rate", is_share=True),
         Chart(
             "Gain",
-            f"The top 10% of rows hold {first.in_top_tenth()} of the positives."
+            f"The top 10% of rows hold {wording.percent(first.recall_at(0.1))} of the positives."
             if is_binary
             else "How soon each class turns up among the rows that score highest for it.",
             _shares("Rows, highest prediction first"),
             _shares(found),
-            [*lines(lambda ranking: ranking.share, lambda ranking: ranking.recall), _CHANCE],
+            [*lines(lambda ranking: ranking.alert_rate, lambda ranking: ranking.recall), _CHANCE],
         ),
     ]
 
 
-def _calibration(rankings: dict[str, Ranking], x: str, y: str, is_share: bool = False) -> Chart:
-    points = {name: ranking.calibration() for name, ranking in rankings.items()}
+def _calibration_chart(rankings: dict[str, Ranking], x: str, y: str, is_share: bool = False) -> Chart:
+    points = {name: calibration(ranking) for name, ranking in rankings.items()}
     ticks = Axis.around("", *points.values()).ticks
     lines = [Series(name, *xy, "dotted line", colour) for colour, (name, xy) in enumerate(points.items())]
     return Chart(
@@ -138,17 +109,17 @@ def _calibration(rankings: dict[str, Ranking], x: str, y: str, is_share: bool = 
 def amount_charts(labels: Floats, predictions: Floats, weights: Floats) -> list[Chart]:
     ranking = Ranking.of(labels, predictions, weights)
     charts = [
-        _calibration({"model": ranking}, "Mean predicted amount", "Mean actual amount"),
+        _calibration_chart({"model": ranking}, "Mean predicted amount", "Mean actual amount"),
         _residuals(labels - predictions, weights),
         _spread(labels - predictions, predictions, weights),
     ]
-    if labels.min() >= 0 and ranking.labels[-1] > 0:
+    if labels.min() >= 0 and ranking.found[-1] > 0:
         gain = Chart(
             "Gain",
-            f"The top 10% of rows hold {ranking.in_top_tenth()} of the total.",
+            f"The top 10% of rows hold {wording.percent(ranking.recall_at(0.1))} of the total.",
             _shares("Rows, highest prediction first"),
             _shares("Share of the total amount"),
-            [Series("model", _from_zero(ranking.share), _from_zero(ranking.recall)), _CHANCE],
+            [Series("model", _from_zero(ranking.alert_rate), _from_zero(ranking.recall)), _CHANCE],
         )
         charts.append(gain)
     return charts
@@ -191,7 +162,7 @@ def learning_curve(metric: str, scores: Sequence[float], rounds: int) -> Chart:
     each = np.arange(1, len(scores) + 1)
     return Chart(
         "Learning curve",
-        f"The folds' mean, best at {wording.counted(rounds, 'round')}.",
+        f"The folds' mean, best at {counted(rounds, 'round')}.",
         Axis.around("Boosting rounds", each, [0], whole=True),
         Axis.around(f"Validation {metric}", scores),
         [Series("score", each, scores), Series("chosen", [rounds], [scores[rounds - 1]], "point", colour=1)],
@@ -207,11 +178,9 @@ class Confusion:
     def of(cls, actual: Array, predicted: Array, weights: Floats, names: Sequence[str]) -> "Confusion":
         """Of many classes, the rarer ones are shown as one."""
         if len(names) > MOST_CONFUSED:
-            commonest = np.argsort(-np.bincount(actual, minlength=len(names)), kind="stable")
-            places = np.minimum(np.argsort(commonest), MOST_CONFUSED - 1)
-            actual, predicted = places[actual], places[predicted]
-            rest = f"{len(names) - MOST_CONFUSED + 1} others"
-            names = [*(names[place] for place in commonest[: MOST_CONFUSED - 1]), rest]
+            shown = largest(np.bincount(actual, minlength=len(names)), MOST_CONFUSED - 1)
+            actual, predicted = pooled(actual, shown), pooled(predicted, shown)
+            names = [*(names[place] for place in shown), f"{len(names) - len(shown)} others"]
         counts = np.bincount(actual * len(names) + predicted, weights, len(names) ** 2)
         return cls(names, counts.reshape(len(names), -1))
 

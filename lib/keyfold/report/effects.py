@@ -1,33 +1,28 @@
 """For each main input: actual against predicted, the exposure behind them, and the model's partial dependence."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array, to_arrow
 from keyfold.report import wording
+from keyfold.report.bins import Bins, ranges_of
 from keyfold.report.charts import Axis, Chart, Series
 from keyfold.runners.in_process import usable_cores
+from keyfold.training.bins import pooled
 from keyfold.training.matrix import ModelInput
+from keyfold.training.profile import largest
 from keyfold.training.result import Result
-from keyfold.training.screening.statistics import bin_edges, resampled, some_of
+from keyfold.training.screening.statistics import resampled, some_of
 
 MOST_INPUTS = 6
 BINS = 10
 MOST_ROWS = 200_000
 DEPENDENCE_ROWS = 300  # Each is predicted once for every bin of every input. With many classes there are fewer.
 _BAR_HEIGHT = 0.3  # Of the tallest bar, as a share of the plot.
-
-
-@dataclass(frozen=True)
-class Bins:
-    of_rows: Array
-    names: Sequence[str]
-    values: Sequence[float | None]  # The input's value for the partial dependence. None where rare categories pool.
-    ordered: int  # How many of the first bins are ranges of a number, which a line may join.
 
 
 def effect_charts(result: Result, schema: pa.Schema, amount: str, size: str) -> list[Chart]:
@@ -58,7 +53,7 @@ def effect_charts(result: Result, schema: pa.Schema, amount: str, size: str) -> 
         lines = {
             "actual": observed[shown],
             "predicted": predicted[shown],
-            "partial dependence": _dependence(result, background, among_used[name], bins.values, shown),
+            "partial dependence": _dependence(result, background, among_used[name], bins, shown),
         }
         label = f"Share of {wording.value(classes[shown])[:24]}" if len(classes) > 2 else amount
         caption = "By the score of its words." if column.words else ""
@@ -66,46 +61,26 @@ def effect_charts(result: Result, schema: pa.Schema, amount: str, size: str) -> 
     return charts
 
 
-def _dependence(result: Result, rows: Array, place: int, values: Sequence[float | None], shown: int) -> Floats:
-    """The mean prediction when every row is given each value in turn."""
+def _dependence(result: Result, rows: Array, place: int, bins: Bins, shown: int) -> Floats:
+    """The mean prediction when every row is given each bin's value in turn. Pooled categories have none."""
+    values = np.append(bins.values, np.nan)[: len(bins.names)]
     changed = np.tile(rows, (len(values), 1))
-    changed[:, place] = np.repeat(np.array(values, np.float32), len(rows))
+    changed[:, place] = np.repeat(values, len(rows))
     predictions = result.predictor.model.predict(changed, usable_cores()).reshape(len(values), len(rows), -1)
-    return np.where([value is None for value in values], np.nan, predictions[..., shown].mean(axis=1))
+    return np.where(np.isnan(values) & (not bins.are_ranges), np.nan, predictions[..., shown].mean(axis=1))
 
 
 def _bins(column: ModelInput, values: Array, weights: Floats, type_: pa.DataType) -> Bins:
-    if column.categories is not None:
-        return _by_category(column.categories, values, weights)
-    is_missing = np.isnan(values)
-    known = np.flatnonzero(~is_missing)
-    known = known[np.argsort(values[known], kind="stable")]
-    ordered = values[known]
-    edges = np.unique(ordered)[:-1]
-    if len(edges) >= BINS:  # Ranges of about equal weight.
-        edges = bin_edges(ordered[resampled(weights[known], 100 * BINS)], BINS)
-    starts = np.append(0, np.searchsorted(ordered, edges, "right"))[: len(ordered)]
-    stops = np.append(starts[1:], len(ordered))[: len(ordered)]
-    words = _spelled(column, np.concatenate([ordered[starts], ordered[stops - 1]]), type_)
-    lows, highs = words[: len(starts)], words[len(starts) :]
-    names = [low if low == high else f"{low} to {high}" for low, high in zip(lows, highs, strict=True)]
-    middles, gaps = ordered[(starts + stops) // 2].tolist(), int(is_missing.any())
-    of_rows = np.where(is_missing, len(starts), np.searchsorted(edges, values))
-    return Bins(of_rows, names + ["missing"] * gaps, middles + [np.nan] * gaps, len(starts))
+    if (categories := column.categories) is None:
+        return ranges_of(values, ~np.isnan(values), BINS, partial(_spelled, column, type_), weights)
+    codes = np.nan_to_num(values, nan=len(categories)).astype(np.intp)
+    sizes = np.bincount(codes, weights, len(categories) + 1)[:-1]
+    shown = largest(sizes, min(BINS, int(np.count_nonzero(sizes))))
+    of_rows, names = pooled(codes, shown), [wording.value(categories[code]) for code in shown]
+    return Bins(of_rows, [*names, "(others)"][: of_rows.max() + 1], shown)
 
 
-def _by_category(categories: Sequence[str | None], codes: Array, weights: Floats) -> Bins:
-    codes = np.nan_to_num(codes, nan=len(categories)).astype(np.intp)
-    sizes = np.bincount(codes, weights, len(categories) + 1)
-    shown = np.argsort(-sizes[:-1], kind="stable")[: min(BINS, np.count_nonzero(sizes[:-1]))]
-    places = np.full(len(sizes), len(shown))
-    places[shown] = np.arange(len(shown))
-    others = int((places[codes] == len(shown)).any())
-    names = [wording.value(categories[code]) for code in shown]
-    return Bins(places[codes], names + ["(others)"] * others, shown.tolist() + [None] * others, 0)
-
-
-def _spelled(column: ModelInput, values: Array, type_: pa.DataType) -> list[str]:
+def _spelled(column: ModelInput, type_: pa.DataType, values: Array) -> list[str]:
     """Values of the matrix as the table has them."""
     values = column.scale.values(values) if column.scale else values
     if pa.types.is_timestamp(type_) or pa.types.is_date32(type_):
@@ -114,7 +89,7 @@ def _spelled(column: ModelInput, values: Array, type_: pa.DataType) -> list[str]
         is_by_day = pa.types.is_date32(type_) or len({time[:10] for time in times}) > len(set(times)) // 2
         return [time[:10] if is_by_day else time[5:16] for time in times]
     if column.ticks_a_day:  # A duration or a time of day.
-        return [f"{word} s" for word in wording.told_apart((values * (86_400 / column.ticks_a_day)).tolist())]
+        return [f"{word} s" for word in wording.told_apart((values * (DAY / column.ticks_a_day)).tolist())]
     return wording.told_apart(values.tolist())
 
 
@@ -126,7 +101,8 @@ def _chart(
     tops = low + (high - low) * _BAR_HEIGHT * sizes / sizes.max()
     corners = np.column_stack([np.full(len(x), low), tops, tops, np.full(len(x), low)])
     series = [Series(size, np.add.outer(x, [-0.4, -0.4, 0.4, 0.4]).ravel(), corners.ravel(), "bars")]
+    joined = len(bins.values) if bins.are_ranges else 0  # A line joins only the ranges of a number.
     for colour, (name, values) in enumerate(lines.items()):
-        series.append(Series(name, x[: bins.ordered], values[: bins.ordered], "dotted line", colour))
-        series.append(Series("", x[bins.ordered :], values[bins.ordered :], "dots", colour))
+        series.append(Series(name, x[:joined], values[:joined], "dotted line", colour))
+        series.append(Series("", x[joined:], values[joined:], "dots", colour))
     return Chart(title, caption, Axis("", np.array([-0.5, len(x) - 0.5]), names=bins.names), y, series)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from keyfold.errors import listing
 from keyfold.report import charts, wording
+from keyfold.wording import counted, printable
 
 if TYPE_CHECKING:
     import jinja2
@@ -27,7 +28,7 @@ def _environment() -> "jinja2.Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (wording.number, wording.score, wording.percent, wording.counted, wording.value, listing)
+    filters = (wording.number, wording.score, wording.percent, counted, wording.value, listing)
     environment.filters |= {function.__name__: function for function in filters} | {"whole": "{:,}".format}
     environment.tests["finite"] = math.isfinite
     environment.globals["plot"] = charts
@@ -36,4 +37,4 @@ def _environment() -> "jinja2.Environment":
 
 def _printable(item: object) -> object:
     is_text = isinstance(item, str) and not hasattr(item, "__html__")  # As against what a macro made.
-    return wording.printable(str(item)) if is_text else item
+    return printable(str(item)) if is_text else item

@@ -1,23 +1,26 @@
 """Gathers all that the page shows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from keyfold.config.job import Job, Role
 from keyfold.features.by_key.target import TargetEncoding
+from keyfold.io.arrays import Array
+from keyfold.io.types import decoded, without_nan
 from keyfold.monitoring.live_scores import LiveScores
 from keyfold.plan.plan import Plan
-from keyfold.report import verdict
+from keyfold.report import verdict, wording
 from keyfold.report.columns import has_distribution
 from keyfold.report.curves import MOST_CURVES, learning_curve
+from keyfold.report.data import ColumnUse, data_section
 from keyfold.report.effects import effect_charts
 from keyfold.report.html import render
 from keyfold.report.keys import coverage_of
 from keyfold.report.predictions import examine
-from keyfold.report.profile import ColumnUse, profile_of
-from keyfold.report.rows import rows_at
 from keyfold.training.result import Result
+from keyfold.training.samples import parts_at
 from keyfold.training.tables import PublishedTable
 
 MOST_LISTED = 500  # In a table of importances or of failed columns.
@@ -48,7 +51,7 @@ def report(
     # A published target encoding is not the one that the row was validated with, so it would mislead.
     unquoted = {feature.name for feature in plan.features if isinstance(feature, TargetEncoding)}
     quoted = _telling_columns(job, train.schema, [name for name in uses if name not in unquoted], features)
-    mistaken = rows_at(train, quoted, result.rows[[mistake.place for mistake in examined.mistakes]])
+    mistaken = _rows_at(train, quoted, result.rows[[mistake.place for mistake in examined.mistakes]])
 
     return render(
         run=run,
@@ -71,7 +74,7 @@ def report(
         features=features,
         screening=result.screening,
         dropped=set(result.screening.dropped),
-        profile=profile_of(uses, train, test, plan.reader.labelling.target, job.data, classes),
+        shown=data_section(uses, train, test, plan.reader.labelling.target, job.data, classes),
         keys=coverage_of({key: name for name, key in plan.keys().items()}, train, test),
         most_curves=MOST_CURVES,
         most_listed=MOST_LISTED,
@@ -103,3 +106,15 @@ def _telling_columns(job: Job, schema: pa.Schema, names: Collection[str], featur
     names = [name for name in names if name not in passed_over and has_distribution(schema.field(name).type)]
     columns = [name for name in names if name not in features][:QUOTED_COLUMNS]
     return [*first, *columns, *[name for name in names if name in features][: QUOTED_IN_ALL - len(columns)]]
+
+
+def _rows_at(table: PublishedTable, names: Sequence[str], rows: Array) -> list[dict[str, object]]:
+    """By their numbers, in the order given."""
+    numbers, places = np.unique(rows, return_inverse=True)
+    parts = list(parts_at(table, names, numbers))
+    columns = {name: [value for part in parts for value in _plain(part[name].combine_chunks())] for name in names}
+    return [{name: values[place] for name, values in columns.items()} for place in places]
+
+
+def _plain(column: pa.Array) -> Sequence[object]:
+    return wording.times(column) if pa.types.is_temporal(column.type) else without_nan(decoded(column)).to_pylist()

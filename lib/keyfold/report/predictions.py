@@ -8,7 +8,8 @@ import numpy as np
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
 from keyfold.report.charts import Chart
-from keyfold.report.curves import MOST_CURVES, Confusion, Ranking, amount_charts, class_charts
+from keyfold.report.curves import Confusion, amount_charts, class_charts, classes_shown
+from keyfold.training.metrics import Ranking
 from keyfold.training.screening.statistics import some_of
 
 MOST_ROWS = 500_000
@@ -67,7 +68,7 @@ def examine(
         mistakes = [
             Mistake(places[row], classes[actual[row]], classes[predicted[row]], predictions[row].max()) for row in worst
         ]
-        commonest = np.sort(np.argsort(-np.bincount(actual, minlength=len(classes)), kind="stable")[:MOST_CURVES])
+        commonest = classes_shown(actual, len(classes))
         rankings = {classes[one]: Ranking.of(actual == one, predictions[:, one], weights) for one in commonest}
         charts = class_charts(rankings, None)
     return Examined(len(places), len(validated), charts, mistakes, Confusion.of(actual, predicted, weights, classes))

@@ -46,21 +46,12 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share in (0, 1) or 0.1 <= share <= 0.99 else f"{share:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def value(item: object) -> str:
     """A cell of a table. Whole numbers may be codes, so they keep all digits and get no separators."""
     if isinstance(item, float):
         return str(int(item)) if item.is_integer() and abs(item) < 1e15 else number(item, 5)
     text = "missing" if item is None else str(item) or "(empty)"
     return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"
-
-
-def printable(text: str) -> str:
-    """Control characters, such as those that turn the text after them around, are spelled out rather than obeyed."""
-    return text if text.isprintable() else "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
 
 
 def times(column: pa.Array) -> list[str | None]:

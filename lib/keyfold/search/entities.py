@@ -25,11 +25,11 @@ def find_entities(study: Study) -> list[Key]:
     if not study.job.data.time:
         return []
     rows, day = study.bench.rows, day_sql(study)
-    days, anchors = floats(study.bench.evaluate(day)), study.finest_first(Role.CATEGORY)[:MOST_ANCHORS]
+    days, anchors = floats(study.table.evaluate(day)), study.finest_first(Role.CATEGORY)[:MOST_ANCHORS]
     counts = [
         name
         for name in study.named(Role.NUMBER, Role.CATEGORY, Role.RESTATES_TIME)
-        if name not in study.proposal.derived and len(study.values(name)) > 10 and study.values(name).are_whole
+        if name not in study.proposal.derived and study.profile(name).distinct > 10 and study.profile(name).are_whole
     ]
     found = []
     for name in study.budget.while_it_lasts(counts[: study.budget.affords(WORK, 2 * MOST_ANCHORS * rows.count, 300)]):

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from keyfold.engine.input.rows import Key
-from keyfold.engine.kernels import hashing, sums
+from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.grouping import invert
 from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
 from keyfold.errors import InputError, listing
@@ -18,6 +18,7 @@ from keyfold.io.arrays import Array
 from keyfold.search import calendar
 from keyfold.search.roles import Role
 from keyfold.search.study import Study
+from keyfold.training.profile import Profile
 from keyfold.training.splits import LabelledRows, ValidationSplit
 
 PARTS = 5  # With the held-out one, which is the last.
@@ -161,13 +162,10 @@ def _entity_new_in_test(study: Study) -> str | None:
     Had the test rows been drawn at random, they would have a known value as often as a training row has a shared one.
     """
     for name in reversed(study.finest_first(Role.CATEGORY, Role.NUMBER)) if study.sample.test_rows >= 30 else ():
-        coded = study.bench.rows.coded(name)
-        train, test = np.split(coded.codes, [study.sample.train_rows])
-        rows = sums.count(train, len(coded.vocabulary))
-        if coded.vocabulary.missing >= 0:
-            rows[coded.vocabulary.missing] = 0
-        shared, known = (rows[train] > 1).mean(), (rows[test] > 0).mean()
+        coded, count = study.bench.rows.coded(name), study.sample.train_rows
+        train, test = Profile.of(coded[:count]), coded.codes[count:]
+        shared, known = train.rows[train.rows > 1].sum() / count, np.isin(test, train.codes).mean()
         is_clear = shared > max(5 * known, LEAST_SHARED, 10 / len(test))
-        if is_clear and (rows > 0).sum() >= 2 * PARTS and study.values(name).are_codes:
+        if is_clear and train.distinct >= 2 * PARTS and study.profile(name).are_codes:
             return name
     return None

@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from keyfold.engine.input.rows import Key
 from keyfold.engine.input.timing import as_seconds
-from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import Groups, invert, sort_by
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
@@ -105,7 +104,7 @@ class LeakCheck:
         codes = [
             name
             for name in study.finest_first(Role.CATEGORY, Role.NUMBER, Role.TEXT)
-            if (values := study.values(name)).are_codes and len(values) >= FEWEST_CODES and study.repeats(name)
+            if (profile := study.profile(name)).are_codes and profile.distinct >= FEWEST_CODES and study.repeats(name)
         ]
         return next((name for name in codes[:MOST_ENTITIES] if self._leaks((name,), "count", None)), None)
 
@@ -209,13 +208,14 @@ class LeakCheck:
         return [self._order(name, found[name]) for name in kept]
 
     def _may_be_time(self, name: str) -> bool:
-        if not is_number((values := self._study.values(name)).values.type) or len(values) < FEWEST_CODES:
+        profile = self._study.profile(name)
+        if not is_number(profile.values.type) or profile.distinct < FEWEST_CODES:
             return False
-        numbers = floats(values.values)
+        numbers = profile.numbers
         if is_named_as_time(name) or _are_dates_of_our_era(name, numbers):
             return True
         # Seconds since some start seldom repeat, and have no tails as amounts do.
-        is_fine = values.are_whole and len(values) > values.rows.sum() / 2
+        is_fine = profile.are_whole and profile.distinct > profile.filled / 2
         return bool(is_fine and np.ptp(numbers) < 4 * np.ptp(np.quantile(numbers, [0.25, 0.75])))
 
     def _is_sorted(self, name: str) -> bool:
@@ -231,7 +231,7 @@ class LeakCheck:
         # A few hundred keys are enough to tell.
         rows = np.flatnonzero(groups.ids % (len(groups.ids) // 2000 + 1) == 0)
         for name in study.named(Role.NUMBER):
-            if pa.types.is_boolean(study.column(name).type) or not study.values(name).are_whole:
+            if pa.types.is_boolean(study.column(name).type) or not study.profile(name).are_whole:
                 continue
             numbers = study.bench.rows.floats(name)[: len(groups.ids)]
             ordered = rows[np.lexsort((numbers[rows], groups.ids[rows]))]

@@ -21,6 +21,8 @@ from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
 from keyfold.io.arrays import Array
+from keyfold.training.bins import edges_below, edges_of_few, quantile_edges
+from keyfold.training.profile import largest
 
 RIDGES = np.array([0.5, 4.0, 32.0])  # One over the variance of the effects, in log-odds or in standard deviations.
 SURE = 3.3  # Standard errors. Chance gets this far once in about a thousand candidates.
@@ -106,7 +108,7 @@ class Residuals:
         if predictions.ndim == 1:
             self._outputs = [_Output(labels, predictions, weights, parts, has_classes)]
         else:
-            commonest = np.argsort(-np.bincount(labels.astype(int)), kind="stable")[:MOST_CLASSES]
+            commonest = largest(np.bincount(labels.astype(int)), MOST_CLASSES)
             self._outputs = [_Output(labels == k, predictions[:, k], weights, parts, True) for k in commonest]
         self._first_loss = sum(output.first_loss for output in self._outputs) or 1.0
         self.cost = len(labels) * len(self._outputs)  # Of weighing one grouping.
@@ -134,15 +136,13 @@ class Residuals:
         return self.take_in(bins.astype(np.int32), BINS + 1, evidence, step)
 
 
-def binned(values: Array, count: int = BINS) -> Array:
-    """Up to `count` bins of about equal rows, numbered from 0, and bin `BINS` for a missing value."""
+def binned(values: Array) -> Array:
+    """Up to `BINS` bins of about equal rows, numbered from 0, and bin `BINS` for a missing value."""
     some = values[:: len(values) // 4000 + 1]
     some = np.sort(some[~np.isnan(some)])
-    if len(edges := np.unique(some)[:-1]) >= count:  # Few values get a bin each, however rare.
-        edges = np.unique(some[np.arange(1, count) * len(some) // count])
-    bins = np.zeros(len(values), np.uint8)
-    for edge in edges:
-        bins += values > edge
+    if (edges := edges_of_few(some, BINS)) is None:
+        edges = quantile_edges(some, BINS)
+    bins = edges_below(edges, values)
     bins[np.isnan(values)] = BINS
     return bins
 

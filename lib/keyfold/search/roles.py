@@ -1,7 +1,6 @@
 """What each column is, judged by its values alone: never by its name, and never by the labels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from itertools import combinations
 
@@ -12,12 +11,14 @@ import pyarrow.compute as pc
 from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import Coded, code
-from keyfold.engine.kernels.kernel import Counts, Floats
+from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array, present
 from keyfold.io.types import is_number, is_time
+from keyfold.training.profile import Profile
 from keyfold.training.text import is_free_text
 
 FEWEST_CODES = 20  # Trees tell fewer integers apart as numbers, whatever they stand for.
+MOST_STRAY_WORDS = 3  # Among numbers or dates in text.
 MARKERS = (-1, -9, -99, -999, -9999, -99999)
 _NUMERAL = r"^\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*$"  # A leading zero makes a code of it.
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?$"
@@ -39,72 +40,43 @@ class Role(StrEnum):
     OTHER = "other"  # A weight, a fold, what the user drops, or a type that no model takes.
 
 
-@dataclass(frozen=True)
-class Values:
-    """A column's distinct values that are not missing, and the rows of each."""
-
-    values: pa.Array
-    rows: Counts
-
-    @classmethod
-    def of(cls, column: Coded) -> "Values":
-        rows = sums.count(column.codes, len(column.vocabulary))
-        occurs = present(column.vocabulary.values) & (rows > 0)
-        return cls(column.vocabulary.values.filter(occurs), rows[occurs])
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    @property
-    def is_text(self) -> bool:
-        return pa.types.is_string(self.values.type)
-
-    @property
-    def are_codes(self) -> bool:
-        """Whether they could name things: text or whole numbers."""
-        return self.is_text or self.are_whole
-
-    @property
-    def are_whole(self) -> bool:
-        if not is_number(self.values.type):
-            return False
-        return bool(((numbers := floats(self.values)) == np.floor(numbers)).all() and np.isfinite(numbers).all())
-
-
 def quoted(name: str) -> str:
     """A column's name in SQL, where any word may be a keyword."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def role_of(column: Coded) -> Role:
-    seen, type_ = Values.of(column), column.vocabulary.values.type
-    if len(seen) == 0 or seen.rows[0] == len(column):
+    profile, type_ = Profile.of(column), column.vocabulary.values.type
+    if profile.distinct == 0 or profile.rows[0] == len(column):
         return Role.CONSTANT
     if is_time(type_):
         return Role.DATE
-    if not (seen.is_text or is_number(type_)):
+    if not (profile.is_text or is_number(type_)):
         return Role.NUMBER if pa.types.is_temporal(type_) else Role.OTHER
-    if seen.is_text and is_free_text(column.decode()):
+    if profile.is_text and is_free_text(profile):
         return Role.TEXT
-    if len(seen) == len(column) >= FEWEST_CODES and (seen.is_text or (seen.are_whole and _is_serial(column))):
+    if profile.distinct == len(column) >= FEWEST_CODES and (
+        profile.is_text or (profile.are_whole and _is_serial(column))
+    ):
         return Role.ID
-    return Role.CATEGORY if holds_codes(column) else Role.NUMBER
+    return Role.CATEGORY if holds_codes(profile) else Role.NUMBER
 
 
-def holds_codes(column: Coded) -> bool:
+def holds_codes(profile: Profile) -> bool:
     """Text does. So do integers whose neighbours are unrelated: a measure's neighbouring values are about as common."""
-    seen = Values.of(column)
-    if seen.is_text or len(seen) < FEWEST_CODES or not seen.are_whole:
-        return seen.is_text
-    numbers = floats(seen.values)
+    if profile.is_text or profile.distinct < FEWEST_CODES or not profile.are_whole:
+        return profile.is_text
+    numbers = profile.numbers
     order = np.argsort(numbers)
-    sizes, gaps = np.log(seen.rows[order]), np.log(np.diff(numbers[order]).clip(1))
-    if numbers.min() < -1 or len(seen) > 0.9 * seen.rows.sum():
+    sizes, gaps = np.log(profile.rows[order]), np.log(np.diff(numbers[order]).clip(1))
+    if numbers.min() < -1 or profile.distinct > 0.9 * profile.filled:
         return False
-    if np.median(seen.rows) < 3:  # Too many values to repeat. A measure's thin out towards its tails.
+    if np.median(profile.rows) < 3:  # Too many values to repeat. A measure's thin out towards its tails.
         return max(correlation(sizes[1:], sizes[:-1]), correlation(gaps[1:], gaps[:-1])) < 0.4
     # Common values with wide and uneven gaps between them are codes, even if the commonest were given out first.
-    is_scattered = np.ptp(numbers) > 10 * len(seen) and numbers.min() > 1000 and np.gcd.reduce(numbers.astype(int)) == 1
+    is_scattered = (
+        np.ptp(numbers) > 10 * profile.distinct and numbers.min() > 1000 and np.gcd.reduce(numbers.astype(int)) == 1
+    )
     return bool(is_scattered or correlation(sizes[1:], sizes[:-1]) < 0.3)
 
 
@@ -121,26 +93,28 @@ def _is_serial(column: Coded) -> bool:
     return bool((np.diff(numbers) > 0).mean() > 0.99 or np.ptp(numbers) < 2 * len(numbers))
 
 
-def missing_marker(column: Coded) -> int | None:
+def missing_marker(profile: Profile) -> int | None:
     """A value such as -1 or -999, where it is the only negative one among several numbers."""
-    seen = Values.of(column)
-    if not is_number(seen.values.type) or len(seen) < 5:
+    if not is_number(profile.values.type) or profile.distinct < 5:
         return None
-    negative = (numbers := floats(seen.values))[numbers < 0]
+    negative = profile.numbers[profile.numbers < 0]
     return int(negative[0]) if len(negative) == 1 and negative[0] in MARKERS else None
 
 
-def type_in_disguise(column: Coded) -> str | None:
+def type_in_disguise(profile: Profile) -> str | None:
     """The SQL type of text that holds numbers or dates, but for a few words such as `?` or `unknown`."""
-    seen = Values.of(column)
-    if not seen.is_text or len(seen) < FEWEST_CODES:
+    if not profile.is_text or profile.distinct < FEWEST_CODES:
         return None
     others = {
-        type_: len(seen) - pc.match_substring_regex(seen.values, pattern).true_count
+        type_: profile.distinct - pc.match_substring_regex(profile.values, pattern).true_count
         for type_, pattern in {"double": _NUMERAL, "timestamp": _ISO_DATE}.items()
     }
-    is_exact = pc.max(pc.utf8_length(seen.values)).as_py() <= 15 or pc.match_substring(seen.values, ".").true_count
-    return "timestamp" if others["timestamp"] <= 3 else "double" if others["double"] <= 3 and is_exact else None
+    is_exact = (
+        pc.max(pc.utf8_length(profile.values)).as_py() <= 15 or pc.match_substring(profile.values, ".").true_count
+    )
+    if others["timestamp"] <= MOST_STRAY_WORDS:
+        return "timestamp"
+    return "double" if others["double"] <= MOST_STRAY_WORDS and is_exact else None
 
 
 def mean_ranks(column: Coded) -> Floats:
@@ -165,8 +139,8 @@ def alike_texts(columns: Iterable[tuple[str, Coded]]) -> list[tuple[str, str]]:
     words = {}
     for name, column in columns:
         texts = pc.utf8_lower(column[:5000].decode().drop_null())
-        seen = Values.of(code(pc.list_flatten(pc.utf8_split_whitespace(texts))))
-        words[name] = dict(zip(seen.values.to_pylist(), seen.rows / seen.rows.sum(), strict=True))
+        profile = Profile.of(code(pc.list_flatten(pc.utf8_split_whitespace(texts))))
+        words[name] = dict(zip(profile.values.to_pylist(), profile.rows / profile.filled, strict=True))
     shared = {
         (a, b): sum(min(share, words[b].get(word, 0)) for word, share in words[a].items())
         for a, b in combinations(words, 2)

@@ -21,6 +21,7 @@ from keyfold.io.types import decoded
 from keyfold.plan.target import MAX_CLASSES
 from keyfold.progress import Progress
 from keyfold.search.roles import holds_codes
+from keyfold.training.profile import Profile
 
 MOST_ROWS, MOST_CELLS = 200_000, 12_000_000
 FEWEST_ENTITIES = 300  # That a sample should hold. A column with fewer values is a category, and is sampled by row.
@@ -138,12 +139,14 @@ class _Chooser:
     @classmethod
     def after_seeing(cls, rows: Rows, names: Sequence[str], share: float) -> "_Chooser":
         """The entity is the column of codes with the most values that repeat."""
-        counts = {name: sums.count(rows.coded(name).codes, len(rows.coded(name).vocabulary)) for name in names}
-        repeated = {name: int((n > 1).sum()) for name, n in counts.items() if holds_codes(rows.coded(name))}
+        profiles = {name: Profile.of(rows.coded(name)) for name in names}
+        repeated = {name: int((profile.rows > 1).sum()) for name, profile in profiles.items() if holds_codes(profile)}
         entity = max(repeated, key=repeated.__getitem__, default=None)
-        if entity is None or repeated[entity] < FEWEST_ENTITIES or len(counts[entity]) * share < FEWEST_ENTITIES / 10:
+        if not entity or repeated[entity] < FEWEST_ENTITIES or profiles[entity].distinct * share < FEWEST_ENTITIES / 10:
             return cls(share, None, np.empty(0, np.uint64))
-        return cls(share, entity, rows.coded(entity).vocabulary.words[counts[entity] > HOT_SHARE * rows.count])
+        coded = rows.coded(entity)
+        is_hot = sums.count(coded.codes, len(coded.vocabulary)) > HOT_SHARE * rows.count
+        return cls(share, entity, coded.vocabulary.words[is_hot])
 
     def keeps(self, rows: Rows, split: int) -> Flags:
         words = hashing.seeded(split, np.arange(rows.count, dtype=np.uint64))

@@ -10,7 +10,7 @@ from keyfold.config.load import JobFile
 from keyfold.engine.input.rows import Key
 from keyfold.errors import InputError
 from keyfold.progress import Progress
-from keyfold.search import advice, calendar, choice, probes, profile, roles
+from keyfold.search import advice, calendar, choice, columns, probes, roles
 from keyfold.search.budget import Budget
 from keyfold.search.entities import find_entities
 from keyfold.search.holdout import hold_out
@@ -49,17 +49,17 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     """`given` is what the user wrote of the job, which no proposal replaces."""
     proposal, schema, folds_are_free = Proposal(), None, "kind" not in given.get("folds", {})
     with progress.stage("Profiling the columns"):
-        job = profile.settle_pooling(profile.settle_target(job_file.job, sample, proposal), proposal)
-        sample = profile.mark_missing(job, sample, proposal)
+        job = columns.settle_pooling(columns.settle_target(job_file.job, sample, proposal), proposal)
+        sample = columns.mark_missing(job, sample, proposal)
         if sample.tables:
             schema, sample = selection.relate(job, sample, given)
-            job = profile.settle(job, proposal, "time_unit", schema.time_unit, "the other tables' dates show it")
+            job = columns.settle(job, proposal, "time_unit", schema.time_unit, "the other tables' dates show it")
         bench = Workbench(job, sample, job_file.faults)
         study = Study(job, sample, bench, budget, proposal)
         if schema:
             selection.adopt(study, schema)
         else:
-            profile.give_roles(study)
+            columns.give_roles(study)
         trials = Trials(study, hold_out(study, folds_are_free))
         if trials.holdout.is_forward:
             calendar.set_aside_restatements(study)
@@ -93,8 +93,8 @@ def _raw(study: Study) -> Lineup:
 def _start(study: Study, schema: Schema | None) -> Lineup:
     """The pairs, and the raw columns less the codes that have too many values to be learnt one by one."""
     keys = schema.keys.get(schema.main, set()) if schema else set()
-    codes = [name for name in study.named(Role.CATEGORY) if study.values(name).is_text or name in keys]
-    too_fine = {name for name in codes if len(study.values(name)) > MANY_VALUES}
+    codes = [name for name in study.named(Role.CATEGORY) if study.profile(name).is_text or name in keys]
+    too_fine = {name for name in codes if study.profile(name).distinct > MANY_VALUES}
     return Lineup([name for name in _raw(study).columns if name not in too_fine], study.pairs)
 
 
@@ -148,15 +148,17 @@ def _features_by_key(trials: Trials, residuals: Residuals, check: LeakCheck, pro
     with progress.stage("Looking for keys"):
         entities = find_entities(study)
         names = [*codes, *(key[-1] for key in entities), *study.named(Role.NUMBER, Role.DATE, Role.RESTATES_TIME)]
-        columns = {name: study.bench.rows.coded(name)[holdout.chosen_by] for name in names if study.may_read(name)}
-        entities = [key for key in entities if columns.keys() >= {*key}]
-        proposal.keys = grow_keys(columns, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
+        coded = {name: study.bench.rows.coded(name)[holdout.chosen_by] for name in names if study.may_read(name)}
+        entities = [key for key in entities if coded.keys() >= {*key}]
+        proposal.keys = grow_keys(coded, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
 
     with progress.stage("Trying statistics by key"):
         menu, found = Menu.of(study, holdout.is_forward), [key.columns for key in proposal.keys]
         # A key's own codes stand in for it where its value is rare or new.
         parts = [
-            (name,) for name in codes if len(study.values(name)) >= FEWEST_CODES and any(name in key for key in found)
+            (name,)
+            for name in codes
+            if study.profile(name).distinct >= FEWEST_CODES and any(name in key for key in found)
         ]
         keys: list[Key] = list(dict.fromkeys([*found, *parts]))
         entries = [entry for key in keys for entry in menu.basics(key) if check.allows(entry)]

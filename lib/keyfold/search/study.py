@@ -15,11 +15,12 @@ from keyfold.engine.kernels.kernel import Counts, Floats
 from keyfold.io.arrays import Array
 from keyfold.search.budget import Budget
 from keyfold.search.proposal import Derived, Entry, Proposal, with_needs
-from keyfold.search.roles import Role, Values, quoted
+from keyfold.search.roles import Role, quoted
 from keyfold.search.sample import Sample
 from keyfold.search.tables.table import Table
 from keyfold.search.workbench import Workbench
 from keyfold.training.learners import monotone_signs
+from keyfold.training.profile import Profile
 from keyfold.training.selection import named
 from keyfold.training.task import Task, checked_rates_and_weights, task_for
 
@@ -37,15 +38,23 @@ class Study:
     def named(self, *roles: Role) -> list[str]:
         return [name for name, role in self.proposal.roles.items() if role in roles]
 
-    def values(self, name: str) -> Values:
-        return self.bench.rows.once(("values", name), lambda: Values.of(self.bench.rows.coded(name)))
+    @cached_property
+    def table(self) -> Table:
+        """The job's own rows."""
+        return Table(self.sample.name, {}, self.bench.rows)
+
+    def profile(self, name: str) -> Profile:
+        return self.table.profile(name)
 
     def repeats(self, name: str) -> bool:
         """Whether enough rows share a value for the column to be part of a key."""
-        return len(self.values(name)) < 0.99 * self.values(name).rows.sum()
+        return self.profile(name).distinct < 0.99 * self.profile(name).filled
+
+    def free_name(self, name: str) -> str:
+        return self.table.free_name(name, taken=[*self.job.keys, *self.bench.keys])
 
     def finest_first(self, *roles: Role) -> list[str]:
-        return sorted(self.named(*roles), key=lambda name: -len(self.values(name)))
+        return sorted(self.named(*roles), key=lambda name: -self.profile(name).distinct)
 
     def declared_categories(self) -> list[str]:
         return named(self.job.model.categories, self.bench.rows.columns)
@@ -96,9 +105,9 @@ class Study:
 
     def derive(self, name: str, sql: str, why: str, role: Role) -> str:
         """Adds a column under a name that is free, which it returns."""
-        self.bench.derive(name := self.bench.free_name(name), sql)
+        self.table.derive(name := self.free_name(name), sql)
         self.proposal.derived[name] = Derived(sql, why)
-        self.proposal.roles[name] = role if len(self.values(name)) > 1 else Role.CONSTANT
+        self.proposal.roles[name] = role if self.profile(name).distinct > 1 else Role.CONSTANT
         return name
 
     def suggest(self, section: str, setting: str, value: object, why: str) -> None:
@@ -130,7 +139,7 @@ class Study:
     def _key_name(self, key: Key) -> str:
         names = self.proposal.key_names
         if key not in names:
-            names[key] = key[0] if len(key) == 1 else self.bench.free_name("_".join(key))
+            names[key] = key[0] if len(key) == 1 else self.free_name("_".join(key))
             self.bench.keys |= {names[key]: key} if len(key) > 1 else {}
         return names[key]
 

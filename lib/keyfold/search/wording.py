@@ -10,6 +10,7 @@ import yaml
 from keyfold.engine.input.rows import Key
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry, FoundKey, Proposal
+from keyfold.wording import printable
 
 WIDTH, COMMENT_COLUMN, LONGEST_NAME = 120, 56, 28
 _SECTIONS = ("data", "tables", "derive", "keys", "folds", "features", "model")
@@ -182,7 +183,7 @@ def _wrapped(indent: str, text: str, why: str) -> Iterator[str]:
         break_on_hyphens=False,
     )
     lines = [line.replace(_GAP, " ") for line in lines]
-    beside = f"{lines[0]:{COMMENT_COLUMN - 2}}  # {_printable(why)}"
+    beside = f"{lines[0]:{COMMENT_COLUMN - 2}}  # {printable(why)}"
     if why and len(lines) == 1 and len(beside) <= WIDTH:
         yield beside
     else:
@@ -190,12 +191,7 @@ def _wrapped(indent: str, text: str, why: str) -> Iterator[str]:
 
 
 def _comment(indent: str, text: str) -> list[str]:
-    return textwrap.wrap(_printable(text), WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
-
-
-def _printable(text: str) -> str:
-    """A line break in a column's name would end the comment."""
-    return "".join(sign if sign.isprintable() else "?" for sign in text)
+    return textwrap.wrap(printable(text), WIDTH, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
 
 
 def _flow(value: Any, alone: bool = False) -> str:

@@ -24,8 +24,6 @@ from keyfold.engine.operators.base import Feature
 from keyfold.engine.operators.global_statistics import GlobalStatistic
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import to_arrow
-from keyfold.io.expressions import compile_expression
-from keyfold.io.inputs import folded
 from keyfold.io.types import plain
 from keyfold.plan.in_memory import sample_of
 from keyfold.plan.plan import expand, resolve, stages_of
@@ -86,18 +84,6 @@ class Workbench:
 
     def class_rows(self) -> Counts:
         return np.bincount(self.labels[~np.isnan(self.labels)].astype(int))
-
-    def free_name(self, name: str) -> str:
-        taken = set(map(folded, [*self.rows.columns, *self._job.keys, *self.keys]))
-        return next(free for count in range(len(taken) + 1) if folded(free := name + "_" * count) not in taken)
-
-    def evaluate(self, sql: str) -> pa.Array:
-        return compile_expression("derive", sql, {n: plain(c.type) for n, c in self.rows.columns.items()}).evaluate(
-            self.rows.columns, self.rows.count
-        )
-
-    def derive(self, name: str, sql: str) -> None:
-        self.rows.columns[name] = self.evaluate(sql)
 
     def seeing(self, places: Ids, folds: Ids, as_of: int | None = None) -> Rows:
         """The rows with labels only at some places. Those are encoded out of fold, and the rest see all of them.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from keyfold.progress import Advance, Progress
-from keyfold.terminal.summary import printable
+from keyfold.wording import printable
 
 SECONDS_BEFORE_FIRST_LINE = 2.0
 SECONDS_BETWEEN_LINES = 30.0

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from keyfold.terminal.summary import counted, number, printable, table
+from keyfold.terminal.summary import number, table
+from keyfold.wording import counted, printable
 
 if TYPE_CHECKING:
     from keyfold.commands.init import Initialised

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from keyfold.errors import listing
+from keyfold.wording import counted, printable
 
 if TYPE_CHECKING:
     from keyfold.commands.batch import Scored
@@ -57,9 +58,9 @@ def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
     return run["run"], run["command"], rows, score, "current" if run["current"] else ""
 
 
-def checked(findings: Mapping[str, Any]) -> str:
-    columns = findings["columns"]
-    sizes = [(role, f"{t['rows']:,} rows", counted(t["files"], "file")) for role, t in findings["tables"].items()]
+def checked(check: Mapping[str, Any]) -> str:
+    columns = check["columns"]
+    sizes = [(role, f"{t['rows']:,} rows", counted(t["files"], "file")) for role, t in check["tables"].items()]
     listed = [(c["name"], c["type"], c["origin"], "model input" if c["model_input"] else "") for c in columns]
     features = counted(sum(column["origin"] == "feature" for column in columns), "feature")
     return "\n".join(
@@ -71,10 +72,6 @@ def scored(batch: "Scored") -> str:
     what = "features and predictions" if batch.has_predictions else "features (no model is published)"
     left_out = f"; `data.where` left out {batch.left_out:,}" if batch.left_out else ""
     return f"Wrote {counted(batch.rows, 'row')} with {what} to {shorten(batch.out)}{left_out}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _scores(model: Mapping[str, Any]) -> Iterator[str]:
@@ -124,16 +121,11 @@ def table(rows: Sequence[tuple[str, ...]]) -> Iterator[str]:
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def printable(text: str) -> str:
-    """Control characters in users' text are spelled out rather than obeyed."""
-    return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
-
-
 def shorten(path: str) -> str:
     return path.removeprefix(os.getcwd().rstrip("/") + "/")
 
 
 def number(value: float) -> str:
-    return (
-        f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4f}" if abs(value) >= 1e-3 or not value else f"{value:.2g}"
-    )
+    if abs(value) >= 100:
+        return f"{value:,.1f}"
+    return f"{value:.2g}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"

@@ -9,6 +9,7 @@ from keyfold.engine.kernels.grouping import Coded, code
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
 from keyfold.training.matrix import ModelInput, fit_inputs, read_matrix
+from keyfold.training.profile import Profile
 from keyfold.training.selection import Selection, named
 from keyfold.training.splits import LabelledRows
 from keyfold.training.tables import PublishedTable
@@ -51,7 +52,7 @@ def _free_text(model: Model, table: PublishedTable, name: str) -> Coded | None:
     if not pa.types.is_string(table.schema.field(name).type) or named(model.categories, [name]):
         return None
     values = code(*table.chunks(name))
-    return values if is_free_text(values.as_dictionary()) else None
+    return values if is_free_text(Profile.of(values)) else None
 
 
 def _scores_of(

@@ -1,6 +1,6 @@
 """From table columns to the float32 matrix that a model sees."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from keyfold.engine.kernels.arrays import as_float32, gather
-from keyfold.engine.kernels.grouping import code
+from keyfold.engine.kernels.grouping import Coded, code
 from keyfold.engine.kernels.kernel import Ids
-from keyfold.io.arrays import Array, to_arrow
+from keyfold.io.arrays import Array
 from keyfold.io.types import is_number, plain
 from keyfold.runners import heap
 from keyfold.training import precision
+from keyfold.training.samples import parts_at
 from keyfold.training.tables import PublishedTable
 from keyfold.training.text import WordWeights, hashed
 
@@ -54,7 +55,7 @@ class ModelInput(BaseModel):
             return as_float32(self.words.scores(hashed(column)))
         if self.categories is not None:
             coded = code(column)
-            return gather(np.array(self._coded(_as_text(coded.vocabulary.values)), np.float32), coded.codes)
+            return gather(np.array(self._coded(coded.vocabulary.values.cast(pa.string())), np.float32), coded.codes)
         rough = precision.rough_values(column)
         if self.ticks_a_day and (ticks := _ticks_a_day(column.type)) not in (None, self.ticks_a_day):
             rough = rough * (self.ticks_a_day / ticks)
@@ -90,54 +91,35 @@ def can_be_input(type_: pa.DataType) -> bool:
 
 
 def fit_inputs(table: PublishedTable, names: Sequence[str], categories: Collection[str]) -> list[ModelInput]:
-    """Text columns, and those declared so, become categories. No label has a say in their codes."""
-    types = {name: table.schema.field(name).type for name in names}
-    coded = {name for name in names if name in categories or pa.types.is_string(types[name])}
-    knots = dict(_knots(table, [name for name in names if name not in coded and precision.may_need_knots(types[name])]))
-    return [
-        category_input(name, *table.chunks(name))
-        if name in coded
-        else ModelInput(name=name, knots=knots.get(name), ticks_a_day=_ticks_a_day(types[name]))
-        for name in names
-    ]
+    """Knots come from evenly spaced rows, so that they do not depend on how the table was cut into files."""
+    spaced, inputs = np.arange(0, table.rows, table.rows // _ROWS_FOR_KNOTS + 1), []
+    for first in range(0, len(names), _COLUMNS_AT_ONCE):
+        types = {name: table.schema.field(name).type for name in names[first : first + _COLUMNS_AT_ONCE]}
+        precise = [name for name, type_ in types.items() if precision.may_need_knots(type_)]
+        parts = list(parts_at(table, precise, spaced)) if precise else []
+        for name, type_ in types.items():
+            if name in categories or pa.types.is_string(type_):
+                chunks = table.chunks(name)
+            else:
+                chunks = [part[name].combine_chunks() for part in parts] if name in precise else [pa.nulls(0, type_)]
+            inputs.append(fit_input(name, *chunks, is_category=name in categories))
+    return inputs
 
 
 def fit_input(name: str, *chunks: pa.Array, is_category: bool = False) -> ModelInput:
-    """As `fit_inputs`, for a column in memory."""
+    """Text columns, and those declared so, become categories. No label has a say in their codes."""
     type_ = plain(chunks[0].type)
     if is_category or pa.types.is_string(type_):
-        return category_input(name, *chunks)
-    knots = _knots_of(chunks) if precision.may_need_knots(type_) else None
+        return ModelInput(name=name, categories=_categories(code(*chunks)))
+    knots = precision.knots_for(chunks) if precision.may_need_knots(type_) else None
     return ModelInput(name=name, knots=knots, ticks_a_day=_ticks_a_day(chunks[0].type))
 
 
-def _knots(table: PublishedTable, names: Sequence[str]) -> Iterator[tuple[str, list[int | float] | None]]:
-    """From evenly spaced rows, so that the knots do not depend on how the table was cut into files."""
-    step = table.rows // _ROWS_FOR_KNOTS + 1
-    for first in range(0, len(names), _COLUMNS_AT_ONCE):
-        some, start, parts = names[first : first + _COLUMNS_AT_ONCE], 0, []
-        for part in table.parts(some):
-            parts.append(part.take(to_arrow(np.arange(-start % step, len(part), step))) if step > 1 else part)
-            start += len(part)
-        for name in some:
-            yield name, _knots_of(part[name].combine_chunks() for part in parts)
-
-
-def _knots_of(chunks: Iterable[pa.Array]) -> list[int | float] | None:
-    return precision.knots_for(np.concatenate([precision.finite_values(chunk) for chunk in chunks]))
-
-
-def category_input(name: str, *chunks: pa.Array) -> ModelInput:
-    coded = code(*chunks)
+def _categories(coded: Coded) -> list[str | None]:
     rows = np.bincount(coded.codes, minlength=len(coded.vocabulary))
     # Ties go by value, so that codes do not depend on how the table was cut into files.
-    seen = pa.table({"rows": rows, "value": _as_text(coded.vocabulary.values)}).filter(rows > 1)
-    commonest = seen.sort_by([("rows", "descending"), ("value", "ascending")])["value"][:MOST_CATEGORIES]
-    return ModelInput(name=name, categories=commonest.to_pylist())
-
-
-def _as_text(values: pa.Array) -> pa.Array:
-    return values.cast(pa.string())
+    seen = pa.table({"rows": rows, "value": coded.vocabulary.values.cast(pa.string())}).filter(rows > 1)
+    return seen.sort_by([("rows", "descending"), ("value", "ascending")])["value"][:MOST_CATEGORIES].to_pylist()
 
 
 def fill(matrix: Array, inputs: Sequence[ModelInput], columns: Mapping[str, pa.Array]) -> None:
@@ -177,11 +159,8 @@ def read_matrix(table: PublishedTable, inputs: Sequence[ModelInput], kept: Ids |
     """All rows, or the `kept` ones, which are in order. A few columns are read at a time, to bound the peak."""
     matrix = empty_matrix(table.rows if kept is None else len(kept), inputs)
     for first in range(0, len(inputs), _COLUMNS_AT_ONCE):
-        some, start, filled = inputs[first : first + _COLUMNS_AT_ONCE], 0, 0
-        for part in table.parts([model_input.source for model_input in some]):
-            end = start + len(part)
-            if kept is not None:
-                part = part.take(kept[filled : np.searchsorted(kept, end)] - start)
+        some, filled = inputs[first : first + _COLUMNS_AT_ONCE], 0
+        for part in parts_at(table, [model_input.source for model_input in some], kept):
             fill(matrix[filled : filled + len(part), first:], some, columns_of(part))
-            start, filled = end, filled + len(part)
+            filled += len(part)
     return matrix

@@ -98,56 +98,59 @@ def average_precision(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike |
     >>> average_precision([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4]) == (1 + 2 / 3) / 2
     True
     """
-    cuts = _Cuts.of(labels, scores, weights)
-    return float(np.diff(cuts.recall, prepend=0) @ cuts.precision)
+    ranking = Ranking.of(labels, scores, weights)
+    return float(np.diff(ranking.recall, prepend=0) @ ranking.precision)
 
 
 def recall_at_precision(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, precision: float) -> float:
     """The highest recall of any threshold that has this precision or more."""
-    cuts = _Cuts.of(labels, scores, weights)
-    return float(np.max(cuts.recall * (cuts.precision >= precision - _ROUNDING)))
+    ranking = Ranking.of(labels, scores, weights)
+    return float(np.max(ranking.recall * (ranking.precision >= precision - _ROUNDING)))
 
 
 def recall_at_rate(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, rate: float) -> float:
     """The recall when this share of the rows is flagged, highest score first. Tied rows are flagged in proportion."""
-    cuts = _Cuts.of(labels, scores, weights)
-    return float(np.interp(rate * cuts.flagged[-1], np.append(0, cuts.flagged), np.append(0, cuts.recall)))
+    return Ranking.of(labels, scores, weights).recall_at(rate)
 
 
 def best_threshold(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The score from which to say 1 for the highest F1. It lies midway between two scores that occur."""
-    cuts = _Cuts.of(labels, scores, weights)
-    return cuts.threshold(int(np.argmax(cuts.found / (cuts.flagged + cuts.found[-1]))))
+    ranking = Ranking.of(labels, scores, weights)
+    return ranking.threshold(int(np.argmax(ranking.found / (ranking.flagged + ranking.found[-1]))))
 
 
 def threshold_at_precision(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, precision: float) -> float:
     """The threshold of `recall_at_precision`. If none has that precision, it is 1, and flags next to nothing."""
-    cuts = _Cuts.of(labels, scores, weights)
-    found = cuts.found * (cuts.precision >= precision - _ROUNDING)
-    return cuts.threshold(int(np.argmax(found)) if found.any() else -1)
+    ranking = Ranking.of(labels, scores, weights)
+    found = ranking.found * (ranking.precision >= precision - _ROUNDING)
+    return ranking.threshold(int(np.argmax(found)) if found.any() else -1)
 
 
 def threshold_at_rate(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, rate: float) -> float:
     """The lowest threshold that flags no more than this share of the rows."""
-    cuts = _Cuts.of(labels, scores, weights)
-    return cuts.threshold(int(np.count_nonzero(cuts.flagged <= (rate + _ROUNDING) * cuts.flagged[-1])) - 1)
+    ranking = Ranking.of(labels, scores, weights)
+    return ranking.threshold(int(np.count_nonzero(ranking.alert_rate <= rate + _ROUNDING)) - 1)
 
 
 @dataclass(frozen=True)
-class _Cuts:
-    """What is flagged at each distinct score, from the highest down."""
+class Ranking:
+    """What is flagged at each distinct score, from the highest down, so that ties count together."""
 
     scores: Floats
     flagged: Floats  # The weight of the rows with that score or more.
-    found: Floats  # The weight of those among them that are labelled 1.
+    found: Floats  # The weighted sum of their labels.
 
     @classmethod
-    def of(cls, labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> "_Cuts":
+    def of(cls, labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None) -> "Ranking":
         y, s, w = _checked(labels, scores, weights)
         order = np.argsort(s)[::-1]
         s, w = s[order], np.ones(len(s)) if w is None else w[order]
         ends = np.flatnonzero(np.append(s[1:] < s[:-1], True))
         return cls(s[ends], np.maximum(np.cumsum(w)[ends], np.finfo(float).tiny), np.cumsum(y[order] * w)[ends])
+
+    @property
+    def alert_rate(self) -> Floats:
+        return self.flagged / self.flagged[-1]
 
     @property
     def precision(self) -> Floats:
@@ -156,6 +159,14 @@ class _Cuts:
     @property
     def recall(self) -> Floats:
         return self.found / (self.found[-1] or np.nan)
+
+    @property
+    def false_alarms(self) -> Floats:
+        return (self.flagged - self.found) / (self.flagged[-1] - self.found[-1])
+
+    def recall_at(self, rate: float) -> float:
+        """Tied rows are flagged in proportion."""
+        return float(np.interp(rate, np.append(0, self.alert_rate), np.append(0, self.recall)))
 
     def threshold(self, last: int) -> float:
         """One that flags the scores up to the place `last`, or none for -1."""

@@ -41,14 +41,14 @@ def rough_values(column: pa.Array) -> Floats:
     return np.where(present(column), raw(column), np.nan) if kinds.is_temporal(column.type) else floats(column)
 
 
-def finite_values(column: pa.Array) -> Array:
+def _finite_values(column: pa.Array) -> Array:
     values = exact_values(column)
     return values[np.isfinite(values)] if values.dtype.kind == "f" else values[present(column)]
 
 
-def knots_for(values: Array) -> list[int | float] | None:
-    """The knots for a column with these finite values, or None if float32 serves as it is."""
-    ordered = np.sort(values)
+def knots_for(chunks: Sequence[pa.Array]) -> list[int | float] | None:
+    """The knots for a column, or None if float32 serves as it is."""
+    ordered = np.sort(np.concatenate([_finite_values(chunk) for chunk in chunks]))
     knots = ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
     if len(knots) > MOST_KNOTS:
         knots = np.unique(ordered[np.linspace(0, len(ordered) - 1, MOST_KNOTS).astype(int)])

@@ -11,7 +11,7 @@ from keyfold.io.arrays import Array
 from keyfold.store.manifest import Baseline, Score
 from keyfold.training.folds import Fold
 from keyfold.training.predictor import Predictor
-from keyfold.training.screening.findings import Screening
+from keyfold.training.screening.outcomes import Screening
 from keyfold.training.task import Task
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.io.arrays import to_arrow
+from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 from keyfold.training.tables import PublishedTable
@@ -51,6 +51,16 @@ def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sa
     return Sample(
         {name: rows[name].combine_chunks() for name in names}, len(rows), table.rows, None if is_even else count
     )
+
+
+def parts_at(table: PublishedTable, names: Sequence[str], rows: Array | None) -> Iterator[pa.Table]:
+    """A file at a time, the rows at these places, which are in order. With None, all rows."""
+    start = 0
+    for part in table.parts(names):
+        end = start + len(part)
+        places = None if rows is None else rows[np.searchsorted(rows, start) : np.searchsorted(rows, end)] - start
+        yield part if places is None or len(places) == len(part) else part.take(to_arrow(places))
+        start = end
 
 
 def _first_rows(location: Location, names: list[str], share: float) -> Iterator[pa.RecordBatch]:

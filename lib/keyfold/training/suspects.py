@@ -6,6 +6,7 @@ import numpy as np
 
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
+from keyfold.training.bins import bin_edges, bins_by, edges_of_few
 from keyfold.training.folds import Fold
 from keyfold.training.metrics import auc
 
@@ -23,20 +24,20 @@ def suspects(fold: Fold, importances: Floats) -> Iterator[str]:
     for place in np.argsort(-importances)[: min(TRIED, np.count_nonzero(importances))]:
         alone = fold.using([place])
         column, (model_input,) = alone.matrix()[:, 0], alone.inputs
-        bins = _bins(column[fitted], column[validated], model_input.categories is not None)
-        if evidence := _gives_away(fold, *bins, fold.labels[fitted], fold.labels[validated]):
+        edges = _edges(column[fitted], model_input.categories is not None)
+        fitted_bins, validated_bins = bins_by(edges, column[fitted]), bins_by(edges, column[validated])
+        if evidence := _gives_away(fold, fitted_bins, validated_bins, fold.labels[fitted], fold.labels[validated]):
             yield (
                 f'"{model_input.name}" alone predicts the label almost perfectly ({evidence}). '
                 "If it is known only after the label is, put it in `model.drop`."
             )
 
 
-def _bins(fitted: Array, validated: Array, is_category: bool) -> tuple[Array, Array]:
-    """A bin for each value if there are few, and else for each run of rows. NaN sorts last, and has its own."""
-    edges = np.unique(fitted)
-    if not is_category and len(edges) > (most := int(np.clip(len(fitted) // 10, 10, 1000))):
-        edges = np.unique(np.append(np.sort(fitted)[:: len(fitted) // most], np.nan))
-    return np.searchsorted(edges, fitted, "right"), np.searchsorted(edges, validated, "right")
+def _edges(values: Array, is_category: bool) -> Array:
+    """A bin for each value if there are few, and else for each run of rows."""
+    ordered = np.sort(values[~np.isnan(values)])
+    count = len(values) if is_category else int(np.clip(len(values) // 10, 10, 1000))
+    return bin_edges(ordered, count) if (edges := edges_of_few(ordered, count)) is None else edges
 
 
 def _gives_away(fold: Fold, fitted: Array, validated: Array, known: Floats, truth: Floats) -> str | None:

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array, to_arrow
+from keyfold.training.profile import Profile, largest
 
 LONGEST_TEXT = 2000  # Characters. The rest of a longer text is not read.
 MOST_FITTED_ROWS = 200_000
@@ -37,17 +38,14 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-
 _HAS_WORDS = re.compile(rf"[^\W\d_]{{2}}.*\s.*\w|\w.*\s.*[^\W\d_]{{2}}|[{_UNSPACED}]{{4}}", re.DOTALL)
 
 
-def is_free_text(*chunks: pa.Array) -> bool:
+def is_free_text(profile: Profile) -> bool:
     """Whether a fifth of a text column's values or more are rare, and most of those have several words."""
-    coded = code(*chunks)
-    rows = np.bincount(coded.codes, minlength=len(coded.vocabulary))
-    if coded.vocabulary.missing >= 0:
-        rows[coded.vocabulary.missing] = 0
+    rows = profile.rows
     fewest = max(RARE, np.sort(rows)[-_MOST_COMMON] + 1) if len(rows) > _MOST_COMMON else RARE
-    rare = np.flatnonzero((rows > 0) & (rows < fewest))
+    rare = np.flatnonzero(rows < fewest)
     if len(rare) < _FEWEST_TEXTS or rows[rare].sum() < rows.sum() / 5:
         return False
-    texts = coded.vocabulary.values.take(to_arrow(rare[:: len(rare) // _LOOKED_AT + 1])).to_pylist()
+    texts = profile.values.take(to_arrow(rare[:: len(rare) // _LOOKED_AT + 1])).to_pylist()
     return bool(np.mean([bool(_HAS_WORDS.search(text[:100])) for text in texts]) >= 0.5)
 
 
@@ -100,8 +98,8 @@ class TextScores:
     def __init__(self, column: pa.Array, labels: Floats, weights: Floats | None, class_count: int, parts: Array):
         terms, self.width = hashed(column), class_count if class_count > 2 else 1
         rows_with = np.bincount(terms.indices)
-        commonest = np.argsort(-rows_with[repeated := np.flatnonzero(rows_with > 1)], kind="stable")
-        self._hashes = np.sort(repeated[commonest[: MOST_WEIGHTS // self.width]])
+        repeated = np.flatnonzero(rows_with > 1)
+        self._hashes = np.sort(repeated[largest(rows_with[repeated], MOST_WEIGHTS // self.width)])
         self._terms, self._labels, self._weights = terms[:, self._hashes], labels, weights
         has_parts = len(np.unique(parts % PARTS)) > 2
         self._parts = (parts if has_parts else np.arange(len(labels))) % PARTS

@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from keyfold.config.screening import Screen
+from keyfold.training.bins import bins_of
 from keyfold.training.matrix import ModelInput
 from keyfold.training.screening import relevance, statistics
 from keyfold.training.screening.evidence import Candidates
@@ -184,7 +185,7 @@ def test_the_statistics_agree_with_scipy_and_scikit_learn():
 @pytest.mark.parametrize("common", [-9, 0, 9])
 def test_a_common_value_has_a_bin_of_its_own(common):
     values = np.concatenate([np.full(970, common), noise(1, rows=30)[0], [np.nan]])
-    bins = statistics.bins_of(values, 10)
+    bins = bins_of(values, 10)
     assert (np.count_nonzero(bins == bins[0]), np.count_nonzero(bins == bins[-1])) == (970, 1)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,7 @@ class Condition:
     label: str  # For names.
     sql: str
     holds: pa.Array
+    is_of_missing: bool = False
 
 
 class Columns:
@@ -47,40 +48,36 @@ class Columns:
             is_value = is_number(column.type) or column.type == "string"
             if not is_value or name == table.time or name in barred or name in table.derived:
                 continue
-            values, is_key = table.values(name), name in not_values or is_named_as_id(name)
-            if len(values) == table.rows.count and values.are_codes and (is_key or values.is_text):
+            profile, is_key = table.profile(name), name in not_values or is_named_as_id(name)
+            if profile.distinct == table.rows.count and profile.are_codes and (is_key or profile.is_text):
                 continue
-            if values.is_text or is_key:
+            if profile.is_text or is_key:
                 self.categories.append(name)
             elif time is not None and roles.restates(table.rows.coded(name)[::step], time):
                 continue
-            elif len(values) > 1:
+            elif profile.distinct > 1:
                 self.numbers.append(name)
             for condition in self._conditions(table, name, is_code=name in self.categories):
-                flag = (
-                    name
-                    if name in self.numbers and len(values) == 2 and not condition.sql.endswith("is null")
-                    else None
-                )
-                if flag is None:
-                    flag = table.free_name(condition.label)
+                is_own_flag = name in self.numbers and profile.distinct == 2 and not condition.is_of_missing
+                flag = name if is_own_flag else table.free_name(condition.label)
+                if not is_own_flag:
                     table.derive(flag, f"({condition.sql})::int", condition.holds.cast(pa.int32()))
                 self.conditions[flag] = condition
 
     @staticmethod
     def _conditions(table: Table, name: str, is_code: bool) -> Iterator[Condition]:
-        column, values = table.columns[name], table.values(name)
+        column, profile = table.columns[name], table.profile(name)
         if COMMON <= column.null_count / len(column) <= 1 - RARE:
-            yield Condition(f"{name}_missing", f"{quoted(name)} is null", column.is_null())
-        is_few = len(values) <= FEW_VALUES
-        if not (is_few and values.are_codes) and not (is_code and name in table.stored):
+            yield Condition(f"{name}_missing", f"{quoted(name)} is null", column.is_null(), is_of_missing=True)
+        is_few = profile.distinct <= FEW_VALUES
+        if not (is_few and profile.are_codes) and not (is_code and name in table.stored):
             return
-        commonest = np.argsort(-values.rows, kind="stable")[: 2 * MOST_VALUES if is_few and is_code else MOST_VALUES]
-        for place in commonest[1:] if len(values) == 2 and not is_code else commonest:
-            if (RARE if is_few else COMMON) <= values.rows[place] / len(column) < 1 - RARE:
-                value = values.values[place]
+        common = profile.commonest(2 * MOST_VALUES if is_few and is_code else MOST_VALUES)
+        is_flag = profile.distinct == 2 and not is_code  # Its rarer value says all that there is to say.
+        for value, rows in islice(zip(common.values, common.rows, strict=True), is_flag, None):
+            if (RARE if is_few else COMMON) <= rows / len(column) < 1 - RARE:
                 text = value.cast(pa.string()).as_py()
-                literal = "'" + text.replace("'", "''") + "'" if values.is_text else text
+                literal = "'" + text.replace("'", "''") + "'" if profile.is_text else text
                 label = "_".join([name, *words(text.replace("-", "minus "))])[:40]
                 yield Condition(label, f"{quoted(name)} = {literal}", pc.equal(column, value))
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.patterns import folded
-from keyfold.engine.kernels.arrays import floats
 from keyfold.io.types import common_type
 from keyfold.plan.names import ID_WORDS, is_named_as_id, words
-from keyfold.search.roles import FEWEST_CODES, Values
+from keyfold.search.roles import FEWEST_CODES
 from keyfold.search.tables.table import Table
+from keyfold.training.profile import Profile
 
 LEAST_OVERLAP = 0.3  # The share of one column's values that the other must have.
 NEARLY_ALL = 0.9
@@ -62,23 +62,23 @@ def links(
     mine, theirs = [*filter(table.holds_codes, columns)], [*filter(other.holds_codes, others)]
     found = [link for column in mine for candidate in theirs if (link := _link(table, column, other, candidate))]
     found = [link for link in found if link.overlap >= least_overlap]
-    return sorted(found, key=lambda link: (-link.basis, -len(table.values(link.column)), -link.overlap))
+    return sorted(found, key=lambda link: (-link.basis, -table.profile(link.column).distinct, -link.overlap))
 
 
 def _link(table: Table, column: str, other: Table, candidate: str) -> Link | None:
-    mine, theirs = table.values(column), other.values(candidate)
+    mine, theirs = table.profile(column), other.profile(candidate)
     types, basis = (mine.values.type, theirs.values.type), _basis_in_names(table, column, other, candidate)
     as_text = basis is not None and mine.is_text != theirs.is_text and any(map(pa.types.is_integer, types))
     if not (type_ := pa.string() if as_text else common_type(*types)):
         return None
-    if basis is None and min(len(mine), len(theirs)) < FEWEST_CODES:
+    if basis is None and min(mine.distinct, theirs.distinct) < FEWEST_CODES:
         return None
     shared = pc.is_in(*(side.values.cast(type_, safe=False) for side in (mine, theirs))).true_count
-    overlap = shared / min(len(mine), len(theirs))
+    overlap = shared / min(mine.distinct, theirs.distinct)
     if basis in (None, Basis.BARE_ID) and not as_text and shared >= FEWEST_CODES and _are_distinctive(mine, theirs):
         basis = Basis.RARE_VALUES
     if basis is None:
-        overlap = shared / max(len(mine), len(theirs)) if overlap >= NEARLY_ALL else 0
+        overlap = shared / max(mine.distinct, theirs.distinct) if overlap >= NEARLY_ALL else 0
     return Link(column, candidate, basis or Basis.VALUES, overlap, as_text) if overlap else None
 
 
@@ -87,13 +87,13 @@ def _basis_in_names(table: Table, column: str, other: Table, candidate: str) -> 
         return Basis.BARE_ID if ID_WORDS.issuperset(words(column)) else Basis.SAME_NAME
     short, long = sorted([_subject(table, column), _subject(other, candidate)], key=len)
     is_key = is_named_as_id(column) or is_named_as_id(candidate) or other.is_unique((candidate,))
-    is_key = is_key or len(table.values(column)) >= FEWEST_CODES
+    is_key = is_key or table.profile(column).distinct >= FEWEST_CODES
     return Basis.SIMILAR_NAME if is_key and len(short) > 2 and long.endswith(short) else None
 
 
-def _are_distinctive(mine: Values, theirs: Values) -> bool:
+def _are_distinctive(mine: Profile, theirs: Profile) -> bool:
     """Text, or numbers that fill little of their range and are not just the small ones, as counts would be."""
     if mine.is_text:
         return True
-    middles = [np.quantile(floats(side.values), [0.1, 0.5]) for side in (mine, theirs)]
-    return all(high - low > 4 * len(side) for (low, high), side in zip(middles, (mine, theirs), strict=True))
+    middles = [np.quantile(side.numbers, [0.1, 0.5]) for side in (mine, theirs)]
+    return all(high - low > 4 * side.distinct for (low, high), side in zip(middles, (mine, theirs), strict=True))

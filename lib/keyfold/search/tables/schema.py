@@ -164,10 +164,10 @@ class _Discovery:
         """Whether a column is just another name for each row, as a person's surname nearly is."""
         if table.columns[name].type != "string":
             return False
-        values = table.values(name)
-        is_alias = len(values) > max(values.rows.sum() / 2, FEWEST_CODES)
-        is_alias &= not is_named_as_id(name) or len(values) == table.rows.count
-        return is_alias and not roles.type_in_disguise(table.rows.coded(name))
+        profile = table.profile(name)
+        is_alias = profile.distinct > max(profile.filled / 2, FEWEST_CODES)
+        is_alias &= not is_named_as_id(name) or profile.distinct == table.rows.count
+        return is_alias and not roles.type_in_disguise(profile)
 
     @staticmethod
     def _share_later(child: Table, its_time: Time, parent: Table, key: Mapping[str, str], time: Time) -> float:
@@ -304,8 +304,8 @@ class _Discovery:
         assert table.time
         if (
             not table.holds_codes(name)
-            or len(table.values(name)) < 5
-            or table.values(name).rows.max() > table.rows.count / 2
+            or table.profile(name).distinct < 5
+            or table.profile(name).rows.max() > table.rows.count / 2
         ):
             return False
         groups, times = table.rows.groups(route.key), table.rows.coded(table.time).ranks()

@@ -8,7 +8,7 @@ from typing import Any
 from keyfold.config.job import Job
 from keyfold.config.patterns import folded
 from keyfold.search import probes
-from keyfold.search.profile import give_roles
+from keyfold.search.columns import give_roles
 from keyfold.search.proposal import Derived, Entry
 from keyfold.search.residuals import Residuals
 from keyfold.search.roles import Role
@@ -19,6 +19,7 @@ from keyfold.search.tables.candidates import Columns, Offer
 from keyfold.search.tables.schema import Schema, discover
 from keyfold.search.tables.table import Table
 from keyfold.search.trials import Lineup, Trials
+from keyfold.wording import counted
 
 WORK = 40e6  # Rows read by each round, over all its candidates.
 MOST_CANDIDATES = 600  # In each round.
@@ -112,7 +113,7 @@ def _use_of(study: Study, schema: Schema, name: str) -> str:
     if entries:
         keys = ", ".join(dict.fromkeys(" + ".join(entry.key) for entry in entries))
         when = f"time {table.time}" if table.time else "no time, so all its rows count"
-        uses.append(f"{len(entries)} feature{'s' * (len(entries) > 1)} by {keys} ({when})")
+        uses.append(f"{counted(len(entries), 'feature')} by {keys} ({when})")
     for child, settings in study.proposal.tables.items():
         if child in study.sample.tables and any(
             join["table"] == table.given["path"] for join in settings.get("join", ())

@@ -14,7 +14,8 @@ from keyfold.engine.kernels.grouping import Groups, code
 from keyfold.io.arrays import Array, present, to_arrow
 from keyfold.io.expressions import compile_expression, names_in
 from keyfold.io.types import common_type
-from keyfold.search.roles import Values, quoted
+from keyfold.search.roles import quoted
+from keyfold.training.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,13 @@ class Table:
         added = {*self.derived, *(name for join in self.joins for name in join.columns)}
         return [name for name in self.columns if name not in added]
 
-    def values(self, name: str) -> Values:
-        return self.rows.once(("values", name), lambda: Values.of(self.rows.coded(name)))
+    def profile(self, name: str) -> Profile:
+        return self.rows.once(("profile", name), lambda: Profile.of(self.rows.coded(name)))
 
     def holds_codes(self, name: str) -> bool:
         column = self.columns[name]
         is_flat = not (pa.types.is_nested(column.type) or pa.types.is_boolean(column.type))
-        return is_flat and len(self.values(name)) > 1 and self.values(name).are_codes
+        return is_flat and self.profile(name).distinct > 1 and self.profile(name).are_codes
 
     def is_unique(self, key: Key) -> bool:
         return self.rows.groups(key).count == self.rows.count

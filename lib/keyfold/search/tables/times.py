@@ -36,7 +36,7 @@ def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
         return times
     # To miss a time would show every row the table's future, so failing all else its spread alone may tell.
     numbers = [name for name in table.stored if is_number(table.columns[name].type) and not is_named_as_id(name)]
-    unlinked = [name for name in numbers if not main.has(name) and len(table.values(name)) > 2]
+    unlinked = [name for name in numbers if not main.has(name) and table.profile(name).distinct > 2]
     return [time for name in unlinked if (time := time_in(table, name, job_time.unit)).is_spread_like(job_time)]
 
 
@@ -56,7 +56,7 @@ def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
         return
     if is_time(column.type):
         yield time_in(table, name, None)
-    elif column.type == "string" and roles.type_in_disguise(table.rows.coded(name)) == "timestamp":
+    elif column.type == "string" and roles.type_in_disguise(table.profile(name)) == "timestamp":
         sql = f"try_cast({roles.quoted(name)} as timestamp)"
         yield replace(Time.of(name, table.evaluate(sql), None), sql=sql)
     elif time := number_as_time(name, column, job_time):

@@ -7,8 +7,9 @@ from keyfold.io.arrays import Array
 from keyfold.io.cores import usable_cores
 from keyfold.training.metrics import auc
 from keyfold.training.openmp import isolated
+from keyfold.training.profile import largest
 from keyfold.training.screening.evidence import Evidence
-from keyfold.training.screening.findings import Outcome, worst_first
+from keyfold.training.screening.outcomes import Outcome, worst_first
 from keyfold.training.screening.statistics import crosstab, one_column_auc, some_of
 from keyfold.training.screening.trees import fit_trees
 
@@ -93,7 +94,7 @@ def with_joint_model(outcome: Outcome, evidence: Evidence) -> Outcome:
     gains = trees.feature_importance("gain")
     uses = {
         inputs[place].name: f"{gains[place] / gains.sum():.0%} of that model's gain"
-        for place in np.argsort(-gains, kind="stable")[:MOST_NOTED]
+        for place in largest(gains, MOST_NOTED)
         if gains[place] >= 0.02 * gains.sum()
     }
     return Outcome(

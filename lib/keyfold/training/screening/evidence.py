@@ -8,8 +8,10 @@ import numpy as np
 
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
+from keyfold.training.bins import bins_of, pooled
 from keyfold.training.matrix import ModelInput
-from keyfold.training.screening.statistics import as_counts, bins_of, by_weight, resampled, some_of
+from keyfold.training.profile import largest
+from keyfold.training.screening.statistics import as_counts, by_weight, resampled, some_of
 
 MOST_CLASSES = 10  # Rarer classes count as one.
 AMOUNT_CLASSES = 4
@@ -108,4 +110,4 @@ def _classes(labels: Floats, are_amounts: bool) -> Array:
     if are_amounts:
         return np.unique(bins_of(labels, AMOUNT_CLASSES), return_inverse=True)[1]
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return np.minimum(np.argsort(np.argsort(-counts, kind="stable")), MOST_CLASSES - 1)[classes]
+    return pooled(classes, largest(counts, MOST_CLASSES - 1))

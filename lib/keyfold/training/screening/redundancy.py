@@ -6,8 +6,9 @@ import numpy as np
 
 from keyfold.config.screening import Screen
 from keyfold.io.arrays import Array
+from keyfold.training.profile import Profile
 from keyfold.training.screening.evidence import Evidence
-from keyfold.training.screening.findings import Outcome, worst_first
+from keyfold.training.screening.outcomes import Outcome, worst_first
 from keyfold.training.screening.statistics import rank_correlations
 
 BLOCK = 2000  # Columns are compared within runs of this many, since the cost grows with its square.
@@ -17,10 +18,11 @@ FEWEST_ROWS = 30  # With fewer values than this, columns agree by chance.
 def constant(evidence: Evidence, settings: Screen) -> Outcome:
     failures = []
     for model_input, values in zip(evidence.inputs, evidence.sample.T, strict=True):
-        share = np.unique(values, return_counts=True)[1].max() / len(values)
+        profile = Profile.of(values)
+        share = profile.rows.max(initial=profile.missing) / len(values)
         if share >= settings.max_same:
             what = "one value in all rows" if share == 1 else f"one value in {share:.2%} of rows"
-            failures.append((share, model_input.name, "no value in any row" if np.isnan(values).all() else what))
+            failures.append((share, model_input.name, what if profile.filled else "no value in any row"))
     summary = f"A column fails if {settings.max_same * 100:g}% of rows or more have one value."
     return Outcome(summary, worst_first(failures), len(evidence.sample))
 

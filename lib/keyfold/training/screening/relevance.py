@@ -5,7 +5,7 @@ import numpy as np
 from keyfold.config.screening import Screen
 from keyfold.io.arrays import Array
 from keyfold.training.screening.evidence import Evidence
-from keyfold.training.screening.findings import Outcome, worst_first
+from keyfold.training.screening.outcomes import Outcome, worst_first
 from keyfold.training.screening.statistics import crosstab
 from keyfold.training.screening.trees import fit_trees
 

@@ -8,7 +8,7 @@ from keyfold.io.arrays import Array
 from keyfold.training.folds import Fold
 from keyfold.training.screening import drift, redundancy, relevance
 from keyfold.training.screening.evidence import Candidates, Evidence
-from keyfold.training.screening.findings import Outcome, Screening
+from keyfold.training.screening.outcomes import Outcome, Screening
 from keyfold.training.selection import named
 
 # The size of a sample: its cells, and its fewest and most rows. A check that only flags must cost next to nothing.

@@ -1,4 +1,4 @@
-"""Samples, bins, and the few statistics that the checks and the report share."""
+"""Samples, and the few statistics that the checks and the report share."""
 
 import numpy as np
 
@@ -35,24 +35,6 @@ def as_counts(weights: Array) -> Array:
     """Scaled to add up to Kish's effective number of rows, so that a test may take them as counts."""
     weights = weights / weights.mean()
     return weights * weights.sum() / (weights @ weights)
-
-
-def bin_edges(ordered: Array, count: int) -> Array:
-    """Upper edges that cut sorted values into about `count` equal bins. A common value gets a bin of its own."""
-    if not len(ordered):
-        return ordered
-    edges = ordered[np.arange(1, count) * len(ordered) // count]
-    starts, stops = np.searchsorted(ordered, edges), np.searchsorted(ordered, edges, side="right")
-    common = starts[(starts > 0) & (stops - starts > len(ordered) / count)]
-    edges = np.union1d(edges, ordered[common - 1])
-    return edges[edges < ordered[-1]]
-
-
-def bins_of(values: Array, count: int, is_category: bool = False) -> Array:
-    """Each value's bin. Missing values have bin 0. Categories are coded commonest first, so the rare share the last."""
-    missing = np.isnan(values)
-    edges = np.arange(count - 1) if is_category else bin_edges(np.sort(values[~missing]), count)
-    return np.where(missing, 0, 1 + np.searchsorted(edges, values))
 
 
 def crosstab(bins: Array, groups: Array, bin_count: int, group_count: int, weights: Array | None = None) -> Array:

@@ -11,6 +11,8 @@ from keyfold.engine.kernels.kernel import Flags, Floats
 from keyfold.io.arrays import Array
 from keyfold.monitoring.sampling import MOST_FILES, Kind, Sample
 from keyfold.monitoring.watched import Watched
+from keyfold.training.bins import quantile_edges
+from keyfold.training.profile import Profile, largest
 
 BINS = 10
 MOST_COMMON_TEXTS, MOST_COMMON_KEYS, MOST_COMMON_IN_ALL_KEYS = 200, 5_000, 30_000
@@ -81,7 +83,7 @@ class Concentration(BaseModel):
         return self.peaks[self.values.index(value)] if value in self.values else self.other_peak
 
 
-class ColumnProfile(BaseModel):
+class ColumnReference(BaseModel):
     kind: Kind
     missing: float
     edges: list[float] = []  # Between the bins of a number. For a text, the hashes of its commonest values.
@@ -109,7 +111,7 @@ class ColumnProfile(BaseModel):
         return float(np.sum((now - was) * np.log(now / was)))
 
 
-class KeyProfile(BaseModel):
+class KeyReference(BaseModel):
     recurrence: Recurrence
     concentration: Concentration
 
@@ -124,13 +126,13 @@ class Times(BaseModel):
     concentration: Concentration
 
 
-class Profile(BaseModel):
-    columns: dict[str, ColumnProfile] = {}
-    keys: dict[str, KeyProfile] = {}
+class Reference(BaseModel):
+    columns: dict[str, ColumnReference] = {}
+    keys: dict[str, KeyReference] = {}
     times: Times | None = None
 
     @classmethod
-    def of(cls, sample: Sample, watched: Watched) -> "Profile":
+    def of(cls, sample: Sample, watched: Watched) -> "Reference":
         if not sample.rows:
             return cls()
         layout, columns = _Layout.of(sample), {}
@@ -141,7 +143,9 @@ class Profile(BaseModel):
                 _add_input_facts(columns[name], sample.columns[name], layout, name in sample.keys)
         most = min(MOST_COMMON_KEYS, MOST_COMMON_IN_ALL_KEYS // max(len(sample.keys), 1))
         keys = {
-            name: KeyProfile(recurrence=_recurrence(hashes, layout, most), concentration=_concentration(hashes, layout))
+            name: KeyReference(
+                recurrence=_recurrence(hashes, layout, most), concentration=_concentration(hashes, layout)
+            )
             for name, hashes in sample.keys.items()
         }
         for name in watched.always_new & columns.keys():
@@ -149,7 +153,7 @@ class Profile(BaseModel):
         keys = {name: key for name, key in keys.items() if not watched.is_always_new(name)}
         return cls(columns=columns, keys=keys, times=_times(sample, layout))
 
-    def only(self, names: Container[str]) -> "Profile":
+    def only(self, names: Container[str]) -> "Reference":
         """Without the other columns."""
         return self.model_copy(update={"columns": {n: column for n, column in self.columns.items() if n in names}})
 
@@ -187,37 +191,36 @@ def _low(shares: Floats, overall: float) -> float:
     return -_high(-shares, -overall)
 
 
-def _column(kind: Kind, values: Floats, may_be_code: bool) -> ColumnProfile:
+def _column(kind: Kind, values: Floats, may_be_code: bool) -> ColumnReference:
     known, edges = np.sort(values[np.isfinite(values)]), []
-    if kind == "text":
-        edges = commonest(known, BINS).tolist()
-    elif kind == "number" and len(known):
-        edges = sorted(set(known[np.arange(1, BINS) * len(known) // BINS].tolist()))
-    profile = ColumnProfile(kind=kind, missing=float(np.isnan(values).mean()), edges=edges)
-    profile.shares = profile.shares_of(values).tolist()
-    if may_be_code and kind == "number" and len(known) and (known == np.floor(known)).all():
-        profile.code_range = known[0], known[-1]
-    return profile
+    profile = Profile.of(known)
+    if kind != "other":
+        edges = (profile.commonest(BINS).numbers if kind == "text" else quantile_edges(known, BINS)).tolist()
+    reference = ColumnReference(kind=kind, missing=float(np.isnan(values).mean()), edges=edges)
+    reference.shares = reference.shares_of(values).tolist()
+    if may_be_code and kind == "number" and len(known) and profile.are_whole:
+        reference.code_range = known[0], known[-1]
+    return reference
 
 
-def _add_input_facts(profile: ColumnProfile, values: Floats, layout: _Layout, is_key: bool) -> None:
+def _add_input_facts(reference: ColumnReference, values: Floats, layout: _Layout, is_key: bool) -> None:
     even, is_filled = values[layout.is_even], ~np.isnan(values)
     blocks = np.array_split(even, min(MOST_BLOCKS, max(1, len(even) // FEWEST_BLOCK_ROWS)))
     files = [values[places] for places in layout.files if len(places) >= FEWEST_PART_ROWS]
     by_file = np.array([1 - np.isnan(file).mean() for file in files])
-    profile.least_filled = _low(by_file, _least_filled(is_filled[layout.is_even]))
-    if profile.kind == "number" and not profile.code_range:
+    reference.least_filled = _low(by_file, _least_filled(is_filled[layout.is_even]))
+    if reference.kind == "number" and not reference.code_range:
         if len(magnitudes(even)) and not _is_counter(values[layout.by_time]):
-            profile.magnitudes = _magnitudes(values, [*blocks, *files], layout)
-    elif profile.kind == "text":
-        profile.recurrence = texts = _recurrence(values, layout, MOST_COMMON_TEXTS)
+            reference.magnitudes = _magnitudes(values, [*blocks, *files], layout)
+    elif reference.kind == "text":
+        reference.recurrence = texts = _recurrence(values, layout, MOST_COMMON_TEXTS)
         shares = (texts.is_common(known).mean() for block in blocks if len(known := block[~np.isnan(block)]))
         texts.least_seen = min([texts.least_seen, *map(float, shares)])
     # A number with few values, such as a flag or an hour, often has one of them in a whole batch.
-    has_many_numbers = profile.kind == "number" and distinct(values[is_filled]) >= MANY_VALUES
-    is_telling = (profile.kind == "text" or profile.code_range or has_many_numbers) and profile.missing <= 0.5
-    if profile.is_label or (is_telling and not is_key):
-        profile.concentration = _concentration(values, layout)
+    has_many_numbers = reference.kind == "number" and Profile.of(values).distinct >= MANY_VALUES
+    is_telling = (reference.kind == "text" or reference.code_range or has_many_numbers) and reference.missing <= 0.5
+    if reference.is_label or (is_telling and not is_key):
+        reference.concentration = _concentration(values, layout)
 
 
 def _magnitudes(values: Floats, parts: Sequence[Floats], layout: _Layout) -> Magnitudes:
@@ -232,7 +235,7 @@ def _magnitudes(values: Floats, parts: Sequence[Floats], layout: _Layout) -> Mag
         usual=(sizes[len(sizes) // 20], sizes[len(sizes) * 19 // 20]),
         extremes=(sizes[0], sizes[-1]),
         spread=spread(sizes),
-        distinct=distinct(sizes),
+        distinct=Profile.of(sizes).distinct,
         first_octave=octaves[0],
         octaves=np.bincount(octaves - octaves[0]).tolist(),
         zeros=1 - len(sizes) / np.count_nonzero(np.isfinite(even)),
@@ -264,14 +267,15 @@ def _recurrence(values: Floats, layout: _Layout, most: int) -> Recurrence:
     places = layout.by_time[~np.isnan(values[layout.by_time])]
     known, is_later = values[places], np.zeros(len(values), bool)
     is_later[places[len(places) * 4 // 5 :]] = True
-    is_seen = np.isin(values, commonest(known[: len(known) * 3 // 5], most))
+    is_seen = np.isin(values, Profile.of(known[: len(known) * 3 // 5]).commonest(most).numbers)
     # What seldom changes from one row to the next, as the month's name does, is new whenever it does change.
     varies = np.count_nonzero(known[1:] != known[:-1]) > len(known) / 100
     if not (varies and (seen := float(is_seen[is_later].mean()))):
         return Recurrence(common=[], seen=0, least_seen=0)
     daily = np.sort(layout.daily_shares(is_seen, is_later))
     least_seen = _low(daily[len(daily) // 20 :], seen)  # Of many days, a few are low by chance.
-    return Recurrence(common=commonest(known, most).astype(np.int64).tolist(), seen=seen, least_seen=least_seen)
+    common = Profile.of(known).commonest(most).numbers
+    return Recurrence(common=common.astype(np.int64).tolist(), seen=seen, least_seen=least_seen)
 
 
 def _concentration(values: Floats, layout: _Layout) -> Concentration:
@@ -289,7 +293,7 @@ def _concentration(values: Floats, layout: _Layout) -> Concentration:
         np.maximum.at(daily, days[of_cells], shares[of_cells])
         return _high(daily[has_enough], at_least)
 
-    common = np.argsort(-even, kind="stable")[:BINS]
+    common = largest(even, BINS)
     # Where each day has its own few values, as it has one date or a few busy users, any value may be the next of them.
     other_peak = peak(~np.isin(codes, common), 1 / daily_variety)
     least = other_peak if len(found) > BINS else 0
@@ -327,18 +331,13 @@ def _rows_by_day(sample: Sample) -> Floats:
 
 
 def variety(values: Floats) -> float:
-    return _variety(np.array([len(values)]), np.unique(values, return_counts=True)[1])
+    return _variety(np.array([len(values)]), Profile.of(values).rows)
 
 
 def _variety(groups: Array, equal: Array) -> float:
     """The inverse of Simpson's index: pairs of rows for each equal pair. A sample's is that of all the rows."""
     pairs, equal_pairs = (float(np.sum(sizes * (sizes - 1.0))) for sizes in (groups, equal))
     return pairs / equal_pairs if equal_pairs else NEVER_REPEATS
-
-
-def commonest(values: Floats, most: int) -> Floats:
-    found, counts = np.unique(values, return_counts=True)
-    return found[np.argsort(-counts, kind="stable")[:most]]
 
 
 def magnitudes(values: Floats) -> Floats:
@@ -353,8 +352,3 @@ def median(ordered: Floats) -> float:
 def spread(sizes: Floats) -> float:
     """The octaves between the quartiles of ordered sizes. A change of unit leaves it as it is."""
     return float(np.log2(sizes[len(sizes) * 3 // 4]) - np.log2(sizes[len(sizes) // 4]))
-
-
-def distinct(values: Floats) -> int:
-    ordered = np.sort(values)
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(values))

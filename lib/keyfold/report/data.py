@@ -10,11 +10,13 @@ from keyfold.config.job import Data
 from keyfold.engine.input.labelling import Target
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels.arrays import as_float32, floats
+from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Floats
-from keyfold.io.arrays import Array
-from keyfold.io.types import describe, is_number
-from keyfold.report.columns import Bin, Counts, Labelled, counts_of, distribution, has_distribution
-from keyfold.report.curves import MOST_CURVES
+from keyfold.io.types import describe, is_number, without_nan
+from keyfold.report.columns import Bin, Labelled, distribution, has_distribution
+from keyfold.report.curves import classes_shown
+from keyfold.training.bins import pooled
+from keyfold.training.profile import Profile
 from keyfold.training.samples import Sample, sample_of
 from keyfold.training.screening.statistics import rank_correlations, some_of
 from keyfold.training.tables import PublishedTable
@@ -35,11 +37,13 @@ class ColumnUse:
 
 
 @dataclass(frozen=True)
-class ColumnProfile:
+class ShownColumn:
     name: str
     use: ColumnUse
     type: str
-    counts: Counts
+    distinct: int | None  # Without missing. None for lists and the like.
+    missing: int
+    missing_in_test: int | None
     bins: Sequence[Bin]
 
 
@@ -50,8 +54,8 @@ class Correlations:
 
 
 @dataclass(frozen=True)
-class Profile:
-    columns: Sequence[ColumnProfile]
+class DataSection:
+    columns: Sequence[ShownColumn]
     left_out: int
     classes: Sequence[str]  # Those that the distributions are split by.
     correlations: Correlations | None
@@ -59,14 +63,14 @@ class Profile:
     test: Sample | None
 
 
-def profile_of(
+def data_section(
     uses: Mapping[str, ColumnUse],
     train: PublishedTable,
     test: PublishedTable | None,
     target: Target,
     data: Data,
     classes: Sequence[str],
-) -> Profile:
+) -> DataSection:
     """`uses` has the columns in order of interest. `classes` names the labels from 0 up, and is empty for amounts."""
     names = list(uses)[:MOST_COLUMNS]
     rows = min(MOST_CELLS // len(names), MOST_ROWS)
@@ -77,31 +81,25 @@ def profile_of(
     later = sample_of(test, shared, rows // 3) if test and shared else None
     sizes = (floats(seen.columns[name]) if name else None for name in (data.weight, data.exposure))
     labels, weights = rates_and_weights(target.labels(Rows(seen.rows, seen.columns)), *sizes)
-    shown, groups = _commonest_classes(labels, len(classes))
+    row_classes = np.where(np.isnan(labels), len(classes), labels if classes else 0).astype(np.intp)
+    shown = classes_shown(row_classes, len(classes))
     weights = np.where(np.isnan(labels), 0.0, 1.0 if weights is None else weights)
-    labelled = Labelled(np.nan_to_num(labels), weights, groups, len(shown))
+    labelled = Labelled(np.nan_to_num(labels), weights, pooled(row_classes, shown), len(shown))
     columns = []
     for place, name in enumerate(names):
         values, use, in_test = seen.columns[name], uses[name], later.columns.get(name) if later else None
         is_drawn = place < MOST_DISTRIBUTIONS and has_distribution(values.type)
         bins = distribution(values, in_test, use.is_category, labelled) if is_drawn else []
-        columns.append(ColumnProfile(name, use, describe(values.type), counts_of(values, in_test), bins))
+        distinct = Profile.of(code(values)).distinct if has_distribution(values.type) else None
+        missing = without_nan(values).null_count, None if in_test is None else without_nan(in_test).null_count
+        columns.append(ShownColumn(name, use, describe(values.type), distinct, *missing, bins))
     numbers = [each.name for each in columns if each.use.is_input and _is_varying_number(each, seen.columns[each.name])]
     correlations = _correlations(seen, numbers[:MOST_CORRELATED]) if len(numbers) > 1 else None
-    return Profile(columns, len(uses) - len(names), [classes[place] for place in shown], correlations, seen, later)
+    return DataSection(columns, len(uses) - len(names), [classes[place] for place in shown], correlations, seen, later)
 
 
-def _commonest_classes(labels: Floats, count: int) -> tuple[Array, Array]:
-    """The classes to show, and each row's place among them, or the place after the last."""
-    classes = np.where(np.isnan(labels), count, labels if count else 0).astype(np.intp)
-    shown = np.sort(np.argsort(-np.bincount(classes, minlength=count)[:count], kind="stable")[:MOST_CURVES])
-    places = np.full(count + 1, len(shown))
-    places[shown] = np.arange(len(shown))
-    return shown, places[classes]
-
-
-def _is_varying_number(column: ColumnProfile, values: pa.Array) -> bool:
-    return is_number(values.type) and not column.use.is_category and (column.counts.distinct or 0) > 1
+def _is_varying_number(column: ShownColumn, values: pa.Array) -> bool:
+    return is_number(values.type) and not column.use.is_category and (column.distinct or 0) > 1
 
 
 def _correlations(sample: Sample, names: Sequence[str]) -> Correlations:

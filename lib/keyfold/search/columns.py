@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.config.patterns import is_pattern
-from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import code
 from keyfold.io.inputs import folded
 from keyfold.io.types import conform, is_number
 from keyfold.search import roles
 from keyfold.search.proposal import Proposal
-from keyfold.search.roles import Role, Values, quoted
+from keyfold.search.roles import Role, quoted
 from keyfold.search.sample import Sample
 from keyfold.search.study import Study
 from keyfold.training.predictor import LABEL, PREDICTION
+from keyfold.training.profile import Profile
 from keyfold.training.selection import named
 
 _YES = {"yes", "y", "true", "t", "1", "positive"}
@@ -35,21 +35,21 @@ def settle(job: Job, proposal: Proposal, setting: str, value: object, why: str) 
 def settle_target(job: Job, sample: Sample, proposal: Proposal) -> Job:
     """Of two classes, one must be named: the one that says yes, or else the rarer word or the greater number."""
     data, column = job.data, sample.columns[job.data.target]
-    seen = Values.of(code(column))
-    if data.positive is not None or not (seen.is_text or is_number(column.type)):
+    profile = Profile.of(code(column))
+    if data.positive is not None or not (profile.is_text or is_number(column.type)):
         return job
-    values = seen.values.cast(pa.string()).to_pylist()
-    if seen.is_text and len(set(map(folded, values))) == 2:
+    values = profile.values.cast(pa.string()).to_pylist()
+    if profile.is_text and len(set(map(folded, values))) == 2:
         rows: Counter[str] = Counter()
-        for value, count in zip(values, seen.rows, strict=True):
+        for value, count in zip(values, profile.rows, strict=True):
             rows[folded(value)] += count
         positive = min(values, key=lambda value: (folded(value) not in _YES, rows[folded(value)], value))
-    elif not seen.is_text and len(seen) == 2 and set(floats(seen.values)) != {0, 1} and not data.classes:
-        positive = values[np.argmax(floats(seen.values))]
+    elif not profile.is_text and profile.distinct == 2 and set(profile.numbers) != {0, 1} and not data.classes:
+        positive = values[np.argmax(profile.numbers)]
     else:
-        if seen.are_whole and 2 < len(seen) <= MOST_GUESSED_CLASSES and not data.classes:
+        if profile.are_whole and 2 < profile.distinct <= MOST_GUESSED_CLASSES and not data.classes:
             proposal.notes.append(
-                f'"{data.target}" has {len(seen)} whole numbers as its values, and is taken for an amount. '
+                f'"{data.target}" has {profile.distinct} whole numbers as its values, and is taken for an amount. '
                 "If they stand for classes, add `--set data.classes=true --force`."
             )
         return job
@@ -76,7 +76,7 @@ def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
     }
     for name, column in sample.columns.items() if not (job.data.missing or job.derive or job.data.where) else ():
         is_free = name not in fixed and not is_pattern(name) and is_number(column.type)
-        if is_free and (marker := roles.missing_marker(code(column))) is not None:
+        if is_free and (marker := roles.missing_marker(Profile.of(code(column)))) is not None:
             markers[name], columns[name] = marker, conform(column, column.type, [str(marker)], name)
     if markers:
         proposal.settings["data", "missing"] = markers, "each is the only negative value in its column"
@@ -98,7 +98,7 @@ def give_roles(study: Study) -> None:
             found[name] = Role.TEXT
         elif named(job.model.categories, [name]) and pa.types.is_string(column.type):
             found[name] = Role.CATEGORY
-        elif type_ := roles.type_in_disguise(study.bench.rows.coded(name)):
+        elif type_ := roles.type_in_disguise(study.profile(name)):
             found[name], role = Role.SOURCE, Role.NUMBER if type_ == "double" else Role.DATE
             study.derive(f"{name}_{role}", f"try_cast({quoted(name)} as {type_})", f"a {role} stored as text", role)
         else:
