@@ -170,7 +170,7 @@ class Replay:
         for number, (start, size) in enumerate(zip(starts[first:], sizes[first:], strict=True)):
             if number % DAYS_BETWEEN_BUILDS == 0:
                 self.checker = Checker(
-                    self.profile(start), self.watched, {name: f" {name}" for name in self.table.keys}
+                    self.reference(start), self.watched, {name: f" {name}" for name in self.table.keys}
                 )
             self.try_sound(np.arange(start, start + size))
             if number in to_break:
@@ -178,7 +178,7 @@ class Replay:
         self.try_silences(dates[first:])
         return self.tally
 
-    def profile(self, rows: int) -> Reference:
+    def reference(self, rows: int) -> Reference:
         sampler = Sampler.of([*self.watched.kinds], self.watched.keys, TIMING, [])
         last_files = frozenset(np.unique(self.days[:rows])[-MOST_FILES:].tolist())
         sampler = replace(sampler, share=sample_size(len(sampler.names)) / rows, last_files=last_files)

@@ -48,5 +48,5 @@ def test_a_grouping_that_is_taken_in_has_nothing_left_to_show():
     random = np.random.default_rng(0)
     ids, parts = random.integers(0, 100, ROWS, np.int32), random.integers(0, 4, ROWS, np.int32)
     own, before = weighed(random.normal(size=100)[ids] + random.normal(size=ROWS), ids, parts, has_classes=False)
-    assert own.take_in(ids, 100, before, step=1) == pytest.approx(0.5, abs=0.1)
+    assert own.take_in(ids, before, step=1, count=100) == pytest.approx(0.5, abs=0.1)
     assert own.weigh(ids, 100).gain < before.gain / 50

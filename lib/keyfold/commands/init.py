@@ -28,7 +28,7 @@ from keyfold.runners.in_process import InProcessRunner
 from keyfold.search import advice
 from keyfold.search.budget import USUAL_SECONDS, Budget
 from keyfold.search.proposal import Proposal
-from keyfold.search.sample import Sample, most_rows, take_sample
+from keyfold.search.sample import SearchSample, most_rows, take_sample
 from keyfold.search.steps import search
 from keyfold.search.tables.reading import with_tables
 from keyfold.search.wording import job_text
@@ -142,7 +142,7 @@ def _loaded(settings: dict[str, Any], path: Location, overrides: Sequence[str] =
     return replace(job_file, folder=path.parent.path, faults=replace(job_file.faults, file=path.name))
 
 
-def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, Sample]:
+def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample]:
     """Reads the inputs as a run would, but leaves nothing in the job's output."""
     runner = InProcessRunner()
     sources = find_sources(job_file, job_file.job.paths(), runner.spark, Store.of(job_file).staged)

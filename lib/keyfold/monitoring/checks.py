@@ -180,11 +180,10 @@ class Checker:
 
     def _are_next_numbers(self, name: str, sample: Sample) -> bool:
         """Whether the ids lie close together above the known ones, as a counter gives them out and a hash does not."""
-        if name not in sample.columns or not (
-            name in self.reference.columns and self.reference.columns[name].code_range
-        ):
+        column = self.reference.columns.get(name)
+        if not (column and column.code_range and name in sample.columns):
             return False
-        (low, high), ids = self.reference.columns[name].code_range or (0, 0), without_missing(sample.columns[name])
+        (low, high), ids = column.code_range, without_missing(sample.columns[name])
         return bool(ids.min() > high and np.ptp(ids) <= COLLAPSE * (high - low))
 
     def _crowded(self, sample: Sample) -> set[str]:

@@ -287,8 +287,8 @@ def _called(plan: Plan, role: Role) -> str:
 
 
 def _days_of(sample: Sample) -> Days:
-    is_timed = ~np.isnan(sample.seconds)
-    return count_days((sample.seconds[is_timed] // DAY).astype(np.int64), sample.weights[is_timed])
+    seconds = sample.without_extra_rows().seconds
+    return count_days((seconds[~np.isnan(seconds)] // DAY).astype(np.int64))
 
 
 def _span(batch: Sample) -> tuple[int, int] | None:

@@ -80,10 +80,9 @@ def _labels_and_predictions(labelled: pa.Table, predicted: pa.Table) -> tuple[Fl
     names = labelled["class"].combine_chunks()
     classes = sorted({*known, *pc.unique(names).drop_null().to_pylist()})
     # A model gave no chance to a class that it did not know.
-    probabilities = [np.nan_to_num(numbers(predicted, PROBABILITY + name)) for name in classes] or [
-        np.empty(len(names))
-    ]
-    return floats(pc.index_in(names, texts(classes))), np.column_stack(probabilities), classes
+    probabilities = [np.nan_to_num(numbers(predicted, PROBABILITY + name)) for name in classes]
+    by_row = np.column_stack(probabilities) if classes else np.empty(len(names))
+    return floats(pc.index_in(names, texts(classes))), by_row, classes
 
 
 def _periods(seconds: Floats) -> tuple[str, Array]:

@@ -142,15 +142,13 @@ class Reference(BaseModel):
             if name in watched.inputs:
                 _add_input_facts(columns[name], sample.columns[name], layout, name in sample.keys)
         most = min(MOST_COMMON_KEYS, MOST_COMMON_IN_ALL_KEYS // max(len(sample.keys), 1))
-        keys = {
-            name: KeyReference(
-                recurrence=_recurrence(hashes, layout, most), concentration=_concentration(hashes, layout)
-            )
-            for name, hashes in sample.keys.items()
-        }
         for name in watched.always_new & columns.keys():
             columns[name].recurrence = columns[name].magnitudes = None
-        keys = {name: key for name, key in keys.items() if not watched.is_always_new(name)}
+        keys = {}
+        for name, hashes in sample.keys.items():
+            if not watched.is_always_new(name):
+                recurrence, concentration = _recurrence(hashes, layout, most), _concentration(hashes, layout)
+                keys[name] = KeyReference(recurrence=recurrence, concentration=concentration)
         return cls(columns=columns, keys=keys, times=_times(sample, layout))
 
     def only(self, names: Container[str]) -> "Reference":

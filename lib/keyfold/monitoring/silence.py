@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keyfold.engine.kernels.kernel import Counts, Floats
+from keyfold.engine.input.watermark import Activity
+from keyfold.engine.kernels.kernel import Counts
 
 Days = dict[int, int]  # The rows on each day since 1970 that has any.
 
@@ -19,16 +20,9 @@ ENDED = 10**9  # As its lag.
 PAUSE = 3  # A gap in the job's own rows counts for this many of its usual gaps at most.
 
 
-def count_days(days: Counts, weights: Floats | None = None) -> Days:
+def count_days(days: Counts) -> Days:
     """`days` has each row's."""
-    if not len(days):
-        return {}
-    if (last := days.max()) - (first := days.min()) < 100 * MOST_DAYS:  # Nearly always, and it spares a sort.
-        found, places = np.arange(first, last + 1), days - first
-    else:
-        found, places = np.unique(days, return_inverse=True)
-    counts = np.ceil(np.bincount(places, weights)).astype(np.int64)
-    return dict(zip(found[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
+    return {day: rows for day, (rows, _) in Activity.of(days, ticks_per_day=1).days.items()}
 
 
 def joined(earlier: Mapping[int, int], more: Mapping[int, int], are_new: bool = True) -> Days:

@@ -21,7 +21,7 @@ from keyfold.engine.state.merging import compacted
 from keyfold.engine.state.state import State
 from keyfold.io.arrays import to_arrow
 from keyfold.plan.plan import Plan
-from keyfold.plan.table_times import Sample
+from keyfold.plan.table_times import SampleReader
 
 Columns = dict[str, pa.Array]
 
@@ -46,7 +46,7 @@ def build(plan: Plan, tables: Mapping[Role, Columns]) -> Built:
     return Built(plan, state, {role: executed.columns[n] for n, (role, _) in enumerate(parts) if role in OWN_ROLES})
 
 
-def sample_of(parts: Sequence[Part]) -> Sample:
+def sample_of(parts: Sequence[Part]) -> SampleReader:
     return lambda source, names: [source.view(rows, names) for role, rows in parts if table_of(role) == source.table]
 
 

@@ -30,7 +30,7 @@ from keyfold.io.types import describe
 from keyfold.plan import tables
 from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
-from keyfold.plan.table_times import Sample, check_untimed, date_delays
+from keyfold.plan.table_times import SampleReader, check_untimed, date_delays
 from keyfold.plan.times import timing_for
 from keyfold.store.held import FRAMES
 from keyfold.store.manifest import ColumnRecord, Origin
@@ -70,7 +70,7 @@ class Plan:
         self.job_file.faults.raise_any()
         return plan
 
-    def having_seen(self, sample: Sample) -> "Plan":
+    def having_seen(self, sample: SampleReader) -> "Plan":
         """For a full build: compiled again with what its tables' times turn out to be."""
         timing, labels = self.reader.labelling.timing, self.reader.label_source
         if not timing:

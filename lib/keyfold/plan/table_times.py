@@ -22,10 +22,10 @@ from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import Time, are_dates, are_midnights_somewhere, are_times_in_text, number_as_time
 from keyfold.plan.times import DATE_DELAYS, LABEL_KNOWN, seen_whole
 
-Sample = Callable[[Source, Collection[str]], Sequence[Rows]]  # Some columns of a source's rows, from all over it.
+SampleReader = Callable[[Source, Collection[str]], Sequence[Rows]]  # Some columns of a source's rows, from all over it.
 
 
-def date_delays(timing: Timing, sources: Sequence[Source], zones: Collection[str], sample: Sample) -> Findings:
+def date_delays(timing: Timing, sources: Sequence[Source], zones: Collection[str], sample: SampleReader) -> Findings:
     """For each source whose times are coarser than the job's, the time by which they are surely past.
 
     A row with only a date may have happened at any time of that day, so no row of that day may see it. `zones` are
@@ -49,7 +49,7 @@ class _SampledTimes:
     source: Source
     column: str
     zones: Collection[str]
-    sample: Sample
+    sample: SampleReader
 
     @cached_property
     def _values(self) -> pa.Array:
@@ -103,7 +103,9 @@ class _SampledTimes:
         return all((times % length).any() for times in self._on_each_clock())
 
 
-def check_untimed(job: Job, timing: Timing, types: Mapping[Source, Mapping[str, pa.DataType]], sample: Sample) -> None:
+def check_untimed(
+    job: Job, timing: Timing, types: Mapping[Source, Mapping[str, pa.DataType]], sample: SampleReader
+) -> None:
     """Refuses a table that would be seen whole, though it has times as numbers or as text."""
     if not (untimed := [source for source in types if not (source.timing or job.tables[source.name].static)]):
         return

@@ -32,7 +32,7 @@ class Bin:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class RowLabels:
     """The training rows' labels, or their rates. A row without a label has 0, and a weight of 0."""
 
     labels: Floats
@@ -51,7 +51,7 @@ def has_distribution(type_: pa.DataType) -> bool:
     return _is_ordered(type_) or kinds.is_string(type_) or kinds.is_boolean(type_) or kinds.is_decimal(type_)
 
 
-def distribution(train: pa.Array, test: pa.Array | None, is_category: bool, labelled: Labelled) -> list[Bin]:
+def distribution(train: pa.Array, test: pa.Array | None, is_category: bool, labelled: RowLabels) -> list[Bin]:
     """The bins are made from both tables together."""
     labels, weights, class_count = labelled.labels, labelled.weights, labelled.class_count
     both = without_nan(train if test is None else pa.concat_arrays([train, test]))

@@ -13,11 +13,11 @@ from keyfold.engine.kernels.arrays import as_float32, floats
 from keyfold.engine.kernels.grouping import code
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.types import describe, is_number, without_nan
-from keyfold.report.columns import Bin, Labelled, distribution, has_distribution
+from keyfold.report.columns import Bin, RowLabels, distribution, has_distribution
 from keyfold.report.curves import classes_shown
 from keyfold.training.bins import pooled
 from keyfold.training.profile import Profile
-from keyfold.training.samples import Sample, sample_of
+from keyfold.training.samples import TableSample, sample_of
 from keyfold.training.screening.statistics import rank_correlations, some_of
 from keyfold.training.tables import PublishedTable
 from keyfold.training.task import rates_and_weights
@@ -59,8 +59,8 @@ class DataSection:
     left_out: int
     classes: Sequence[str]  # Those that the distributions are split by.
     correlations: Correlations | None
-    train: Sample
-    test: Sample | None
+    train: TableSample
+    test: TableSample | None
 
 
 def data_section(
@@ -84,7 +84,7 @@ def data_section(
     row_classes = np.where(np.isnan(labels), len(classes), labels if classes else 0).astype(np.intp)
     shown = classes_shown(row_classes, len(classes))
     weights = np.where(np.isnan(labels), 0.0, 1.0 if weights is None else weights)
-    labelled = Labelled(np.nan_to_num(labels), weights, pooled(row_classes, shown), len(shown))
+    labelled = RowLabels(np.nan_to_num(labels), weights, pooled(row_classes, shown), len(shown))
     columns = []
     for place, name in enumerate(names):
         values, use, in_test = seen.columns[name], uses[name], later.columns.get(name) if later else None
@@ -102,7 +102,7 @@ def _is_varying_number(column: ShownColumn, values: pa.Array) -> bool:
     return is_number(values.type) and not column.use.is_category and (column.distinct or 0) > 1
 
 
-def _correlations(sample: Sample, names: Sequence[str]) -> Correlations:
+def _correlations(sample: TableSample, names: Sequence[str]) -> Correlations:
     rows = some_of(np.arange(sample.rows), ROWS_TO_CORRELATE)
     matrix = np.array([as_float32(floats(sample.columns[name])[rows]) for name in names]).T
     return Correlations(names, rank_correlations(matrix))

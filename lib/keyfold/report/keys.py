@@ -7,7 +7,7 @@ import numpy as np
 
 from keyfold.engine.input.rows import Key
 from keyfold.engine.kernels.grouping import Groups, code
-from keyfold.training.samples import Sample, sample_of
+from keyfold.training.samples import TableSample, sample_of
 from keyfold.training.tables import PublishedTable
 
 MOST_KEYS = 100
@@ -27,8 +27,8 @@ class Coverage:
 class Keys:
     coverage: list[Coverage]
     left_out: int
-    train: Sample
-    test: Sample | None
+    train: TableSample
+    test: TableSample | None
 
 
 def coverage_of(keys: Mapping[Key, str], train: PublishedTable, test: PublishedTable | None) -> Keys | None:

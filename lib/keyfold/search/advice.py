@@ -8,7 +8,7 @@ from keyfold.plan.plan import Plan
 from keyfold.search.holdout import Holdout
 from keyfold.search.order import Leak
 from keyfold.search.proposal import Proposal
-from keyfold.search.roles import Role
+from keyfold.search.roles import ColumnRole
 from keyfold.search.study import Study
 
 
@@ -23,7 +23,7 @@ def suggest_time(study: Study, leaks: Sequence[Leak]) -> None:
             f"and the later rows of {keys} give the label away. A new row has no later rows, so the features that "
             "would see them are left out. Name each row's time in --time to get features from the earlier rows."
         )
-    elif dates := study.named(Role.DATE):
+    elif dates := study.named(ColumnRole.DATE):
         notes.append(
             f"If {listing(dates[:1])} is when each row happened and you will predict later rows, name it in --time. "
             "The score is for rows of the same period."

@@ -8,7 +8,7 @@ from keyfold.engine.input.timing import DAY
 from keyfold.io.types import is_time
 from keyfold.plan.time_columns import timestamp_seconds
 from keyfold.search import roles
-from keyfold.search.roles import Role, quoted
+from keyfold.search.roles import ColumnRole, quoted
 from keyfold.search.study import Study
 
 # Round lengths, each two to six times the one before.
@@ -49,7 +49,7 @@ def time_sql(study: Study) -> str:
 
 def add_parts(study: Study) -> None:
     """Derives each part of each date that the rows cover at least twice."""
-    for name in study.named(Role.TIME, Role.DATE):
+    for name in study.named(ColumnRole.TIME, ColumnRole.DATE):
         column, is_the_time = study.column(name), name == study.job.data.time
         seconds = study.seconds if is_the_time else timestamp_seconds(column)
         for part, (of_timestamp, of_seconds, period) in _PARTS.items():
@@ -57,7 +57,7 @@ def add_parts(study: Study) -> None:
             is_fine_enough = part != "hour" or np.nan_to_num(seconds % DAY).any()
             if sql and is_fine_enough and np.nanmax(seconds) - np.nanmin(seconds) > 2 * period:
                 sql = sql.format(quoted(name) if is_time(column.type) else time_sql(study))
-                study.derive(part if is_the_time else f"{name}_{part}", sql, "", Role.NUMBER)
+                study.derive(part if is_the_time else f"{name}_{part}", sql, "", ColumnRole.NUMBER)
 
 
 def day_sql(study: Study) -> str:
@@ -71,7 +71,7 @@ def add_periods(study: Study, count: int) -> str:
     length = (high - low or np.ptp(study.seconds)) / 0.9 / count
     in_days = f"{DAY} / {round(length / DAY)}" if length > 2 * DAY else f"{float(f'{length:.2g}'):.10g}"
     sql = f"floor({time_sql(study)} / {in_days}) % {count}"
-    return study.derive("period", sql, "stretches of time, which serve as folds", Role.OTHER)
+    return study.derive("period", sql, "stretches of time, which serve as folds", ColumnRole.OTHER)
 
 
 def windows(study: Study) -> list[str]:
@@ -98,6 +98,6 @@ def set_aside_restatements(study: Study) -> None:
     """Later rows lie beyond all that a model has seen of such a column."""
     assert study.job.data.time
     ranks = roles.mean_ranks(study.bench.rows.coded(study.job.data.time))
-    for name in study.named(Role.NUMBER, Role.CATEGORY, Role.DATE):
+    for name in study.named(ColumnRole.NUMBER, ColumnRole.CATEGORY, ColumnRole.DATE):
         if roles.restates(study.bench.rows.coded(name), ranks):
-            study.proposal.roles[name] = Role.RESTATES_TIME
+            study.proposal.roles[name] = ColumnRole.RESTATES_TIME

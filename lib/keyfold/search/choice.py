@@ -11,9 +11,9 @@ import numpy as np
 from keyfold.config.model import Model
 from keyfold.io.arrays import Array
 from keyfold.progress import Progress
-from keyfold.search.proposal import Verdict
+from keyfold.search.proposal import HeldOutScores
 from keyfold.search.study import Study
-from keyfold.search.trials import Lineup, Trials
+from keyfold.search.trials import FeatureSet, Trials
 from keyfold.training.folds import Fold
 from keyfold.training.learners import learner_for
 from keyfold.training.learners.base import Constant, Validated, held_out
@@ -50,7 +50,7 @@ class Tried:
     merit: float
 
 
-def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progress: Progress) -> Lineup:
+def choose(trials: Trials, raw: FeatureSet, featured: FeatureSet, is_free: bool, progress: Progress) -> FeatureSet:
     """Returns what the model is to be given. `is_free` says that the user left the model open."""
     study, holdout, metric = trials.study, trials.holdout, trials.study.task.guide
     cells = len(holdout.chosen_by) * (len(featured.columns) + len(featured.entries)) * study.bench.outputs
@@ -61,7 +61,7 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
         labels, weights = outer.truth(outer.validated)
         return study.task.score(metric, labels, predictions, weights)
 
-    def best_on(inputs: Lineup) -> tuple[Tried, float]:
+    def best_on(inputs: FeatureSet) -> tuple[Tried, float]:
         with progress.stage("Choosing the model") as advance:
             folds = [replace(fold, advance=advance) for fold in trials.folds(inputs, splits)]
             best = _best_model(trials, inputs, folds) if is_free else _try(study, "", {}, folds)
@@ -83,7 +83,7 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
         study.proposal.notes.append("One class has so few rows that none is held out, so there is no score.")
     else:
         constant = score(Constant.of(outer).repeated(len(outer.validated)))
-        study.proposal.verdict = Verdict(metric, len(outer.validated), holdout.how, constant, of_raw, of_best)
+        study.proposal.verdict = HeldOutScores(metric, len(outer.validated), holdout.how, constant, of_raw, of_best)
     for place, (setting, value) in enumerate(best.settings.items()):
         study.suggest("model", setting, value, "" if place else f"{best.name}: no other model did clearly better")
     rounds, is_whole = best.validated.rounds, study.sample.train_rows == study.sample.all_train_rows
@@ -94,7 +94,7 @@ def choose(trials: Trials, raw: Lineup, featured: Lineup, is_free: bool, progres
     return featured
 
 
-def _best_model(trials: Trials, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
+def _best_model(trials: Trials, inputs: FeatureSet, folds: Sequence[Fold]) -> Tried:
     study, width = trials.study, len(folds[0].columns)
     cells = study.sample.all_train_rows * width * study.bench.outputs
     is_wide = cells > WORK and study.sample.all_train_rows < ROWS_A_COLUMN * width
@@ -113,14 +113,15 @@ def _best_model(trials: Trials, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
         first, *rivals = (RANDOM, USUAL, SHALLOW) if trials.holdout.is_forward else (DAMPED, RANDOM, SHALLOW)
         best = trees(first)
         for name in study.budget.while_it_lasts(rivals):
-            best = clearly_better(best, trees(name, best.merit), folds)
+            rival = trees(name, best.merit)
+            best = rival if is_clearly_better(rival.validated, best.validated, folds) else best
     else:
         best = usual = trees(USUAL)
         if study.budget.is_spent():
             return best
         shallow = trees(SHALLOW, usual.merit)
         # If depth clearly pays, more may. Otherwise the labels are noisy, and smoother trees may suit them.
-        third = DEEP if clearly_better(shallow, usual, folds, errors=2) is usual else RANDOM
+        third = DEEP if is_clearly_better(usual.validated, shallow.validated, folds, errors=2) else RANDOM
         best = max(usual, shallow, trees(third, max(usual.merit, shallow.merit)), key=attrgetter("merit"))
     if cells > LINEAR_WORK or study.task.loss in ("pinball", "rmsle") or study.budget.is_spent():
         return best
@@ -129,7 +130,8 @@ def _best_model(trials: Trials, inputs: Lineup, folds: Sequence[Fold]) -> Tried:
     linear = max((_try(study, "a linear model", settings, folds) for settings in kinds), key=attrgetter("merit"))
     both = _mean(best, linear, folds)
     # A mean is seldom much worse than its better member, so any lead will do.
-    return clearly_better(both if both.merit > best.merit else best, linear, folds)
+    best = both if both.merit > best.merit else best
+    return linear if is_clearly_better(linear.validated, best.validated, folds) else best
 
 
 def _mean(first: Tried, second: Tried, folds: Sequence[Fold]) -> Tried:
@@ -147,16 +149,16 @@ def _try(study: Study, name: str, settings: dict[str, Any], folds: Sequence[Fold
     return Tried(name, settings, validated, validated.merit(folds))
 
 
-def clearly_better(holder: Tried, rival: Tried, folds: Sequence[Fold], errors: float = 1) -> Tried:
-    """The rival if it leads by over so many standard errors, and else the holder."""
+def is_clearly_better(rival: Validated, holder: Validated, folds: Sequence[Fold], errors: float = 1) -> bool:
+    """Whether the rival leads by over so many standard errors."""
     task, (labels, weights) = folds[0].task, folds[0].truth(np.concatenate([fold.validated for fold in folds]))
     order = np.argsort(labels, kind="stable")  # So that each slice has its share of a rare class.
 
-    def scores(tried: Tried) -> Array:
-        predictions, slices = np.concatenate(tried.validated.predictions), [order[n::SLICES] for n in range(SLICES)]
-        return np.array(
-            [task.score(task.guide, labels[r], predictions[r], None if weights is None else weights[r]) for r in slices]
-        )
+    def lead_in(rows: Array) -> float:
+        predictions = (np.concatenate(each.predictions)[rows] for each in (rival, holder))
+        its_weights = None if weights is None else weights[rows]
+        of_rival, of_holder = (task.score(task.guide, labels[rows], each, its_weights) for each in predictions)
+        return of_rival - of_holder
 
-    error = np.nan_to_num(scores(rival) - scores(holder)).std(ddof=1) / np.sqrt(SLICES)
-    return rival if rival.merit - holder.merit > errors * error else holder
+    error = np.nan_to_num([lead_in(order[first::SLICES]) for first in range(SLICES)]).std(ddof=1) / np.sqrt(SLICES)
+    return rival.merit(folds) - holder.merit(folds) > errors * error

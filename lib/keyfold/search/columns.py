@@ -13,8 +13,8 @@ from keyfold.io.inputs import folded
 from keyfold.io.types import conform, is_number
 from keyfold.search import roles
 from keyfold.search.proposal import Proposal
-from keyfold.search.roles import Role, quoted
-from keyfold.search.sample import Sample
+from keyfold.search.roles import ColumnRole, quoted
+from keyfold.search.sample import SearchSample
 from keyfold.search.study import Study
 from keyfold.training.predictor import LABEL, PREDICTION
 from keyfold.training.profile import Profile
@@ -32,7 +32,7 @@ def settle(job: Job, proposal: Proposal, setting: str, value: object, why: str) 
     return job.model_copy(update={"data": job.data.model_copy(update={setting: value})})
 
 
-def settle_target(job: Job, sample: Sample, proposal: Proposal) -> Job:
+def settle_target(job: Job, sample: SearchSample, proposal: Proposal) -> Job:
     """Of two classes, one must be named: the one that says yes, or else the rarer word or the greater number."""
     data, column = job.data, sample.columns[job.data.target]
     profile = Profile.of(code(column))
@@ -64,7 +64,7 @@ def settle_pooling(job: Job, proposal: Proposal) -> Job:
     return settle(job, proposal, "pooled", False, why)
 
 
-def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
+def mark_missing(job: Job, sample: SearchSample, proposal: Proposal) -> SearchSample:
     """The sample, with markers such as -1 made missing. A job that lists its own has the last word."""
     columns, markers = dict(sample.columns), {}
     fixed = {
@@ -85,24 +85,25 @@ def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
 
 def give_roles(study: Study) -> None:
     job, sample, found = study.job, study.sample, study.proposal.roles
-    given = dict.fromkeys([*job.data.with_roles, job.folds.column, *named(job.model.drop, sample.columns)], Role.OTHER)
-    given |= {job.data.id: Role.ID, job.data.time: Role.TIME, job.data.target: Role.TARGET}
+    set_aside = [*job.data.with_roles, job.folds.column, *named(job.model.drop, sample.columns)]
+    given = dict.fromkeys(set_aside, ColumnRole.OTHER)
+    given |= {job.data.id: ColumnRole.ID, job.data.time: ColumnRole.TIME, job.data.target: ColumnRole.TARGET}
     for name, column in sample.columns.items():
         if name in found:
             continue
         if name in given or pa.types.is_nested(column.type):
-            found[name] = given.get(name, Role.OTHER)
+            found[name] = given.get(name, ColumnRole.OTHER)
         elif sample.lacks_in_test(name):
-            found[name] = Role.NOT_IN_TEST
+            found[name] = ColumnRole.NOT_IN_TEST
         elif named(job.model.texts, [name]):
-            found[name] = Role.TEXT
+            found[name] = ColumnRole.TEXT
         elif named(job.model.categories, [name]) and pa.types.is_string(column.type):
-            found[name] = Role.CATEGORY
+            found[name] = ColumnRole.CATEGORY
         elif type_ := roles.type_in_disguise(study.profile(name)):
-            found[name], role = Role.SOURCE, Role.NUMBER if type_ == "double" else Role.DATE
+            found[name], role = ColumnRole.SOURCE, ColumnRole.NUMBER if type_ == "double" else ColumnRole.DATE
             study.derive(f"{name}_{role}", f"try_cast({quoted(name)} as {type_})", f"a {role} stored as text", role)
         else:
             found[name] = roles.role_of(study.bench.rows.coded(name)[: sample.train_rows])
     if not job.data.id and sample.train_rows == sample.all_train_rows:
-        for name in [name for name in study.named(Role.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
+        for name in [name for name in study.named(ColumnRole.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
             study.suggest("data", "id", name, "no two training rows share it")

@@ -12,7 +12,7 @@ from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import code
 from keyfold.io.arrays import to_arrow
 from keyfold.search.calendar import day_sql
-from keyfold.search.roles import Role, quoted
+from keyfold.search.roles import ColumnRole, quoted
 from keyfold.search.study import Study
 
 WORK = 15e6  # Rows grouped.
@@ -25,10 +25,10 @@ def find_entities(study: Study) -> list[Key]:
     if not study.job.data.time:
         return []
     rows, day = study.bench.rows, day_sql(study)
-    days, anchors = floats(study.table.evaluate(day)), study.finest_first(Role.CATEGORY)[:MOST_ANCHORS]
+    days, anchors = floats(study.table.evaluate(day)), study.finest_first(ColumnRole.CATEGORY)[:MOST_ANCHORS]
     counts = [
         name
-        for name in study.named(Role.NUMBER, Role.CATEGORY, Role.RESTATES_TIME)
+        for name in study.named(ColumnRole.NUMBER, ColumnRole.CATEGORY, ColumnRole.RESTATES_TIME)
         if name not in study.proposal.derived and study.profile(name).distinct > 10 and study.profile(name).are_whole
     ]
     found = []
@@ -39,7 +39,8 @@ def find_entities(study: Study) -> list[Key]:
             since, until = (rows.groups((anchor,)).refine(end).count for end in ends)
             excesses[anchor] = until - since
         anchor = max(excesses, key=lambda anchor: abs(excesses[anchor]), default="")
-        is_dated = study.proposal.roles[name] is Role.RESTATES_TIME and min(len(end.vocabulary) for end in ends) < 10
+        restates_time = study.proposal.roles[name] is ColumnRole.RESTATES_TIME
+        is_dated = restates_time and min(len(end.vocabulary) for end in ends) < 10
         if abs(excesses.get(anchor, 0)) > max(LEAST_EXCESS * rows.count, 4 * np.sqrt(rows.count)) and not is_dated:
             found.append((excesses[anchor], name, anchor))
 
@@ -47,5 +48,5 @@ def find_entities(study: Study) -> list[Key]:
     for excess, name, anchor in sorted(found, key=lambda entity: -abs(entity[0]))[:MOST_FOUND]:
         sign, end, word = ("-", "start", "since") if excess > 0 else ("+", "end", "until")
         why = f"this repeats within {anchor}, so {name} counts the days {word} an event"
-        keys.append((anchor, study.derive(f"{name}_{end}", f"{day} {sign} {quoted(name)}", why, Role.SOURCE)))
+        keys.append((anchor, study.derive(f"{name}_{end}", f"{day} {sign} {quoted(name)}", why, ColumnRole.SOURCE)))
     return keys

@@ -16,14 +16,14 @@ from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
 from keyfold.errors import InputError, listing
 from keyfold.io.arrays import Array
 from keyfold.search import calendar
-from keyfold.search.roles import Role
+from keyfold.search.roles import ColumnRole
 from keyfold.search.study import Study
 from keyfold.training.profile import Profile
 from keyfold.training.splits import LabelledRows, ValidationSplit
 
 PARTS = 5  # With the held-out one, which is the last.
 FORWARD_SPLITS = 2  # To choose a model by. Earlier ones are fitted on too few rows.
-FEW_OF_A_CLASS = 100
+FEW_OF_A_CLASS, FEWEST_TEST_ROWS = 100, 30
 LEAST_SHARED = 0.02  # If fewer rows share an entity with another, random folds are as good as groups.
 
 
@@ -161,7 +161,9 @@ def _entity_new_in_test(study: Study) -> str | None:
 
     Had the test rows been drawn at random, they would have a known value as often as a training row has a shared one.
     """
-    for name in reversed(study.finest_first(Role.CATEGORY, Role.NUMBER)) if study.sample.test_rows >= 30 else ():
+    if study.sample.test_rows < FEWEST_TEST_ROWS:
+        return None
+    for name in reversed(study.finest_first(ColumnRole.CATEGORY, ColumnRole.NUMBER)):
         coded, count = study.bench.rows.coded(name), study.sample.train_rows
         train, test = Profile.of(coded[:count]), coded.codes[count:]
         shared, known = train.rows[train.rows > 1].sum() / count, np.isin(test, train.codes).mean()

@@ -10,7 +10,7 @@ from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.grouping import Coded, Groups
 from keyfold.search.budget import Budget
 from keyfold.search.proposal import FoundKey
-from keyfold.search.residuals import Evidence, Residuals
+from keyfold.search.residuals import Residuals, ScoreTest
 
 WORK = 60e6  # Rows weighed, over the single columns and pairs. Longer keys may take as much again.
 LONGEST_KEY = 4
@@ -25,9 +25,9 @@ MOST_MISSES = 3  # Such keys, after which the search ends.
 class _Candidates:
     def __init__(self, columns: Mapping[str, Coded], residuals: Residuals, budget: Budget) -> None:
         self._columns, self._residuals, self._budget = columns, residuals, budget
-        self.evidence: dict[Key, Evidence] = {}
+        self.evidence: dict[Key, ScoreTest] = {}
         self.sizes: dict[frozenset[str], int] = {}  # The number of groups of every key that was tried.
-        self._shapes: set[bytes] = set()
+        self._shapes: set[tuple[int, bytes]] = set()
         self._stem: tuple[Key, Groups] | None = None
 
     def groups(self, key: Key) -> Groups:
@@ -50,12 +50,10 @@ class _Candidates:
     def _is_new(self, groups: Groups) -> bool:
         """A code and its name group the rows alike. Then each row's group has the same sum of row numbers."""
         totals = sums.add_up(np.arange(len(groups.ids)), groups.ids, groups.count)
-        shape, before = (
-            totals[groups.ids[:: len(groups.ids) // 200 + 1]].tobytes() + b"%d" % groups.count,
-            len(self._shapes),
-        )
+        shape = groups.count, totals[groups.ids[:: len(groups.ids) // 200 + 1]].tobytes()
+        is_new = shape not in self._shapes
         self._shapes.add(shape)
-        return len(self._shapes) > before
+        return is_new
 
     def ranked(self) -> list[Key]:
         sure = [key for key, evidence in self.evidence.items() if evidence.is_sure]
@@ -74,7 +72,7 @@ class _Candidates:
     def take(self, key: Key, step: float) -> FoundKey:
         groups = self.groups(key)
         evidence = self.evidence.pop(key, None) or self._residuals.weigh(groups.ids, groups.count)
-        return FoundKey(key, groups.count, self._residuals.take_in(groups.ids, groups.count, evidence, step))
+        return FoundKey(key, groups.count, self._residuals.take_in(groups.ids, evidence, step, groups.count))
 
 
 def grow_keys(

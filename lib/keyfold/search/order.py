@@ -24,8 +24,8 @@ from keyfold.plan.names import is_named_as_time
 from keyfold.plan.time_columns import YEAR, evident_unit
 from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry
-from keyfold.search.residuals import Evidence, Residuals, binned
-from keyfold.search.roles import FEWEST_CODES, Role, correlation
+from keyfold.search.residuals import Residuals, ScoreTest, binned
+from keyfold.search.roles import FEWEST_CODES, ColumnRole, correlation
 from keyfold.search.study import Study
 
 MOST_ORDERS, MOST_ENTITIES = 4, 8
@@ -103,7 +103,7 @@ class LeakCheck:
         study = self._study
         codes = [
             name
-            for name in study.finest_first(Role.CATEGORY, Role.NUMBER, Role.TEXT)
+            for name in study.finest_first(ColumnRole.CATEGORY, ColumnRole.NUMBER, ColumnRole.TEXT)
             if (profile := study.profile(name)).are_codes and profile.distinct >= FEWEST_CODES and study.repeats(name)
         ]
         return next((name for name in codes[:MOST_ENTITIES] if self._leaks((name,), "count", None)), None)
@@ -143,11 +143,11 @@ class LeakCheck:
         return self._verdicts[key, family, column]
 
     def _later_rows_lead(self, order: Order, view: View, forward: _Runs, backward: _Runs) -> bool:
-        def weigh(runs: _Runs) -> Evidence:
+        def weigh(runs: _Runs) -> ScoreTest:
             values = np.empty(len(runs.rows))
             with np.errstate(all="ignore"):
                 values[runs.rows] = view(runs)
-            return order.residuals.weigh_bins(binned(values[self._chosen_by]))
+            return order.residuals.weigh(binned(values[self._chosen_by]))
 
         if not (later := weigh(backward)).is_sure:
             return False
@@ -195,8 +195,8 @@ class LeakCheck:
         study, count = self._study, self._study.sample.train_rows
         if study.times is not None:
             return [self._order(study.job.data.time, np.argsort(study.times[:count], kind="stable"))]
-        names = [*study.named(Role.DATE), *filter(self._may_be_time, study.named(Role.NUMBER, Role.CATEGORY))]
-        names += [name for name in study.named(Role.ID) if is_number(study.column(name).type) or self._is_sorted(name)]
+        numbers = filter(self._may_be_time, study.named(ColumnRole.NUMBER, ColumnRole.CATEGORY))
+        names = [*study.named(ColumnRole.DATE), *numbers, *filter(self._is_ordered_id, study.named(ColumnRole.ID))]
         places: dict[str | None, Array] = {name: study.bench.rows.coded(name)[:count].ranks() for name in names}
         found: dict[str | None, Array] = {}
         for name, ranks in (places | {None: np.arange(count)}).items():
@@ -218,10 +218,10 @@ class LeakCheck:
         is_fine = profile.are_whole and profile.distinct > profile.filled / 2
         return bool(is_fine and np.ptp(numbers) < 4 * np.ptp(np.quantile(numbers, [0.25, 0.75])))
 
-    def _is_sorted(self, name: str) -> bool:
+    def _is_ordered_id(self, name: str) -> bool:
         """Ids in text are mostly random, and then say nothing of the order."""
         steps = np.diff(self._study.bench.rows.coded(name)[: self._study.sample.train_rows].ranks())
-        return bool(abs(np.sign(steps).mean()) > 0.5)
+        return is_number(self._study.column(name).type) or bool(abs(np.sign(steps).mean()) > 0.5)
 
     def _counter_within(self, groups: Groups) -> list[Order]:
         """A column that numbers each key's rows, such as a count of earlier visits, orders even a shuffled file."""
@@ -230,7 +230,7 @@ class LeakCheck:
             return []
         # A few hundred keys are enough to tell.
         rows = np.flatnonzero(groups.ids % (len(groups.ids) // 2000 + 1) == 0)
-        for name in study.named(Role.NUMBER):
+        for name in study.named(ColumnRole.NUMBER):
             if pa.types.is_boolean(study.column(name).type) or not study.profile(name).are_whole:
                 continue
             numbers = study.bench.rows.floats(name)[: len(groups.ids)]
@@ -242,5 +242,5 @@ class LeakCheck:
 
     def _order(self, column: str | None, rows: Array) -> Order:
         residuals, stretches = copy.deepcopy(self._residuals), binned(invert(rows)[self._chosen_by].astype(float))
-        residuals.take_in_bins(stretches, residuals.weigh_bins(stretches), step=1)
+        residuals.take_in(stretches, residuals.weigh(stretches), step=1)
         return Order(column, rows.astype(np.int32), residuals)

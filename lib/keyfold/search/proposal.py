@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from keyfold.engine.input.rows import Key
-from keyfold.search.roles import Role
+from keyfold.search.roles import ColumnRole
 
 # Little, since trees are given each key's count as well, and so can tell for themselves how far to trust a mean.
 SMOOTHING = 1
@@ -64,7 +64,7 @@ class FoundKey:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HeldOutScores:
     """Scores on the held-out rows."""
 
     metric: str
@@ -79,7 +79,7 @@ class Verdict:
 class Proposal:
     """Each step of the search adds to it."""
 
-    roles: dict[str, Role] = field(default_factory=dict)
+    roles: dict[str, ColumnRole] = field(default_factory=dict)
     # Settings by section and name, each with why it is there. They never replace one that the user gave.
     settings: dict[tuple[str, str], tuple[Any, str]] = field(default_factory=dict)
     derived: dict[str, Derived] = field(default_factory=dict)
@@ -91,7 +91,7 @@ class Proposal:
     entries: list[Entry] = field(default_factory=list)  # Each after those that it needs.
     dropped: dict[str, str] = field(default_factory=dict)  # The columns to keep from the model, and why.
     giveaways: list[str] = field(default_factory=list)  # Sentences.
-    verdict: Verdict | None = None
+    verdict: HeldOutScores | None = None
     labels_seen: str = ""  # By the held-out rows.
     assumption: str = ""  # What the verdict's score takes for granted, as a sentence.
     notes: list[str] = field(default_factory=list)

@@ -19,7 +19,7 @@ from scipy.special import expit, logit
 
 from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import gather
-from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
+from keyfold.engine.kernels.kernel import Floats, Ids, kernel
 from keyfold.io.arrays import Array
 from keyfold.training.bins import edges_below, edges_of_few, quantile_edges
 from keyfold.training.profile import largest
@@ -32,7 +32,7 @@ MOST_CLASSES = 4  # The commonest stand for all, each against the rest.
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ScoreTest:
     gain: float  # As a share of the first predictions' loss.
     certainty: float  # In standard errors.
     ridge: float
@@ -98,7 +98,7 @@ class Residuals:
         parts: Ids,
         has_classes: bool,
         weights: Floats | None = None,
-        times: Counts | None = None,
+        times: Floats | None = None,
     ) -> None:
         """`predictions` are out of fold, with a column for each class where there are over two."""
         self._has_times, self._stretches = times is not None, np.zeros(len(labels), np.int32)
@@ -113,27 +113,24 @@ class Residuals:
         self._first_loss = sum(output.first_loss for output in self._outputs) or 1.0
         self.cost = len(labels) * len(self._outputs)  # Of weighing one grouping.
 
-    def weigh(self, ids: Ids, count: int) -> Evidence:
+    def weigh(self, ids: Ids, count: int = BINS + 1) -> ScoreTest:
+        """`ids` number each row's group. By default the groups are those of `binned`."""
+        ids = ids.astype(np.int32, copy=False)
         terms = np.sum([output.sums_by_ridge(ids, count, self._stretches) for output in self._outputs], axis=0)
         agreement, curvature, scatter = terms.sum(axis=0) + 1e-12
         gains = agreement.clip(0) ** 2 / (2 * curvature) / self._first_loss
         # Two rows of a group each count towards the other's effect, which doubles the variance.
         best, certainties = int(np.argmax(gains)), agreement / np.sqrt(2 * scatter)
         is_steady = not self._has_times or (agreement > STEADY * STRETCHES**0.5 * terms[:, 0].std(axis=0, ddof=1)).any()
-        return Evidence(float(gains[best]), float(certainties.max()), float(RIDGES[best]), bool(is_steady))
+        return ScoreTest(float(gains[best]), float(certainties.max()), float(RIDGES[best]), bool(is_steady))
 
-    def take_in(self, ids: Ids, count: int, evidence: Evidence, step: float) -> float:
+    def take_in(self, ids: Ids, evidence: ScoreTest, step: float, count: int = BINS + 1) -> float:
         """Adds a `step` of the groups' effects to the predictions, so that what says the same has less to show.
 
         Returns the exact gain of a whole step, of which the evidence has an estimate.
         """
+        ids = ids.astype(np.int32, copy=False)
         return sum(output.take_in(ids, count, evidence.ridge, step) for output in self._outputs) / self._first_loss
-
-    def weigh_bins(self, bins: Array) -> Evidence:
-        return self.weigh(bins.astype(np.int32), BINS + 1)
-
-    def take_in_bins(self, bins: Array, evidence: Evidence, step: float) -> float:
-        return self.take_in(bins.astype(np.int32), BINS + 1, evidence, step)
 
 
 def binned(values: Array) -> Array:

@@ -24,7 +24,7 @@ _NUMERAL = r"^\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*$"  # A lead
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d.*)?$"
 
 
-class Role(StrEnum):
+class ColumnRole(StrEnum):
     TARGET = "target"
     ID = "id"
     TIME = "time"
@@ -45,21 +45,20 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def role_of(column: Coded) -> Role:
+def role_of(column: Coded) -> ColumnRole:
     profile, type_ = Profile.of(column), column.vocabulary.values.type
     if profile.distinct == 0 or profile.rows[0] == len(column):
-        return Role.CONSTANT
+        return ColumnRole.CONSTANT
     if is_time(type_):
-        return Role.DATE
+        return ColumnRole.DATE
     if not (profile.is_text or is_number(type_)):
-        return Role.NUMBER if pa.types.is_temporal(type_) else Role.OTHER
+        return ColumnRole.NUMBER if pa.types.is_temporal(type_) else ColumnRole.OTHER
     if profile.is_text and is_free_text(profile):
-        return Role.TEXT
-    if profile.distinct == len(column) >= FEWEST_CODES and (
-        profile.is_text or (profile.are_whole and _is_serial(column))
-    ):
-        return Role.ID
-    return Role.CATEGORY if holds_codes(profile) else Role.NUMBER
+        return ColumnRole.TEXT
+    is_unique = profile.distinct == len(column) >= FEWEST_CODES
+    if is_unique and (profile.is_text or (profile.are_whole and _is_serial(column))):
+        return ColumnRole.ID
+    return ColumnRole.CATEGORY if holds_codes(profile) else ColumnRole.NUMBER
 
 
 def holds_codes(profile: Profile) -> bool:
@@ -74,9 +73,8 @@ def holds_codes(profile: Profile) -> bool:
     if np.median(profile.rows) < 3:  # Too many values to repeat. A measure's thin out towards its tails.
         return max(correlation(sizes[1:], sizes[:-1]), correlation(gaps[1:], gaps[:-1])) < 0.4
     # Common values with wide and uneven gaps between them are codes, even if the commonest were given out first.
-    is_scattered = (
-        np.ptp(numbers) > 10 * profile.distinct and numbers.min() > 1000 and np.gcd.reduce(numbers.astype(int)) == 1
-    )
+    is_sparse = np.ptp(numbers) > 10 * profile.distinct and numbers.min() > 1000
+    is_scattered = is_sparse and np.gcd.reduce(numbers.astype(int)) == 1
     return bool(is_scattered or correlation(sizes[1:], sizes[:-1]) < 0.3)
 
 
@@ -109,9 +107,8 @@ def type_in_disguise(profile: Profile) -> str | None:
         type_: profile.distinct - pc.match_substring_regex(profile.values, pattern).true_count
         for type_, pattern in {"double": _NUMERAL, "timestamp": _ISO_DATE}.items()
     }
-    is_exact = (
-        pc.max(pc.utf8_length(profile.values)).as_py() <= 15 or pc.match_substring(profile.values, ".").true_count
-    )
+    fits_a_double = pc.max(pc.utf8_length(profile.values)).as_py() <= 15
+    is_exact = fits_a_double or pc.match_substring(profile.values, ".").true_count
     if others["timestamp"] <= MOST_STRAY_WORDS:
         return "timestamp"
     return "double" if others["double"] <= MOST_STRAY_WORDS and is_exact else None

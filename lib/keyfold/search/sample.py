@@ -30,7 +30,7 @@ HOT_SHARE = 0.005  # A value with more of the rows, such as the missing one, is 
 
 
 @dataclass(frozen=True)
-class Sample:
+class SearchSample:
     """Training rows, then test rows. A column that the test table lacks is missing there."""
 
     columns: dict[str, pa.Array]
@@ -56,7 +56,7 @@ def most_rows(columns: int) -> int:
 
 def take_sample(
     reader: RowReader, splits: Sequence[Split], names: Mapping[Role, list[str]], progress: Progress
-) -> Sample:
+) -> SearchSample:
     """Reads a split at a time. Every row's id, label and time is checked as a run would check it."""
     test_rows, train_rows = (sum(split.rows for split in splits if split.role == role) for role in ("test", "train"))
     # Test rows only add to counts, so a large test table may not crowd out the labelled rows.
@@ -89,7 +89,7 @@ def take_sample(
         parts["train"] = [_once_each(delivered, reader.data.id)]
         seen -= len(delivered) - len(parts["train"][0])
     whole = pa.concat_tables([*parts["train"], *parts["test"]], promote_options="default")
-    return Sample(
+    return SearchSample(
         {name: whole[name].combine_chunks() for name in whole.column_names if name != REPLACED},
         train_rows=sum(map(len, parts["train"])),
         test_rows=sum(map(len, parts["test"])),

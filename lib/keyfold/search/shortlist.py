@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.io.arrays import Array
 from keyfold.search.proposal import Entry
-from keyfold.search.residuals import Evidence, Residuals, binned
+from keyfold.search.residuals import Residuals, ScoreTest, binned
 
 STEP = 0.5
 LEAST_GAIN = 0.0005
@@ -18,13 +18,13 @@ class Shortlist:
     def __init__(self, residuals: Residuals, chosen_by: Ids) -> None:
         self._residuals, self._chosen_by = residuals, chosen_by
         self._bins: dict[Entry, Array] = {}
-        self.evidence: dict[Entry, Evidence] = {}
+        self.evidence: dict[Entry, ScoreTest] = {}
 
     def consider(self, computed: Mapping[Entry, Sequence[Array]]) -> None:
         """An entry with several columns is judged by its best."""
         for entry, columns in computed.items():
             for bins in (binned(column[self._chosen_by]) for column in columns):
-                evidence = self._residuals.weigh_bins(bins)
+                evidence = self._residuals.weigh(bins)
                 if evidence.is_sure and (entry not in self.evidence or evidence.gain > self.evidence[entry].gain):
                     self._bins[entry], self.evidence[entry] = bins, evidence
 
@@ -47,10 +47,10 @@ class Shortlist:
             known = evidence.pop(best)
             if best not in fresh:
                 fresh.add(best)
-                if (known := self._residuals.weigh_bins(self._bins[best])).is_sure:
+                if (known := self._residuals.weigh(self._bins[best])).is_sure:
                     evidence[best] = known
             elif known.gain >= LEAST_GAIN and allows(best):
-                self._residuals.take_in_bins(self._bins[best], known, STEP)
+                self._residuals.take_in(self._bins[best], known, STEP)
                 chosen.append(best)
                 fresh.clear()
         return chosen

@@ -9,7 +9,7 @@ from keyfold.engine.input.rows import Key
 from keyfold.io.types import is_number
 from keyfold.search import calendar
 from keyfold.search.proposal import Entry
-from keyfold.search.roles import Role
+from keyfold.search.roles import ColumnRole
 from keyfold.search.shortlist import Shortlist
 from keyfold.search.study import Study
 
@@ -18,7 +18,7 @@ WINDOW_COST = 3  # Of a statistic that looks back, against a plain one.
 
 
 @dataclass(frozen=True)
-class Menu:
+class SearchSpace:
     """What may be asked of a key."""
 
     numbers: Sequence[str]
@@ -30,15 +30,15 @@ class Menu:
     may_see_labels: bool
 
     @classmethod
-    def of(cls, study: Study, is_forward: bool) -> "Menu":
+    def of(cls, study: Study, is_forward: bool) -> "SearchSpace":
         data, windows = study.job.data, calendar.windows(study)
         # Labels do not arrive during a test table, unless the user says that they do.
         labels_arrive = bool(data.time) and (not study.sample.test_rows or data.label_every is not None)
         every = durations.seconds(data.label_every or "1d")
         label_windows = [*(window for window in windows if durations.seconds(window) >= every), durations.PAST]
         return cls(
-            numbers=[name for name in study.named(Role.NUMBER) if is_number(study.column(name).type)],
-            categories=study.finest_first(Role.CATEGORY, Role.TEXT),
+            numbers=[name for name in study.named(ColumnRole.NUMBER) if is_number(study.column(name).type)],
+            categories=study.finest_first(ColumnRole.CATEGORY, ColumnRole.TEXT),
             has_time=bool(data.time),
             windows=windows,
             whole=durations.PAST if data.time and not data.is_pooled else None,
@@ -68,13 +68,15 @@ class Menu:
                 yield Entry("nunique", key, category, window=self.whole)
 
 
-def try_statistics(study: Study, keys: Sequence[Key], menu: Menu, had: Sequence[Entry], shortlist: Shortlist) -> None:
+def try_statistics(
+    study: Study, keys: Sequence[Key], space: SearchSpace, had: Sequence[Entry], shortlist: Shortlist
+) -> None:
     """Earlier keys get more of the work."""
-    cost = study.bench.rows.count * (1 + study.bench.outputs) / 2 * (WINDOW_COST if menu.whole else 1)
+    cost = study.bench.rows.count * (1 + study.bench.outputs) / 2 * (WINDOW_COST if space.whole else 1)
     places = {
         entry: (1 + place) * (2 + rank)
         for rank, key in enumerate(keys)
-        for place, entry in enumerate(islice(menu.candidates(key), 300))
+        for place, entry in enumerate(islice(space.candidates(key), 300))
         if entry not in had and study.may_use(entry)
     }
     affordable = set(sorted(places, key=places.__getitem__)[: study.budget.affords(WORK, cost, most=400)])

@@ -18,34 +18,36 @@ from keyfold.search.keys import grow_keys
 from keyfold.search.order import LeakCheck
 from keyfold.search.proposal import Entry, Proposal, with_needs
 from keyfold.search.residuals import Residuals
-from keyfold.search.roles import FEWEST_CODES, Role, quoted
-from keyfold.search.sample import Sample
+from keyfold.search.roles import FEWEST_CODES, ColumnRole, quoted
+from keyfold.search.sample import SearchSample
 from keyfold.search.shortlist import Shortlist
-from keyfold.search.statistics import Menu, try_statistics
+from keyfold.search.statistics import SearchSpace, try_statistics
 from keyfold.search.study import Study
 from keyfold.search.tables import selection
 from keyfold.search.tables.schema import Schema
-from keyfold.search.trials import Lineup, Trials
+from keyfold.search.trials import FeatureSet, Trials
 from keyfold.search.workbench import Workbench
 
 FEWEST_ROWS = 50  # With fewer labels, any choice would be chance.
 MANY_ROWS = 20_000
 MANY_VALUES = 100  # Trees overfit text with more. They get its count and its target encoding, if those tell anything.
 MOST_KEYS, MOST_STATISTICS, MOST_PAIRS = 16, 10, 2
-_KEY_ROLES = Role.CATEGORY, Role.TEXT, Role.NUMBER, Role.DATE
+_KEY_ROLES = ColumnRole.CATEGORY, ColumnRole.TEXT, ColumnRole.NUMBER, ColumnRole.DATE
 _WHY_DROPPED = {
-    Role.ID: "an id",
-    Role.ENTITY: "an entity that the model is not to learn by heart",
-    Role.TEXT: "compared as a pair",
-    Role.RESTATES_TIME: "restates the time",
-    Role.CONSTANT: "constant",
-    Role.SOURCE: "used through what is made from it",
-    Role.NOT_IN_TEST: "empty in the test table",
-    Role.CATEGORY: "too many values for trees",
+    ColumnRole.ID: "an id",
+    ColumnRole.ENTITY: "an entity that the model is not to learn by heart",
+    ColumnRole.TEXT: "compared as a pair",
+    ColumnRole.RESTATES_TIME: "restates the time",
+    ColumnRole.CONSTANT: "constant",
+    ColumnRole.SOURCE: "used through what is made from it",
+    ColumnRole.NOT_IN_TEST: "empty in the test table",
+    ColumnRole.CATEGORY: "too many values for trees",
 }
 
 
-def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: Budget, progress: Progress) -> Proposal:
+def search(
+    job_file: JobFile, sample: SearchSample, given: Mapping[str, Any], budget: Budget, progress: Progress
+) -> Proposal:
     """`given` is what the user wrote of the job, which no proposal replaces."""
     proposal, schema, folds_are_free = Proposal(), None, "kind" not in given.get("folds", {})
     with progress.stage("Profiling the columns"):
@@ -64,12 +66,12 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
         if trials.holdout.is_forward:
             calendar.set_aside_restatements(study)
         calendar.add_parts(study)
-        texts = [(name, study.bench.rows.coded(name)) for name in study.named(Role.TEXT)]
+        texts = [(name, study.bench.rows.coded(name)) for name in study.named(ColumnRole.TEXT)]
         study.pairs = [Entry("pair", pair) for pair in roles.alike_texts(texts)[:MOST_PAIRS]]
 
     if (labelled := np.count_nonzero(~np.isnan(study.labels))) < FEWEST_ROWS:
         proposal.notes.append(f"With {labelled} labelled rows there is too little to search by, or to score on.")
-        chosen = Lineup(_raw(study).columns, study.pairs)
+        chosen = FeatureSet(_raw(study).columns, study.pairs)
     else:
         model_is_free = {"kind", "params", "members", "tune", "imbalance"}.isdisjoint(given.get("model", {}))
         trials, raw, featured = _find_features(trials, schema, folds_are_free, progress)
@@ -84,23 +86,23 @@ def search(job_file: JobFile, sample: Sample, given: Mapping[str, Any], budget: 
     return proposal
 
 
-def _raw(study: Study) -> Lineup:
+def _raw(study: Study) -> FeatureSet:
     """Texts that are compared as a pair are no inputs, or the model would learn them by heart."""
-    inputs = study.named(Role.NUMBER, Role.CATEGORY, Role.DATE, Role.TEXT)
-    return Lineup([name for name in inputs if not any(name in pair.key for pair in study.pairs)])
+    inputs = study.named(ColumnRole.NUMBER, ColumnRole.CATEGORY, ColumnRole.DATE, ColumnRole.TEXT)
+    return FeatureSet([name for name in inputs if not any(name in pair.key for pair in study.pairs)])
 
 
-def _start(study: Study, schema: Schema | None) -> Lineup:
+def _start(study: Study, schema: Schema | None) -> FeatureSet:
     """The pairs, and the raw columns less the codes that have too many values to be learnt one by one."""
     keys = schema.keys.get(schema.main, set()) if schema else set()
-    codes = [name for name in study.named(Role.CATEGORY) if study.profile(name).is_text or name in keys]
+    codes = [name for name in study.named(ColumnRole.CATEGORY) if study.profile(name).is_text or name in keys]
     too_fine = {name for name in codes if study.profile(name).distinct > MANY_VALUES}
-    return Lineup([name for name in _raw(study).columns if name not in too_fine], study.pairs)
+    return FeatureSet([name for name in _raw(study).columns if name not in too_fine], study.pairs)
 
 
 def _find_features(
     trials: Trials, schema: Schema | None, folds_are_free: bool, progress: Progress
-) -> tuple[Trials, Lineup, Lineup]:
+) -> tuple[Trials, FeatureSet, FeatureSet]:
     """The trials to go on with, and what a model is given without features and with them."""
     study = trials.study
     with progress.stage("Fitting the raw columns"):
@@ -111,7 +113,7 @@ def _find_features(
         residuals = probes.residuals(trials, _start(study, schema))
         check = LeakCheck(study, trials.holdout, residuals)
         while entity := study.times is None and check.leaking_entity():
-            study.proposal.roles[entity] = Role.ENTITY
+            study.proposal.roles[entity] = ColumnRole.ENTITY
             if folds_are_free and not trials.holdout.group:
                 trials = Trials(study, hold_out(study, folds_are_free, entity))
                 residuals = probes.residuals(trials, _start(study, schema))
@@ -123,7 +125,7 @@ def _find_features(
             featured = selection.add_features(trials, schema, featured, residuals)
             residuals = probes.residuals(trials, featured)
     if trials.holdout.is_forward and (day := _trend(trials, featured)):
-        raw, featured = (replace(lineup, columns=[*lineup.columns, day]) for lineup in (raw, featured))
+        raw, featured = (replace(feature_set, columns=[*feature_set.columns, day]) for feature_set in (raw, featured))
         residuals = probes.residuals(trials, featured)
 
     entries = _features_by_key(trials, residuals, check, progress)
@@ -134,26 +136,27 @@ def _find_features(
     return trials, raw, featured
 
 
-def _trend(trials: Trials, inputs: Lineup) -> str | None:
+def _trend(trials: Trials, inputs: FeatureSet) -> str | None:
     """The day, if the label drifts so that a model needs it to tell the latest level from the earlier ones."""
     why = "the label drifts, and this lets the model keep to its latest level"
-    day = trials.study.derive("day", calendar.day_sql(trials.study), why, Role.RESTATES_TIME)
+    day = trials.study.derive("day", calendar.day_sql(trials.study), why, ColumnRole.RESTATES_TIME)
     return day if probes.helps(trials, inputs, replace(inputs, columns=[*inputs.columns, day]), errors=3) else None
 
 
 def _features_by_key(trials: Trials, residuals: Residuals, check: LeakCheck, progress: Progress) -> list[Entry]:
     """Features of the job's own rows."""
     study, holdout = trials.study, trials.holdout
-    proposal, codes = study.proposal, study.finest_first(Role.CATEGORY, Role.TEXT)
+    proposal, codes = study.proposal, study.finest_first(ColumnRole.CATEGORY, ColumnRole.TEXT)
     with progress.stage("Looking for keys"):
         entities = find_entities(study)
-        names = [*codes, *(key[-1] for key in entities), *study.named(Role.NUMBER, Role.DATE, Role.RESTATES_TIME)]
+        others = study.named(ColumnRole.NUMBER, ColumnRole.DATE, ColumnRole.RESTATES_TIME)
+        names = [*codes, *(key[-1] for key in entities), *others]
         coded = {name: study.bench.rows.coded(name)[holdout.chosen_by] for name in names if study.may_read(name)}
         entities = [key for key in entities if coded.keys() >= {*key}]
         proposal.keys = grow_keys(coded, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
 
     with progress.stage("Trying statistics by key"):
-        menu, found = Menu.of(study, holdout.is_forward), [key.columns for key in proposal.keys]
+        space, found = SearchSpace.of(study, holdout.is_forward), [key.columns for key in proposal.keys]
         # A key's own codes stand in for it where its value is rare or new.
         parts = [
             (name,)
@@ -161,16 +164,16 @@ def _features_by_key(trials: Trials, residuals: Residuals, check: LeakCheck, pro
             if study.profile(name).distinct >= FEWEST_CODES and any(name in key for key in found)
         ]
         keys: list[Key] = list(dict.fromkeys([*found, *parts]))
-        entries = [entry for key in keys for entry in menu.basics(key) if check.allows(entry)]
+        entries = [entry for key in keys for entry in space.basics(key) if check.allows(entry)]
         shortlist = Shortlist(residuals, holdout.chosen_by)
         # Where the test rows are of new entities, their own rows are all that there is to know of each.
         groups = [holdout.group] if holdout.group and study.sample.test_rows and study.job.data.is_pooled else []
         owners = list(dict.fromkeys([*entities, *groups, *found[:2], *((name,) for name in codes[:8]), *found]))
-        try_statistics(study, owners, menu, entries, shortlist)
+        try_statistics(study, owners, space, entries, shortlist)
         return entries + shortlist.take(MOST_STATISTICS, check.allows)
 
 
-def _settle(study: Study, chosen: Lineup) -> None:
+def _settle(study: Study, chosen: FeatureSet) -> None:
     """Leaves in the proposal only what is chosen."""
     proposal = study.proposal
     proposal.entries = with_needs(chosen.entries)
@@ -190,12 +193,12 @@ def _settle(study: Study, chosen: Lineup) -> None:
             proposal.dropped[name] = _WHY_DROPPED[role]
     for entry in proposal.entries:
         if entry not in chosen.entries:
-            proposal.dropped[study.name_of(entry)] = _WHY_DROPPED[Role.SOURCE]
+            proposal.dropped[study.name_of(entry)] = _WHY_DROPPED[ColumnRole.SOURCE]
     if not chosen.columns and not chosen.entries:
         if not proposal.dropped:
             raise InputError("the table has no column to learn from, beside those with a role of their own. Add some.")
         # A job needs one input. An entity that leaks is the last resort.
-        del proposal.dropped[min(proposal.dropped, key=lambda name: proposal.roles[name] is Role.ENTITY)]
+        del proposal.dropped[min(proposal.dropped, key=lambda name: proposal.roles[name] is ColumnRole.ENTITY)]
         proposal.notes.append("No column is of any use to a model, which can do no better than a constant.")
     if study.budget.ran_out:
         proposal.notes.append("The time ran out before all was tried, so another search may differ. Raise `--budget`.")

@@ -15,9 +15,9 @@ from keyfold.engine.kernels.kernel import Counts, Floats
 from keyfold.io.arrays import Array
 from keyfold.search.budget import Budget
 from keyfold.search.proposal import Derived, Entry, Proposal, with_needs
-from keyfold.search.roles import Role, quoted
-from keyfold.search.sample import Sample
-from keyfold.search.tables.table import Table
+from keyfold.search.roles import ColumnRole, quoted
+from keyfold.search.sample import SearchSample
+from keyfold.search.tables.table import SampledTable
 from keyfold.search.workbench import Workbench
 from keyfold.training.learners import monotone_signs
 from keyfold.training.profile import Profile
@@ -28,20 +28,20 @@ from keyfold.training.task import Task, checked_rates_and_weights, task_for
 @dataclass
 class Study:
     job: Job  # What the user said.
-    sample: Sample
+    sample: SearchSample
     bench: Workbench
     budget: Budget
     proposal: Proposal
-    tables: dict[str, Table] = field(default_factory=dict)  # Those that features may come from.
+    tables: dict[str, SampledTable] = field(default_factory=dict)  # Those that features may come from.
     pairs: Sequence[Entry] = ()  # The texts to compare, which need no search.
 
-    def named(self, *roles: Role) -> list[str]:
+    def named(self, *roles: ColumnRole) -> list[str]:
         return [name for name, role in self.proposal.roles.items() if role in roles]
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> SampledTable:
         """The job's own rows."""
-        return Table(self.sample.name, {}, self.bench.rows)
+        return SampledTable(self.sample.name, {}, self.bench.rows)
 
     def profile(self, name: str) -> Profile:
         return self.table.profile(name)
@@ -53,7 +53,7 @@ class Study:
     def free_name(self, name: str) -> str:
         return self.table.free_name(name, taken=[*self.job.keys, *self.bench.keys])
 
-    def finest_first(self, *roles: Role) -> list[str]:
+    def finest_first(self, *roles: ColumnRole) -> list[str]:
         return sorted(self.named(*roles), key=lambda name: -self.profile(name).distinct)
 
     def declared_categories(self) -> list[str]:
@@ -103,17 +103,17 @@ class Study:
     def _constrained(self) -> set[str]:
         return set(monotone_signs(self.job.model))
 
-    def derive(self, name: str, sql: str, why: str, role: Role) -> str:
+    def derive(self, name: str, sql: str, why: str, role: ColumnRole) -> str:
         """Adds a column under a name that is free, which it returns."""
         self.table.derive(name := self.free_name(name), sql)
         self.proposal.derived[name] = Derived(sql, why)
-        self.proposal.roles[name] = role if self.profile(name).distinct > 1 else Role.CONSTANT
+        self.proposal.roles[name] = role if self.profile(name).distinct > 1 else ColumnRole.CONSTANT
         return name
 
     def suggest(self, section: str, setting: str, value: object, why: str) -> None:
         self.proposal.settings[section, setting] = value, why
 
-    def add_table(self, table: Table) -> None:
+    def add_table(self, table: SampledTable) -> None:
         """Lets features come from it. Its columns must all be there by now."""
         self.tables[table.name] = table
         kept = ("delay", "time_zone") if table.time else ("static",)

@@ -8,7 +8,7 @@ from keyfold.engine.kernels.kernel import Flags
 from keyfold.io.arrays import Array
 from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry, with_needs
-from keyfold.search.roles import Role
+from keyfold.search.roles import ColumnRole
 from keyfold.search.study import Study
 from keyfold.training.folds import DesignMatrix, Fold
 from keyfold.training.matrix import ModelInput, empty_matrix, fit_input
@@ -17,13 +17,13 @@ from keyfold.training.text import TextScores
 
 
 @dataclass(frozen=True)
-class Lineup:
+class FeatureSet:
     """What a model is given."""
 
     columns: Sequence[str]
     entries: Sequence[Entry] = ()
 
-    def adding(self, entries: Sequence[Entry]) -> "Lineup":
+    def adding(self, entries: Sequence[Entry]) -> "FeatureSet":
         """With these entries, and the terms of any ratio among them."""
         terms = [term for entry in entries if len(entry.needs) > 1 for term in entry.needs]
         return replace(self, entries=list(dict.fromkeys([*self.entries, *entries, *terms])))
@@ -34,7 +34,7 @@ class Lineup:
 
 
 class Trials:
-    """Makes the folds of any lineup. It keeps each column that it has made for one."""
+    """Makes the folds of any feature set. It keeps each column that it has made for one."""
 
     def __init__(self, study: Study, holdout: Holdout) -> None:
         self.study, self.holdout, self._count = study, holdout, study.sample.train_rows
@@ -43,14 +43,14 @@ class Trials:
         self._computed: dict[Entry, list[Array]] = {}
         self._encoded: dict[tuple[Entry, bytes], list[Array]] = {}
 
-    def folds(self, inputs: Lineup, splits: Sequence[ValidationSplit]) -> list[Fold]:
+    def folds(self, inputs: FeatureSet, splits: Sequence[ValidationSplit]) -> list[Fold]:
         whole = self._matrix(inputs).whole(self.study.task, self._weights)
         return [replace(whole, split=split) for split in splits]
 
-    def _matrix(self, given: Lineup) -> DesignMatrix:
+    def _matrix(self, given: FeatureSet) -> DesignMatrix:
         """The raw columns come first, then the other features, the target encodings and the texts' scores."""
         study, width = self.study, self.study.bench.outputs
-        texts = [name for name in given.columns if study.proposal.roles[name] is Role.TEXT]
+        texts = [name for name in given.columns if study.proposal.roles[name] is ColumnRole.TEXT]
         raw = [self._raw(name) for name in given.columns if name not in texts]
         encodings = [entry for entry in given.entries if entry.is_out_of_fold]
         steady = [column for _, column in raw] + self._compute([e for e in given.entries if not e.is_out_of_fold])

@@ -28,13 +28,13 @@ from keyfold.io.types import plain
 from keyfold.plan.in_memory import sample_of
 from keyfold.plan.plan import expand, resolve, stages_of
 from keyfold.plan.table_times import date_delays
-from keyfold.search.sample import Sample
+from keyfold.search.sample import SearchSample
 
 _FOLD, _KEY = " fold of the search", " key "
 
 
 class Workbench:
-    def __init__(self, job: Job, sample: Sample, faults: Faults) -> None:
+    def __init__(self, job: Job, sample: SearchSample, faults: Faults) -> None:
         columns = dict(sample.columns)
         count = len(columns[job.data.target])
         # A search deals its own folds. It asks for a windowed target only where they run forward.

@@ -47,9 +47,9 @@ def _lines(result: "Initialised") -> Iterator[str]:
 
 
 def _roles(proposal: "Proposal") -> list[tuple[str, ...]]:
-    from keyfold.search.roles import Role
+    from keyfold.search.roles import ColumnRole
 
-    by_role = {role: [name for name, found in proposal.roles.items() if found is role] for role in Role}
+    by_role = {role: [name for name, found in proposal.roles.items() if found is role] for role in ColumnRole}
     return [(role.value, _some(names)) for role, names in by_role.items() if names]
 
 

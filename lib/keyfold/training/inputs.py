@@ -34,10 +34,8 @@ def read_inputs(
     for column in fit_inputs(table, names, named([*model.categories, *model.texts], names)):
         column.about, made = selection.about.get(column.name), [column]
         if (values := _free_text(model, table, column.name)) is not None:
-            values = values if kept is None else values[kept]
-            texts[len(inputs)] = TextScores(
-                values.as_dictionary(), rows.labels, weights, task.class_count, rows.row_folds
-            )
+            text = (values if kept is None else values[kept]).as_dictionary()
+            texts[len(inputs)] = TextScores(text, rows.labels, weights, task.class_count, rows.row_folds)
             taken = {*table.schema.names, *(earlier.name for earlier in inputs)}
             made = _scores_of(column, texts[len(inputs)], rows.whole().fitted, task, taken)
         inputs += made

@@ -57,31 +57,23 @@ def compare(name: str, folds: Sequence[Fold], scores: Sequence[float], predictio
 
 
 def verdict(baselines: Sequence[Baseline]) -> str:
-    sentences = {
-        CONSTANT: (
-            "The model beats a constant.",
-            "The model is not clearly better than a constant.",
-            "The model is no better than a constant.",
-            "The model is worse than a constant.",
-        ),
-        RAW: (
-            "The features help.",
-            "The features do not clearly help.",
-            "The features do not help.",
-            "The features do harm: the raw columns alone score better.",
-        ),
-    }
-    unfair = "The features lead, but the raw columns ran out of rounds. Raise `model.max_rounds` to compare them."
-    return " ".join(
-        unfair if rival.is_cut_short and _standing(rival) == 0 else sentences[rival.name][_standing(rival)]
-        for rival in baselines
-    )
+    return " ".join(_sentence(baseline) for baseline in baselines)
+
+
+def _sentence(baseline: Baseline) -> str:
+    low, high = baseline.interval or (-np.inf, np.inf)
+    if low > 0 and baseline.is_cut_short:
+        return "The features lead, but the raw columns ran out of rounds. Raise `model.max_rounds` to compare them."
+    if low > 0:
+        of_model, of_features = "beats", "help"
+    elif baseline.gain > 0:
+        of_model, of_features = "is not clearly better than", "do not clearly help"
+    elif high >= 0:
+        of_model, of_features = "is no better than", "do not help"
+    else:
+        of_model, of_features = "is worse than", "do harm: the raw columns alone score better"
+    return f"The model {of_model} a constant." if baseline.name == CONSTANT else f"The features {of_features}."
 
 
 def is_beaten(baseline: Baseline) -> bool:
-    return _standing(baseline) == 0 and not baseline.is_cut_short
-
-
-def _standing(baseline: Baseline) -> int:
-    low, high = baseline.interval or (-np.inf, np.inf)
-    return 0 if low > 0 else 1 if baseline.gain > 0 else 2 if high >= 0 else 3
+    return bool(baseline.interval and baseline.interval[0] > 0) and not baseline.is_cut_short

@@ -20,7 +20,7 @@ BATCH_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
     columns: dict[str, pa.Array]
     rows: int
     of: int  # The table's rows.
@@ -31,7 +31,7 @@ class Sample:
         return self.rows == self.of
 
 
-def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sample:
+def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> TableSample:
     """A repeatable random sample. From a table too large to pass through, it is of the first rows of several files."""
     names = list(dict.fromkeys(names))
     filled = [file for file, rows in table.row_counts.items() if rows]
@@ -48,7 +48,7 @@ def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sa
     ]
     rows = pa.Table.from_batches(batches) if batches else table.schema.empty_table()
     is_even = share_read == 1 and count == len(filled)
-    return Sample(
+    return TableSample(
         {name: rows[name].combine_chunks() for name in names}, len(rows), table.rows, None if is_even else count
     )
 

@@ -182,8 +182,8 @@ def checked_rates_and_weights(
 def task_for(job: Job, labels: Floats, classes: Sequence[str] | None) -> Task:
     """`labels` are the known ones, and `classes` those of a multiclass target."""
     data, model = job.data, job.model
-    amount_settings = {"data.exposure": data.exposure, "model.objective": model.objective}
-    as_amount = next((name for name, value in amount_settings.items() if value), model.quantile and "model.quantile")
+    for_amounts = {"data.exposure": data.exposure, "model.objective": model.objective, "model.quantile": model.quantile}
+    as_amount = next((name for name, value in for_amounts.items() if value), None)
     if as_amount and (classes or data.positive is not None):
         raise InputError(f'{as_amount}: this is for amounts, and "{data.target}" is a set of classes. Leave it out.')
     if classes:

@@ -1,4 +1,4 @@
-"""The features that a route offers, in two rounds: a first look at every column, and then more of those that tell."""
+"""The features that a route routes, in two rounds: a first look at every column, and then more of those that tell."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from keyfold.search.proposal import Entry
 from keyfold.search.roles import quoted
 from keyfold.search.study import Study
 from keyfold.search.tables.schema import Route
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
 
 MOST_WINDOWS = 4
 MOST_VALUES = 4  # Of one column, that get a filter.
@@ -35,10 +35,10 @@ class Condition:
     is_of_missing: bool = False
 
 
-class Columns:
+class ColumnUses:
     """A table's columns by their use. Each common value of a category gets a derived column of 0 and 1."""
 
-    def __init__(self, table: Table, not_values: set[str], barred: Sequence[str]) -> None:
+    def __init__(self, table: SampledTable, not_values: set[str], barred: Sequence[str]) -> None:
         self.numbers: list[str] = []
         self.categories: list[str] = []
         self.conditions: dict[str, Condition] = {}  # By the column that is 1 where they hold.
@@ -65,12 +65,13 @@ class Columns:
                 self.conditions[flag] = condition
 
     @staticmethod
-    def _conditions(table: Table, name: str, is_code: bool) -> Iterator[Condition]:
+    def _conditions(table: SampledTable, name: str, is_code: bool) -> Iterator[Condition]:
         column, profile = table.columns[name], table.profile(name)
         if COMMON <= column.null_count / len(column) <= 1 - RARE:
             yield Condition(f"{name}_missing", f"{quoted(name)} is null", column.is_null(), is_of_missing=True)
         is_few = profile.distinct <= FEW_VALUES
-        if not (is_few and profile.are_codes) and not (is_code and name in table.stored):
+        has_levels = (is_few and profile.are_codes) or (is_code and name in table.stored)
+        if not has_levels:
             return
         common = profile.commonest(2 * MOST_VALUES if is_few and is_code else MOST_VALUES)
         is_flag = profile.distinct == 2 and not is_code  # Its rarer value says all that there is to say.
@@ -83,10 +84,10 @@ class Columns:
 
 
 @dataclass(eq=False)
-class Offer:
+class FeatureGenerator:
     study: Study
     route: Route
-    columns: Columns
+    columns: ColumnUses
 
     @cached_property
     def base(self) -> Entry:

@@ -16,7 +16,7 @@ from keyfold.config.patterns import folded
 from keyfold.io.types import common_type
 from keyfold.plan.names import ID_WORDS, is_named_as_id, words
 from keyfold.search.roles import FEWEST_CODES
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
 from keyfold.training.profile import Profile
 
 LEAST_OVERLAP = 0.3  # The share of one column's values that the other must have.
@@ -47,7 +47,7 @@ class Link:
         return self.basis >= Basis.RARE_VALUES and not self.as_text
 
 
-def _subject(table: Table, column: str) -> str:
+def _subject(table: SampledTable, column: str) -> str:
     """What a column names, as one word: "owneruser" for `OwnerUserId`, and "user" for `id` in `users`."""
     parts = [word for word in words(column) if word not in ID_WORDS]
     if not parts and table.is_unique((column,)):
@@ -56,7 +56,11 @@ def _subject(table: Table, column: str) -> str:
 
 
 def links(
-    table: Table, other: Table, columns: list[str], others: list[str], least_overlap: float = LEAST_OVERLAP
+    table: SampledTable,
+    other: SampledTable,
+    columns: list[str],
+    others: list[str],
+    least_overlap: float = LEAST_OVERLAP,
 ) -> list[Link]:
     """Between these columns of each. The best founded come first, and then those with the most values."""
     mine, theirs = [*filter(table.holds_codes, columns)], [*filter(other.holds_codes, others)]
@@ -65,7 +69,7 @@ def links(
     return sorted(found, key=lambda link: (-link.basis, -table.profile(link.column).distinct, -link.overlap))
 
 
-def _link(table: Table, column: str, other: Table, candidate: str) -> Link | None:
+def _link(table: SampledTable, column: str, other: SampledTable, candidate: str) -> Link | None:
     mine, theirs = table.profile(column), other.profile(candidate)
     types, basis = (mine.values.type, theirs.values.type), _basis_in_names(table, column, other, candidate)
     as_text = basis is not None and mine.is_text != theirs.is_text and any(map(pa.types.is_integer, types))
@@ -82,7 +86,7 @@ def _link(table: Table, column: str, other: Table, candidate: str) -> Link | Non
     return Link(column, candidate, basis or Basis.VALUES, overlap, as_text) if overlap else None
 
 
-def _basis_in_names(table: Table, column: str, other: Table, candidate: str) -> Basis | None:
+def _basis_in_names(table: SampledTable, column: str, other: SampledTable, candidate: str) -> Basis | None:
     if folded(column) == folded(candidate):
         return Basis.BARE_ID if ID_WORDS.issuperset(words(column)) else Basis.SAME_NAME
     short, long = sorted([_subject(table, column), _subject(other, candidate)], key=len)

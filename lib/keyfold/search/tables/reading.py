@@ -14,15 +14,16 @@ from keyfold.io.splits import ParquetSource, cut
 from keyfold.io.types import common_type, decoded
 from keyfold.plan.plan import Plan
 from keyfold.progress import Progress
-from keyfold.search.sample import Sample
+from keyfold.search.sample import SearchSample
 from keyfold.search.tables.links import Link, links
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
+from keyfold.training.matrix import columns_of
 
 MOST_ROWS = 2_000_000  # Of one table, where a key lets it be sampled.
 FEWEST_TRAINING_ROWS = 20_000  # A large table does not thin the sample below this.
 
 
-def with_tables(sample: Sample, plan: Plan, files: Sequence[ParquetSource], progress: Progress) -> Sample:
+def with_tables(sample: SearchSample, plan: Plan, files: Sequence[ParquetSource], progress: Progress) -> SearchSample:
     """Each table has what the user joins and derives for it, and only the rows that its `where` takes."""
     job, tables = plan.job, {}
     labels = job.data.label_table and job.tables[job.data.label_table.table].path
@@ -37,24 +38,23 @@ def with_tables(sample: Sample, plan: Plan, files: Sequence[ParquetSource], prog
                     sample = _thinned(sample, link.column, MOST_ROWS / max(kept, 1))
                 rows = pa.table(part.columns)
                 parts.append(rows.filter(_is_sampled(sample, part, link)) if link else rows)
-            whole = pa.concat_tables(parts)
-            tables[name] = {column: whole[column].combine_chunks() for column in whole.column_names}
+            tables[name] = columns_of(pa.concat_tables(parts))
             advance()
     return replace(sample, tables={name: tables[name] for name in roles})
 
 
-def _parts(plan: Plan, files: Sequence[ParquetSource], role: Role, rows: int) -> Iterator[Table]:
+def _parts(plan: Plan, files: Sequence[ParquetSource], role: Role, rows: int) -> Iterator[SampledTable]:
     for split in cut([file for file in files if file.role == role], rows):
         columns = plan.reader.read_stored(split, plan.reader.types[role])
-        yield Table.of(role.partition(".")[2], {}, {name: decoded(column) for name, column in columns.items()})
+        yield SampledTable.of(role.partition(".")[2], {}, {name: decoded(column) for name, column in columns.items()})
 
 
-def _shaped(plan: Plan, files: Sequence[ParquetSource], name: str, role: Role) -> Iterator[Table]:
+def _shaped(plan: Plan, files: Sequence[ParquetSource], name: str, role: Role) -> Iterator[SampledTable]:
     settings, sides = plan.job.tables[name], []
     for side_role, side in plan.sides.items():
         if side.table == role:
             whole = pa.concat_tables(pa.table(part.columns) for part in _parts(plan, files, side_role, MOST_ROWS))
-            sides.append((side, Table.of("", {}, {n: whole[n].combine_chunks() for n in whole.column_names})))
+            sides.append((side, SampledTable.of("", {}, columns_of(whole))))
     for part in _parts(plan, files, role, MOST_ROWS // 2):
         for side, parent in sides:
             places = part.parent_rows(parent, {column: side.names[column] for column in side.key})
@@ -64,18 +64,18 @@ def _shaped(plan: Plan, files: Sequence[ParquetSource], name: str, role: Role) -
         yield part.where(name, "", part.evaluate(settings.where)) if settings.where else part
 
 
-def _entity_link(sample: Sample, part: Table) -> Link | None:
-    main = Table.of(sample.name, {}, sample.columns)
+def _entity_link(sample: SearchSample, part: SampledTable) -> Link | None:
+    main = SampledTable.of(sample.name, {}, sample.columns)
     found = links(main, part, [*main.columns], [*part.columns], least_overlap=0)  # Both are only parts of a whole.
     return next((link for link in found if link.is_firm), None)
 
 
-def _is_sampled(sample: Sample, part: Table, link: Link) -> pa.Array:
+def _is_sampled(sample: SearchSample, part: SampledTable, link: Link) -> pa.Array:
     pair = part.columns[link.other], sample.columns[link.column]
     return pc.is_in(*(column.cast(common_type(pair[0].type, pair[1].type), safe=False) for column in pair))
 
 
-def _thinned(sample: Sample, entity: str, share: float) -> Sample:
+def _thinned(sample: SearchSample, entity: str, share: float) -> SearchSample:
     """The rows of about this share of the entities."""
     if (share := max(share, FEWEST_TRAINING_ROWS / sample.train_rows)) >= 1:
         return sample

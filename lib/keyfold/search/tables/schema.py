@@ -23,9 +23,9 @@ from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import Time
 from keyfold.search import roles
 from keyfold.search.calendar import seconds_sql
-from keyfold.search.roles import FEWEST_CODES, Role, quoted
+from keyfold.search.roles import FEWEST_CODES, ColumnRole, quoted
 from keyfold.search.tables.links import Basis, Link, links
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
 from keyfold.search.tables.times import choose_time, may_be_later, possible_times, time_in
 
 MOST_KEYS = 3  # For one table.
@@ -36,33 +36,35 @@ SELDOM = 0.001  # The share of the rows for which a parent may be dated later, a
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    table: Table
+    table: SampledTable
     key: Key  # Its columns have the same names in the table and in the training rows.
     through: "Route | None" = None  # If the key is not a column of the training rows: whose latest value it is.
 
 
 @dataclass
 class Schema:
-    main: Table  # The training and test rows.
-    tables: list[Table]
+    main: SampledTable  # The training and test rows.
+    tables: list[SampledTable]
     routes: list[Route] = field(default_factory=list)
-    keys: dict[Table, set[str]] = field(default_factory=dict)  # Each table's columns that name things.
-    times: dict[Table, set[str]] = field(default_factory=dict)  # Those that are not the table's may lie in the future.
+    keys: dict[SampledTable, set[str]] = field(default_factory=dict)  # Each table's columns that name things.
+    times: dict[SampledTable, set[str]] = field(
+        default_factory=dict
+    )  # Those that are not the table's may lie in the future.
     ages: dict[str, str] = field(default_factory=dict)  # The dates that are joined, each with the SQL for its age.
     time_unit: str | None = None  # Of the job's time, where a table's dates show it.
 
-    def is_used(self, table: Table) -> bool:
+    def is_used(self, table: SampledTable) -> bool:
         parents = {join.parent for child in (self.main, *self.tables) for join in child.joins}
         return table.name in parents or any(route.table is table for route in self.routes)
 
 
-def discover(job: Job, main: Table, tables: Sequence[Table]) -> Schema:
+def discover(job: Job, main: SampledTable, tables: Sequence[SampledTable]) -> Schema:
     """Adds to the tables what they need, and to `main` the joined columns and any copy of a key under another name."""
     return _Discovery(job, main, tables).schema
 
 
 class _Discovery:
-    def __init__(self, job: Job, main: Table, tables: Sequence[Table]) -> None:
+    def __init__(self, job: Job, main: SampledTable, tables: Sequence[SampledTable]) -> None:
         data = job.data
         self.schema, self._main = Schema(main, []), main
         self._job_time = time_in(main, data.time, data.time_unit) if data.time else None
@@ -70,7 +72,7 @@ class _Discovery:
         self._barred = {*data.labels, data.time, data.weight, data.exposure, job.folds.column}
         self._times = {table: self._times_of(job, table) for table in tables}
         self._parents = {table: [name for name in table.stored if self._is_primary(table, name)] for table in tables}
-        self._joined: list[Table] = []
+        self._joined: list[SampledTable] = []
         for _ in range(MOST_JOIN_HOPS):
             self._joined += [table for table in tables if table not in self._joined and self._join_to_main(table)]
         others = [table for table in tables if table not in self._joined]
@@ -86,7 +88,7 @@ class _Discovery:
         for table in (table for table in others if not self.schema.is_used(table)):
             self.schema.routes += self._last_resort(table)
 
-    def _times_of(self, job: Job, table: Table) -> list[Time]:
+    def _times_of(self, job: Job, table: SampledTable) -> list[Time]:
         if not self._job_time or table.given.get("static"):
             return []
         times = possible_times(table, self._main, self._job_time)
@@ -97,13 +99,13 @@ class _Discovery:
         found = [time for time in times if time.column == name and not settings.time_unit]
         return found or [time_in(table, name, settings.time_unit)]
 
-    def _time_of(self, table: Table) -> Time | None:
+    def _time_of(self, table: SampledTable) -> Time | None:
         return self._job_time and choose_time(table, self._times[table], self._job_time)
 
-    def _keys(self, table: Table) -> set[str]:
+    def _keys(self, table: SampledTable) -> set[str]:
         return self.schema.keys.setdefault(table, set())
 
-    def _plain(self, table: Table) -> list[str]:
+    def _plain(self, table: SampledTable) -> list[str]:
         """The columns that are neither times nor barred by their part in the job."""
         times = {time.column for time in self._times.get(table, ())} | {table.time}
         return [
@@ -112,10 +114,10 @@ class _Discovery:
             if name not in (self._barred if table is self._main else {*times, *self._labels})
         ]
 
-    def _is_primary(self, table: Table, name: str) -> bool:
+    def _is_primary(self, table: SampledTable, name: str) -> bool:
         return name in self._plain(table) and table.holds_codes(name) and table.is_unique((name,))
 
-    def _links_to_main(self, table: Table, through_joins: bool = False) -> list[Link]:
+    def _links_to_main(self, table: SampledTable, through_joins: bool = False) -> list[Link]:
         """One for each of the table's columns at most. Weak links count only where there is no other.
 
         Two tables may both have a `country` that they mean differently, so a joined column must look like a key.
@@ -132,7 +134,7 @@ class _Discovery:
             best.setdefault(link.other, link)
         return list(best.values())
 
-    def _join_to_main(self, table: Table) -> bool:
+    def _join_to_main(self, table: SampledTable) -> bool:
         main, given = self._main, table.given
         if given.keys() - {"path", "static"}:  # A join has no filter or time of its own.
             return False
@@ -160,7 +162,7 @@ class _Discovery:
                 self._keys(main).add(name)
         return True
 
-    def _is_alias(self, table: Table, name: str) -> bool:
+    def _is_alias(self, table: SampledTable, name: str) -> bool:
         """Whether a column is just another name for each row, as a person's surname nearly is."""
         if table.columns[name].type != "string":
             return False
@@ -170,14 +172,16 @@ class _Discovery:
         return is_alias and not roles.type_in_disguise(profile)
 
     @staticmethod
-    def _share_later(child: Table, its_time: Time, parent: Table, key: Mapping[str, str], time: Time) -> float:
+    def _share_later(
+        child: SampledTable, its_time: Time, parent: SampledTable, key: Mapping[str, str], time: Time
+    ) -> float:
         """The share of a child's rows whose parent is dated later than they are."""
         places = floats(child.parent_rows(parent, key))
         matched = ~np.isnan(places)
         latest = time.seconds[places[matched].astype(int)] + may_be_later(time, its_time)
         return float((latest > its_time.seconds[matched]).sum() / len(places))
 
-    def _take_from_parents(self, table: Table, tables: Sequence[Table]) -> None:
+    def _take_from_parents(self, table: SampledTable, tables: Sequence[SampledTable]) -> None:
         own_time, inherited, columns = self._own_times[table], [], [*table.stored]
         direct = {link.other for link in self._links_to_main(table) if link.basis >= Basis.RARE_VALUES}
         for parent in tables:
@@ -205,7 +209,7 @@ class _Discovery:
         if inherited:  # A row cannot be older than any of its parents.
             self._own_times[table] = max(inherited, key=lambda time: np.nanmean(time.seconds))
 
-    def _worth_taking(self, table: Table, parent: Table, link: Link) -> list[str]:
+    def _worth_taking(self, table: SampledTable, parent: SampledTable, link: Link) -> list[str]:
         """A parent's keys to the training rows, and a few of its numbers and categories."""
         keys = [found.other for found in self._links_to_main(parent) if found.basis >= Basis.RARE_VALUES]
         rest = [
@@ -218,7 +222,7 @@ class _Discovery:
         ]
         return [name for name in keys if name != link.other and name in parent.stored] + rest[:MOST_PARENT_COLUMNS]
 
-    def _with_time(self, table: Table) -> Table:
+    def _with_time(self, table: SampledTable) -> SampledTable:
         """The table with its time set, and without the rows that have none."""
         if not (time := self._own_times[table]):
             return table
@@ -238,7 +242,7 @@ class _Discovery:
         self.schema.times[table] = {other.column for other in self._times[table]}
         return table
 
-    def _last_resort(self, table: Table) -> list[Route]:
+    def _last_resort(self, table: SampledTable) -> list[Route]:
         """By a joined column, such as a customer's region, or by the time alone, as for daily prices."""
         if routes := list(self._routes_to(table, self._links_to_main(table, through_joins=True))):
             return routes
@@ -248,7 +252,7 @@ class _Discovery:
         self._keys(self._main).add(self._main.derive(name, "1"))
         return [Route(table, (name,))]
 
-    def _routes_to(self, table: Table, found: Sequence[Link]) -> Iterator[Route]:
+    def _routes_to(self, table: SampledTable, found: Sequence[Link]) -> Iterator[Route]:
         # A column that is known for another table's key, or for this one's own, overlaps a third by chance.
         found = [link for link in found if link.basis > Basis.VALUES or link.other not in self._keys(table)]
         if self.schema.is_used(table):
@@ -258,7 +262,7 @@ class _Discovery:
         if len(names) > 1 and found[0].column != found[1].column and found[1].basis >= Basis.RARE_VALUES:
             yield Route(table, (names[0], names[1]))
 
-    def _shared_name(self, table: Table, link: Link) -> str:
+    def _shared_name(self, table: SampledTable, link: Link) -> str:
         """Keys are matched by name, so a side that calls this one something else gets a copy."""
         main = self._main
         if link.as_text:
@@ -278,7 +282,7 @@ class _Discovery:
         self._keys(table).update([link.other, name])
         return name
 
-    def _routes_from(self, route: Route, tables: Sequence[Table]) -> Iterator[Route]:
+    def _routes_from(self, route: Route, tables: Sequence[SampledTable]) -> Iterator[Route]:
         """Onward by each of the table's keys that mostly stays the same from one of a key's rows to its next."""
         table, taken = route.table, {onward.key for onward in self.schema.routes}
         if not table.time or len(route.key) > 1:
@@ -295,18 +299,16 @@ class _Discovery:
                         yield Route(other, (name,), route)
 
     @staticmethod
-    def _is_category(table: Table, name: str) -> bool:
-        return table.columns[name].type == "string" and roles.role_of(table.rows.coded(name)) is Role.CATEGORY
+    def _is_category(table: SampledTable, name: str) -> bool:
+        return table.columns[name].type == "string" and roles.role_of(table.rows.coded(name)) is ColumnRole.CATEGORY
 
     @staticmethod
     def _is_lasting(route: Route, name: str) -> bool:
         table = route.table
         assert table.time
-        if (
-            not table.holds_codes(name)
-            or table.profile(name).distinct < 5
-            or table.profile(name).rows.max() > table.rows.count / 2
-        ):
+        if not table.holds_codes(name):
+            return False
+        if table.profile(name).distinct < 5 or table.profile(name).rows.max() > table.rows.count / 2:
             return False
         groups, times = table.rows.groups(route.key), table.rows.coded(table.time).ranks()
         by_time = sort_by(times, len(table.rows.coded(table.time).vocabulary))[0]

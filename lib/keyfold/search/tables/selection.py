@@ -11,14 +11,14 @@ from keyfold.search import probes
 from keyfold.search.columns import give_roles
 from keyfold.search.proposal import Derived, Entry
 from keyfold.search.residuals import Residuals
-from keyfold.search.roles import Role
-from keyfold.search.sample import Sample
+from keyfold.search.roles import ColumnRole
+from keyfold.search.sample import SearchSample
 from keyfold.search.shortlist import Shortlist
 from keyfold.search.study import Study
-from keyfold.search.tables.candidates import Columns, Offer
+from keyfold.search.tables.candidates import ColumnUses, FeatureGenerator
 from keyfold.search.tables.schema import Schema, discover
-from keyfold.search.tables.table import Table
-from keyfold.search.trials import Lineup, Trials
+from keyfold.search.tables.table import SampledTable
+from keyfold.search.trials import FeatureSet, Trials
 from keyfold.wording import counted
 
 WORK = 40e6  # Rows read by each round, over all its candidates.
@@ -28,10 +28,10 @@ MOST_FEATURES = 24
 _AT_ONCE = 40  # Candidates. More would only take more memory.
 
 
-def relate(job: Job, sample: Sample, given: Mapping[str, Any]) -> tuple[Schema, Sample]:
+def relate(job: Job, sample: SearchSample, given: Mapping[str, Any]) -> tuple[Schema, SearchSample]:
     """The sample comes back with the columns that are joined to it."""
-    tables = [Table.of(name, given["tables"][name], columns) for name, columns in sample.tables.items()]
-    schema = discover(job, Table.of(sample.name, {}, sample.columns), tables)
+    tables = [SampledTable.of(name, given["tables"][name], columns) for name, columns in sample.tables.items()]
+    schema = discover(job, SampledTable.of(sample.name, {}, sample.columns), tables)
     return schema, replace(sample, columns=dict(schema.main.columns))
 
 
@@ -40,47 +40,47 @@ def adopt(study: Study, schema: Schema) -> None:
     proposal = study.proposal
     study.tables = {route.table.name: route.table for route in schema.routes}
     for name, sql in schema.main.derived.items():
-        proposal.derived[name], proposal.roles[name] = Derived(sql, "a key to another table"), Role.SOURCE
+        proposal.derived[name], proposal.roles[name] = Derived(sql, "a key to another table"), ColumnRole.SOURCE
     give_roles(study)
     for name in schema.keys.get(schema.main, ()):
-        if proposal.roles[name] is Role.NUMBER:
-            proposal.roles[name] = Role.CATEGORY
+        if proposal.roles[name] is ColumnRole.NUMBER:
+            proposal.roles[name] = ColumnRole.CATEGORY
     for name, sql in schema.ages.items():
-        if proposal.roles[name] is Role.DATE:
-            proposal.roles[name] = Role.SOURCE
-            study.derive(f"days_since_{name}", sql, "", Role.NUMBER)
+        if proposal.roles[name] is ColumnRole.DATE:
+            proposal.roles[name] = ColumnRole.SOURCE
+            study.derive(f"days_since_{name}", sql, "", ColumnRole.NUMBER)
 
 
-def add_features(trials: Trials, schema: Schema, inputs: Lineup, residuals: Residuals) -> Lineup:
+def add_features(trials: Trials, schema: Schema, inputs: FeatureSet, residuals: Residuals) -> FeatureSet:
     study = trials.study
     columns = {
-        table: Columns(table, schema.keys.get(table, set()), [*study.job.data.labels, *schema.times.get(table, ())])
+        table: ColumnUses(table, schema.keys.get(table, set()), [*study.job.data.labels, *schema.times.get(table, ())])
         for table in study.tables.values()
     }
     for table in columns:
         study.add_table(table)
-    offers = [Offer(study, route, columns[route.table]) for route in schema.routes]
-    shortlist, origins = Shortlist(residuals, trials.holdout.chosen_by), dict[Entry, Offer]()
+    generators = [FeatureGenerator(study, route, columns[route.table]) for route in schema.routes]
+    shortlist, origins = Shortlist(residuals, trials.holdout.chosen_by), dict[Entry, FeatureGenerator]()
     names = {*map(folded, study.bench.rows.columns)}
 
-    def try_out(looks: Sequence[tuple[Offer, Iterable[Entry]]]) -> None:
+    def try_out(looks: Sequence[tuple[FeatureGenerator, Iterable[Entry]]]) -> None:
         """The looks take turns, so that each has its likeliest candidates tried whatever the budget."""
-        turns = zip_longest(*(zip(repeat(offer), entries) for offer, entries in looks))
+        turns = zip_longest(*(zip(repeat(generator), entries) for generator, entries in looks))
         new = {}
-        for offer, entry in filter(None, chain.from_iterable(turns)):
+        for generator, entry in filter(None, chain.from_iterable(turns)):
             if (name := folded(study.name_of(entry))) not in names:  # Tried already, or a column has that name.
                 names.add(name)
-                new[entry] = offer
-        rows = sum(offer.route.table.rows.count for offer in new.values()) / max(len(new), 1) + study.bench.rows.count
-        affordable = [*new][: study.budget.affords(WORK, rows, MOST_CANDIDATES)]
+                new[entry] = generator
+        table_rows = sum(generator.route.table.rows.count for generator in new.values()) / max(len(new), 1)
+        affordable = [*new][: study.budget.affords(WORK, table_rows + study.bench.rows.count, MOST_CANDIDATES)]
         origins.update({entry: new[entry] for entry in affordable})
-        affordable.sort(key=lambda entry: offers.index(new[entry]))
+        affordable.sort(key=lambda entry: generators.index(new[entry]))
         for start in study.budget.while_it_lasts(range(0, len(affordable), _AT_ONCE)):
             shortlist.consider(study.compute(affordable[start : start + _AT_ONCE]))
 
-    try_out([(offer, offer.first_look()) for offer in study.budget.while_it_lasts(offers)])
+    try_out([(generator, generator.first_look()) for generator in study.budget.while_it_lasts(generators)])
     telling = dict.fromkeys((origins[entry], entry.column) for entry in shortlist.preview(MOST_FEATURES))
-    try_out([(offer, offer.closer_look(column)) for offer, column in [*telling][:MOST_LOOKED_INTO]])
+    try_out([(generator, generator.closer_look(column)) for generator, column in [*telling][:MOST_LOOKED_INTO]])
     narrow = inputs.adding(shortlist.take(MOST_FEATURES))
     # A column that adds nothing by itself may still help trees beside the others. So each one's best is tried too.
     best = {(origins[entry], entry.column, entry.family): entry for entry in reversed(shortlist.ranked())}

@@ -1,7 +1,7 @@
 """A table in memory, with the settings that make a job read it the same way."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from keyfold.training.profile import Profile
 
 
 @dataclass(frozen=True)
-class Join:
+class ParentJoin:
     """Columns that a table takes from a parent, which has one row for each value of the key."""
 
     parent: str  # Its name.
@@ -38,18 +38,18 @@ class Join:
 
 
 @dataclass(eq=False)
-class Table:
+class SampledTable:
     name: str
     given: dict[str, Any]  # What the user said of it, such as its path.
     rows: Rows
     time: str | None = None
     time_unit: str | None = None
-    joins: list[Join] = field(default_factory=list)
+    joins: list[ParentJoin] = field(default_factory=list)
     derived: dict[str, str] = field(default_factory=dict)
     conditions: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str, given: Mapping[str, Any], columns: Mapping[str, pa.Array]) -> "Table":
+    def of(cls, name: str, given: Mapping[str, Any], columns: Mapping[str, pa.Array]) -> "SampledTable":
         return cls(name, dict(given), Rows(len(next(iter(columns.values()))), dict(columns)))
 
     @property
@@ -95,13 +95,13 @@ class Table:
         if name != source:
             self.derive(name, quoted(source), self.columns[source])
 
-    def where(self, name: str, sql: str, keep: pa.Array) -> "Table":
+    def where(self, name: str, sql: str, keep: pa.Array) -> "SampledTable":
         """A table of the rows to `keep`, which are those for which `sql` holds."""
         columns = {column: pc.filter(values, keep) for column, values in self.columns.items()}
         rows, conditions = Rows(keep.true_count, columns), [*self.conditions, sql]
-        return Table(name, self.given, rows, self.time, self.time_unit, [*self.joins], dict(self.derived), conditions)
+        return replace(self, name=name, rows=rows, joins=[*self.joins], derived={**self.derived}, conditions=conditions)
 
-    def parent_rows(self, parent: "Table", key: Mapping[str, str]) -> pa.Array:
+    def parent_rows(self, parent: "SampledTable", key: Mapping[str, str]) -> pa.Array:
         """For each row, its row in the parent, or null."""
         both = []
         for name, source in key.items():
@@ -115,14 +115,16 @@ class Table:
         is_keyed = np.logical_and.reduce([present(self.columns[name]) for name in key])
         return to_arrow(places, is_keyed & (places >= 0))
 
-    def join(self, parent: "Table", key: Mapping[str, str], sources: Iterable[str], prefix: str) -> dict[str, str]:
+    def join(
+        self, parent: "SampledTable", key: Mapping[str, str], sources: Iterable[str], prefix: str
+    ) -> dict[str, str]:
         """Adds some of the parent's columns, with a prefix where a name is taken. Returns their sources by name."""
         places, columns = self.parent_rows(parent, key), {}
         for source in sources:
             name = self.free_name(source, f"{prefix}_{source}")
             self.columns[name], columns[name] = parent.columns[source].take(places), source
         if columns:
-            self.joins.append(Join(parent.name, parent.given["path"], key, columns, parent.stored))
+            self.joins.append(ParentJoin(parent.name, parent.given["path"], key, columns, parent.stored))
         return columns
 
     def settings(self, used: Iterable[str]) -> dict[str, Any]:

@@ -11,10 +11,10 @@ from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import YEAR, Time, are_dates, are_midnights_somewhere, are_times_in_text, number_as_time
 from keyfold.search import roles
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
 
 
-def time_in(table: Table, column: str, unit: str | None) -> Time:
+def time_in(table: SampledTable, column: str, unit: str | None) -> Time:
     return Time.of(column, table.columns[column], unit)
 
 
@@ -27,7 +27,7 @@ def may_be_later(time: Time, other: Time) -> float:
     return DAY * ((is_date and not is_other_date) + is_on_other_clock)
 
 
-def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
+def possible_times(table: SampledTable, main: SampledTable, job_time: Time) -> list[Time]:
     """Every date, and each number that is a time on the job's own clock."""
     times = [time for name in table.stored for time in _as_time(table, name, job_time)]
     if not (times or table.given.get("time")):
@@ -40,7 +40,7 @@ def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
     return [time for name in unlinked if (time := time_in(table, name, job_time.unit)).is_spread_like(job_time)]
 
 
-def _refuse_unread_times(table: Table) -> None:
+def _refuse_unread_times(table: SampledTable) -> None:
     """Or else the table would be seen whole."""
     for name in (name for name in table.stored if not is_named_as_id(name)):
         if (column := table.columns[name]).type in ("string", "int64") and are_times_in_text(column):
@@ -50,7 +50,7 @@ def _refuse_unread_times(table: Table) -> None:
             )
 
 
-def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
+def _as_time(table: SampledTable, name: str, job_time: Time) -> Iterator[Time]:
     column = table.columns[name]
     if column.null_count == len(column):
         return
@@ -63,7 +63,7 @@ def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
         yield time
 
 
-def choose_time(table: Table, times: list[Time], job_time: Time) -> Time | None:
+def choose_time(table: SampledTable, times: list[Time], job_time: Time) -> Time | None:
     """The one time among several that can be the rows' own. To guess between two could let the future in."""
     # Of columns that fall on the same days, such as a date and its timestamp, the latest is safe.
     times = sorted(times, key=lambda time: -np.nanmean(time.seconds))

@@ -66,7 +66,7 @@ class Evidence:
         return self.values(rows[resampled(weights[rows], min(len(rows), self.most_rows))])
 
     @cached_property
-    def labelled(self) -> "Labelled":
+    def labelled(self) -> "LabelledSample":
         """As many rows of each class as there are, up to an equal share, so that a rare class is not lost."""
         rows, classes, weights = self._classed(some_of(self.rows, 50 * self.most_rows, self.seed))
         members = sorted((np.flatnonzero(classes == label) for label in range(classes.max() + 1)), key=len)
@@ -75,7 +75,7 @@ class Evidence:
             chosen, stand_for = by_weight(weights[of_class], room // left, self.seed)
             counts[of_class[chosen]], room = as_counts(stand_for), room - len(chosen)
         places = np.flatnonzero(counts)
-        return Labelled(rows[places], self.values(rows[places]), classes[places], len(members), counts[places])
+        return LabelledSample(rows[places], self.values(rows[places]), classes[places], len(members), counts[places])
 
     def _classed(self, rows: Array) -> tuple[Array, Array, Floats]:
         """Rows, with a class and a weight for each."""
@@ -97,7 +97,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSample:
     rows: Array
     values: Array
     classes: Array  # Numbered from 0, with none empty.
