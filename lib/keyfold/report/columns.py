@@ -18,7 +18,8 @@ from keyfold.training.bins import pooled
 from keyfold.training.profile import Profile
 from keyfold.training.screening.statistics import crosstab
 
-BINS = 6  # Ranges of a number, or values of a category, the last of which may pool the rare ones.
+RANGES = 5
+VALUES = 6  # A category with no more than these shows each. Of any other, the commonest are shown.
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,12 @@ def _by_range(column: pa.Array) -> Bins:
         days_tell_apart = kinds.is_timestamp(column.type) and len({time[:10] for time in times}) > len(times) // 2
         return [time[:10] for time in times] if days_tell_apart else times
 
-    return ranges_of(floats(column) if kinds.is_decimal(column.type) else raw(column), present(column), BINS, spell)
+    return ranges_of(floats(column) if kinds.is_decimal(column.type) else raw(column), present(column), RANGES, spell)
 
 
 def _by_value(column: pa.Array) -> Bins:
     profile = Profile.of(coded := code(column))
-    shown = profile.commonest(BINS if profile.distinct <= BINS else BINS - 1)
+    shown = profile.commonest(VALUES if profile.distinct <= VALUES else VALUES - 1)
     values = wording.times(shown.values) if kinds.is_temporal(column.type) else shown.values.to_pylist()
     names = [*map(wording.value, values), f"{profile.distinct - shown.distinct:,} others", "missing"]
     return Bins(np.where(present(column), pooled(coded.codes, shown.codes), len(names) - 1), names, shown.codes)
