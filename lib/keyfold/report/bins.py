@@ -10,6 +10,8 @@ from keyfold.io.arrays import Array
 from keyfold.training.bins import bin_edges, edges_below, edges_of_few
 from keyfold.training.screening.statistics import resampled
 
+FEW_VALUES = 6  # So many get a bin each, even where fewer ranges are asked for.
+
 
 @dataclass(frozen=True)
 class Bins:
@@ -26,7 +28,7 @@ def ranges_of(
     if not len(known := values[is_known]):
         return Bins(np.zeros(len(values), np.intp), ["missing"], known, are_ranges=True)
     ordered = np.sort(known)
-    if (edges := edges_of_few(ordered, count)) is None:
+    if (edges := edges_of_few(ordered, max(count, FEW_VALUES))) is None:
         drawn = slice(None) if weights is None else resampled(weights[is_known][np.argsort(known)], 100 * count)
         edges = bin_edges(ordered[drawn], count)
     bounds = np.concatenate([[0], np.searchsorted(ordered, edges, "right"), [len(ordered)]])

@@ -13,13 +13,12 @@ from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array, present, raw, to_arrow
 from keyfold.io.types import without_nan
 from keyfold.report import wording
-from keyfold.report.bins import Bins, ranges_of
+from keyfold.report.bins import FEW_VALUES, Bins, ranges_of
 from keyfold.training.bins import pooled
 from keyfold.training.profile import Profile
 from keyfold.training.screening.statistics import crosstab
 
 RANGES = 5
-VALUES = 6  # A category with no more than these shows each. Of any other, the commonest are shown.
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def _by_range(column: pa.Array) -> Bins:
 
 def _by_value(column: pa.Array) -> Bins:
     profile = Profile.of(coded := code(column))
-    shown = profile.commonest(VALUES if profile.distinct <= VALUES else VALUES - 1)
+    shown = profile.commonest(FEW_VALUES if profile.distinct <= FEW_VALUES else FEW_VALUES - 1)
     values = wording.times(shown.values) if kinds.is_temporal(column.type) else shown.values.to_pylist()
     names = [*map(wording.value, values), f"{profile.distinct - shown.distinct:,} others", "missing"]
     return Bins(np.where(present(column), pooled(coded.codes, shown.codes), len(names) - 1), names, shown.codes)
