@@ -14,16 +14,18 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.input.rows import Key
-from keyfold.engine.kernels.arrays import floats
+from keyfold.engine.input.timing import as_seconds
 from keyfold.engine.kernels.grouping import Groups, invert, sort_by
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
+from keyfold.io.time_units import EPOCH_UNITS
 from keyfold.io.types import is_number
 from keyfold.plan.names import is_named_as_time
+from keyfold.plan.time_columns import YEAR, evident_unit
 from keyfold.search.holdout import Holdout
 from keyfold.search.proposal import Entry
-from keyfold.search.residuals import Evidence, Residuals, binned
-from keyfold.search.roles import FEWEST_CODES, Role, correlation
+from keyfold.search.residuals import Residuals, ScoreTest, binned
+from keyfold.search.roles import FEWEST_CODES, ColumnRole, correlation
 from keyfold.search.study import Study
 
 MOST_ORDERS, MOST_ENTITIES = 4, 8
@@ -31,8 +33,6 @@ MOST_ORDERS, MOST_ENTITIES = 4, 8
 TIMES_AS_MUCH, LEAD = 1.5, 2.0
 MANY_ROWS = 16
 _SAME_ORDER = 0.995  # The rank correlation from which two orders are one.
-# What whole numbers that are times lie between: dates such as 20240131, and 1990 to 2100 in s, ms, us and ns.
-_TIME_RANGES = [(19_000_101, 21_001_231), *((6e8 * 1000**power, 4e9 * 1000**power) for power in range(4))]
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,14 @@ def _few(runs: _Runs) -> Floats:
     return np.ceil(np.log2(np.minimum(runs.count(), MANY_ROWS) + 1))
 
 
+def _are_dates_of_our_era(name: str, numbers: Floats) -> bool:
+    if not np.isfinite(numbers).all() or not (unit := evident_unit(name, numbers)):
+        return False
+    years = 1970 + as_seconds(numbers, unit) / YEAR
+    earliest = 1990 if unit in EPOCH_UNITS else 1900  # Many a count or an id would pass for seconds of the seventies.
+    return bool(((earliest <= years) & (years <= 2100)).all())
+
+
 class LeakCheck:
     """Judges features by the residuals of the raw columns. It remembers the leaks that it has found."""
 
@@ -95,8 +103,8 @@ class LeakCheck:
         study = self._study
         codes = [
             name
-            for name in study.finest_first(Role.CATEGORY, Role.NUMBER, Role.TEXT)
-            if (values := study.values(name)).are_codes and len(values) >= FEWEST_CODES and study.repeats(name)
+            for name in study.finest_first(ColumnRole.CATEGORY, ColumnRole.NUMBER, ColumnRole.TEXT)
+            if (profile := study.profile(name)).are_codes and profile.distinct >= FEWEST_CODES and study.repeats(name)
         ]
         return next((name for name in codes[:MOST_ENTITIES] if self._leaks((name,), "count", None)), None)
 
@@ -135,11 +143,11 @@ class LeakCheck:
         return self._verdicts[key, family, column]
 
     def _later_rows_lead(self, order: Order, view: View, forward: _Runs, backward: _Runs) -> bool:
-        def weigh(runs: _Runs) -> Evidence:
+        def weigh(runs: _Runs) -> ScoreTest:
             values = np.empty(len(runs.rows))
             with np.errstate(all="ignore"):
                 values[runs.rows] = view(runs)
-            return order.residuals.weigh_bins(binned(values[self._chosen_by]))
+            return order.residuals.weigh(binned(values[self._chosen_by]))
 
         if not (later := weigh(backward)).is_sure:
             return False
@@ -187,8 +195,8 @@ class LeakCheck:
         study, count = self._study, self._study.sample.train_rows
         if study.times is not None:
             return [self._order(study.job.data.time, np.argsort(study.times[:count], kind="stable"))]
-        names = [*study.named(Role.DATE), *filter(self._may_be_time, study.named(Role.NUMBER, Role.CATEGORY))]
-        names += [name for name in study.named(Role.ID) if is_number(study.column(name).type) or self._is_sorted(name)]
+        numbers = filter(self._may_be_time, study.named(ColumnRole.NUMBER, ColumnRole.CATEGORY))
+        names = [*study.named(ColumnRole.DATE), *numbers, *filter(self._is_ordered_id, study.named(ColumnRole.ID))]
         places: dict[str | None, Array] = {name: study.bench.rows.coded(name)[:count].ranks() for name in names}
         found: dict[str | None, Array] = {}
         for name, ranks in (places | {None: np.arange(count)}).items():
@@ -200,19 +208,20 @@ class LeakCheck:
         return [self._order(name, found[name]) for name in kept]
 
     def _may_be_time(self, name: str) -> bool:
-        if not is_number((values := self._study.values(name)).values.type) or len(values) < FEWEST_CODES:
+        profile = self._study.profile(name)
+        if not is_number(profile.values.type) or profile.distinct < FEWEST_CODES:
             return False
-        numbers = floats(values.values)
-        if is_named_as_time(name) or any(low <= numbers.min() and numbers.max() <= high for low, high in _TIME_RANGES):
+        numbers = profile.numbers
+        if is_named_as_time(name) or _are_dates_of_our_era(name, numbers):
             return True
         # Seconds since some start seldom repeat, and have no tails as amounts do.
-        is_fine = values.are_whole and len(values) > values.rows.sum() / 2
+        is_fine = profile.are_whole and profile.distinct > profile.filled / 2
         return bool(is_fine and np.ptp(numbers) < 4 * np.ptp(np.quantile(numbers, [0.25, 0.75])))
 
-    def _is_sorted(self, name: str) -> bool:
+    def _is_ordered_id(self, name: str) -> bool:
         """Ids in text are mostly random, and then say nothing of the order."""
         steps = np.diff(self._study.bench.rows.coded(name)[: self._study.sample.train_rows].ranks())
-        return bool(abs(np.sign(steps).mean()) > 0.5)
+        return is_number(self._study.column(name).type) or bool(abs(np.sign(steps).mean()) > 0.5)
 
     def _counter_within(self, groups: Groups) -> list[Order]:
         """A column that numbers each key's rows, such as a count of earlier visits, orders even a shuffled file."""
@@ -221,8 +230,8 @@ class LeakCheck:
             return []
         # A few hundred keys are enough to tell.
         rows = np.flatnonzero(groups.ids % (len(groups.ids) // 2000 + 1) == 0)
-        for name in study.named(Role.NUMBER):
-            if pa.types.is_boolean(study.column(name).type) or not study.values(name).are_whole:
+        for name in study.named(ColumnRole.NUMBER):
+            if pa.types.is_boolean(study.column(name).type) or not study.profile(name).are_whole:
                 continue
             numbers = study.bench.rows.floats(name)[: len(groups.ids)]
             ordered = rows[np.lexsort((numbers[rows], groups.ids[rows]))]
@@ -233,5 +242,5 @@ class LeakCheck:
 
     def _order(self, column: str | None, rows: Array) -> Order:
         residuals, stretches = copy.deepcopy(self._residuals), binned(invert(rows)[self._chosen_by].astype(float))
-        residuals.take_in_bins(stretches, residuals.weigh_bins(stretches), step=1)
+        residuals.take_in(stretches, residuals.weigh(stretches), step=1)
         return Order(column, rows.astype(np.int32), residuals)

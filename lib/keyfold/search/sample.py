@@ -21,6 +21,7 @@ from keyfold.io.types import decoded
 from keyfold.plan.target import MAX_CLASSES
 from keyfold.progress import Progress
 from keyfold.search.roles import holds_codes
+from keyfold.training.profile import Profile
 
 MOST_ROWS, MOST_CELLS = 200_000, 12_000_000
 FEWEST_ENTITIES = 300  # That a sample should hold. A column with fewer values is a category, and is sampled by row.
@@ -29,7 +30,7 @@ HOT_SHARE = 0.005  # A value with more of the rows, such as the missing one, is 
 
 
 @dataclass(frozen=True)
-class Sample:
+class SearchSample:
     """Training rows, then test rows. A column that the test table lacks is missing there."""
 
     columns: dict[str, pa.Array]
@@ -55,7 +56,7 @@ def most_rows(columns: int) -> int:
 
 def take_sample(
     reader: RowReader, splits: Sequence[Split], names: Mapping[Role, list[str]], progress: Progress
-) -> Sample:
+) -> SearchSample:
     """Reads a split at a time. Every row's id, label and time is checked as a run would check it."""
     test_rows, train_rows = (sum(split.rows for split in splits if split.role == role) for role in ("test", "train"))
     # Test rows only add to counts, so a large test table may not crowd out the labelled rows.
@@ -88,7 +89,7 @@ def take_sample(
         parts["train"] = [_once_each(delivered, reader.data.id)]
         seen -= len(delivered) - len(parts["train"][0])
     whole = pa.concat_tables([*parts["train"], *parts["test"]], promote_options="default")
-    return Sample(
+    return SearchSample(
         {name: whole[name].combine_chunks() for name in whole.column_names if name != REPLACED},
         train_rows=sum(map(len, parts["train"])),
         test_rows=sum(map(len, parts["test"])),
@@ -138,12 +139,14 @@ class _Chooser:
     @classmethod
     def after_seeing(cls, rows: Rows, names: Sequence[str], share: float) -> "_Chooser":
         """The entity is the column of codes with the most values that repeat."""
-        counts = {name: sums.count(rows.coded(name).codes, len(rows.coded(name).vocabulary)) for name in names}
-        repeated = {name: int((n > 1).sum()) for name, n in counts.items() if holds_codes(rows.coded(name))}
+        profiles = {name: Profile.of(rows.coded(name)) for name in names}
+        repeated = {name: int((profile.rows > 1).sum()) for name, profile in profiles.items() if holds_codes(profile)}
         entity = max(repeated, key=repeated.__getitem__, default=None)
-        if entity is None or repeated[entity] < FEWEST_ENTITIES or len(counts[entity]) * share < FEWEST_ENTITIES / 10:
+        if not entity or repeated[entity] < FEWEST_ENTITIES or profiles[entity].distinct * share < FEWEST_ENTITIES / 10:
             return cls(share, None, np.empty(0, np.uint64))
-        return cls(share, entity, rows.coded(entity).vocabulary.words[counts[entity] > HOT_SHARE * rows.count])
+        coded = rows.coded(entity)
+        is_hot = sums.count(coded.codes, len(coded.vocabulary)) > HOT_SHARE * rows.count
+        return cls(share, entity, coded.vocabulary.words[is_hot])
 
     def keeps(self, rows: Rows, split: int) -> Flags:
         words = hashing.seeded(split, np.arange(rows.count, dtype=np.uint64))

@@ -12,41 +12,49 @@ from keyfold.config.job import Job
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.kernels.arrays import as_float32, floats
 from keyfold.engine.kernels.kernel import Counts, Floats
-from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.search.budget import Budget
 from keyfold.search.proposal import Derived, Entry, Proposal, with_needs
-from keyfold.search.roles import Role, Values, quoted
-from keyfold.search.sample import Sample
-from keyfold.search.tables.table import Table
+from keyfold.search.roles import ColumnRole, quoted
+from keyfold.search.sample import SearchSample
+from keyfold.search.tables.table import SampledTable
 from keyfold.search.workbench import Workbench
 from keyfold.training.learners import monotone_signs
+from keyfold.training.profile import Profile
 from keyfold.training.selection import named
-from keyfold.training.task import Task, rates_and_weights, task_for
+from keyfold.training.task import Task, checked_rates_and_weights, task_for
 
 
 @dataclass
 class Study:
     job: Job  # What the user said.
-    sample: Sample
+    sample: SearchSample
     bench: Workbench
     budget: Budget
     proposal: Proposal
-    tables: dict[str, Table] = field(default_factory=dict)  # Those that features may come from.
+    tables: dict[str, SampledTable] = field(default_factory=dict)  # Those that features may come from.
     pairs: Sequence[Entry] = ()  # The texts to compare, which need no search.
 
-    def named(self, *roles: Role) -> list[str]:
+    def named(self, *roles: ColumnRole) -> list[str]:
         return [name for name, role in self.proposal.roles.items() if role in roles]
 
-    def values(self, name: str) -> Values:
-        return self.bench.rows.once(("values", name), lambda: Values.of(self.bench.rows.coded(name)))
+    @cached_property
+    def table(self) -> SampledTable:
+        """The job's own rows."""
+        return SampledTable(self.sample.name, {}, self.bench.rows)
+
+    def profile(self, name: str) -> Profile:
+        return self.table.profile(name)
 
     def repeats(self, name: str) -> bool:
         """Whether enough rows share a value for the column to be part of a key."""
-        return len(self.values(name)) < 0.99 * self.values(name).rows.sum()
+        return self.profile(name).distinct < 0.99 * self.profile(name).filled
 
-    def finest_first(self, *roles: Role) -> list[str]:
-        return sorted(self.named(*roles), key=lambda name: -len(self.values(name)))
+    def free_name(self, name: str) -> str:
+        return self.table.free_name(name, taken=[*self.job.keys, *self.bench.keys])
+
+    def finest_first(self, *roles: ColumnRole) -> list[str]:
+        return sorted(self.named(*roles), key=lambda name: -self.profile(name).distinct)
 
     def declared_categories(self) -> list[str]:
         return named(self.job.model.categories, self.bench.rows.columns)
@@ -82,20 +90,7 @@ class Study:
 
     @cached_property
     def _labels_and_weights(self) -> tuple[Floats, Floats | None]:
-        labels, weights = rates_and_weights(self.bench.labels, self._sizes("weight"), self._sizes("exposure"))
-        if np.isnan(labels).all():
-            raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
-        return labels, weights
-
-    def _sizes(self, setting: str) -> Floats | None:
-        if not (name := getattr(self.job.data, setting)):
-            return None
-        sizes = self.bench.rows.floats(name)
-        if not ((sizes >= 0) & (sizes < np.inf) | np.isnan(self.bench.labels)).all():
-            raise InputError(
-                f'data.{setting}: "{name}" is missing, negative or infinite in some labelled rows. Mend them.'
-            )
-        return sizes
+        return checked_rates_and_weights(self.bench.labels, self.job.data, self.bench.rows.floats)
 
     def may_read(self, name: str | None) -> bool:
         """A feature made from a column would break a monotone constraint on it."""
@@ -108,17 +103,17 @@ class Study:
     def _constrained(self) -> set[str]:
         return set(monotone_signs(self.job.model))
 
-    def derive(self, name: str, sql: str, why: str, role: Role) -> str:
+    def derive(self, name: str, sql: str, why: str, role: ColumnRole) -> str:
         """Adds a column under a name that is free, which it returns."""
-        self.bench.derive(name := self.bench.free_name(name), sql)
+        self.table.derive(name := self.free_name(name), sql)
         self.proposal.derived[name] = Derived(sql, why)
-        self.proposal.roles[name] = role if len(self.values(name)) > 1 else Role.CONSTANT
+        self.proposal.roles[name] = role if self.profile(name).distinct > 1 else ColumnRole.CONSTANT
         return name
 
     def suggest(self, section: str, setting: str, value: object, why: str) -> None:
         self.proposal.settings[section, setting] = value, why
 
-    def add_table(self, table: Table) -> None:
+    def add_table(self, table: SampledTable) -> None:
         """Lets features come from it. Its columns must all be there by now."""
         self.tables[table.name] = table
         kept = ("delay", "time_zone") if table.time else ("static",)
@@ -144,7 +139,7 @@ class Study:
     def _key_name(self, key: Key) -> str:
         names = self.proposal.key_names
         if key not in names:
-            names[key] = key[0] if len(key) == 1 else self.bench.free_name("_".join(key))
+            names[key] = key[0] if len(key) == 1 else self.free_name("_".join(key))
             self.bench.keys |= {names[key]: key} if len(key) > 1 else {}
         return names[key]
 

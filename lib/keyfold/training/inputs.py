@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import pyarrow as pa
 
 from keyfold.config.model import Model
@@ -10,6 +9,7 @@ from keyfold.engine.kernels.grouping import Coded, code
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
 from keyfold.training.matrix import ModelInput, fit_inputs, read_matrix
+from keyfold.training.profile import Profile
 from keyfold.training.selection import Selection, named
 from keyfold.training.splits import LabelledRows
 from keyfold.training.tables import PublishedTable
@@ -34,9 +34,8 @@ def read_inputs(
     for column in fit_inputs(table, names, named([*model.categories, *model.texts], names)):
         column.about, made = selection.about.get(column.name), [column]
         if (values := _free_text(model, table, column.name)) is not None:
-            folds = np.array([rows.totals.folds.index(cell.fold) for cell in rows.totals.cells.values()])[rows.cells]
-            values = values if kept is None else values[kept]
-            texts[len(inputs)] = TextScores(values.as_dictionary(), rows.labels, weights, task.class_count, folds)
+            text = (values if kept is None else values[kept]).as_dictionary()
+            texts[len(inputs)] = TextScores(text, rows.labels, weights, task.class_count, rows.row_folds)
             taken = {*table.schema.names, *(earlier.name for earlier in inputs)}
             made = _scores_of(column, texts[len(inputs)], rows.whole().fitted, task, taken)
         inputs += made
@@ -51,7 +50,7 @@ def _free_text(model: Model, table: PublishedTable, name: str) -> Coded | None:
     if not pa.types.is_string(table.schema.field(name).type) or named(model.categories, [name]):
         return None
     values = code(*table.chunks(name))
-    return values if is_free_text(values.as_dictionary()) else None
+    return values if is_free_text(Profile.of(values)) else None
 
 
 def _scores_of(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.io.arrays import to_arrow
+from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import count_rows, read_batches
 from keyfold.training.tables import PublishedTable
@@ -20,7 +20,7 @@ BATCH_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
     columns: dict[str, pa.Array]
     rows: int
     of: int  # The table's rows.
@@ -31,7 +31,7 @@ class Sample:
         return self.rows == self.of
 
 
-def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sample:
+def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> TableSample:
     """A repeatable random sample. From a table too large to pass through, it is of the first rows of several files."""
     names = list(dict.fromkeys(names))
     filled = [file for file, rows in table.row_counts.items() if rows]
@@ -48,9 +48,19 @@ def sample_of(table: PublishedTable, names: Sequence[str], most_rows: int) -> Sa
     ]
     rows = pa.Table.from_batches(batches) if batches else table.schema.empty_table()
     is_even = share_read == 1 and count == len(filled)
-    return Sample(
+    return TableSample(
         {name: rows[name].combine_chunks() for name in names}, len(rows), table.rows, None if is_even else count
     )
+
+
+def parts_at(table: PublishedTable, names: Sequence[str], rows: Array | None) -> Iterator[pa.Table]:
+    """A file at a time, the rows at these places, which are in order. With None, all rows."""
+    start = 0
+    for part in table.parts(names):
+        end = start + len(part)
+        places = None if rows is None else rows[np.searchsorted(rows, start) : np.searchsorted(rows, end)] - start
+        yield part if places is None or len(places) == len(part) else part.take(to_arrow(places))
+        start = end
 
 
 def _first_rows(location: Location, names: list[str], share: float) -> Iterator[pa.RecordBatch]:

@@ -1,12 +1,12 @@
 """What is predicted, and how predictions are scored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from keyfold.config.job import Job
+from keyfold.config.job import Data, Job
 from keyfold.config.model import Objective
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
@@ -160,11 +160,30 @@ def rates_and_weights(labels: Floats, weights: Floats | None, exposures: Floats 
     return labels if weights is None else np.where(weights > 0, labels, np.nan), weights
 
 
+def checked_rates_and_weights(
+    labels: Floats, data: Data, read: Callable[[str], Floats]
+) -> tuple[Floats, Floats | None]:
+    """Of training rows, whose columns `read` gives. Every labelled row must have its weight and its exposure."""
+
+    def sizes(setting: str, column: str | None) -> Floats | None:
+        values = read(column) if column else None
+        if values is not None and not ((values >= 0) & (values < np.inf) | np.isnan(labels)).all():
+            raise InputError(
+                f'{setting}: "{column}" is missing, negative or infinite in some labelled rows. Mend them.'
+            )
+        return values
+
+    rates, weights = rates_and_weights(labels, sizes("data.weight", data.weight), sizes("data.exposure", data.exposure))
+    if np.isnan(rates).all():
+        raise InputError("every labelled row has a weight or an exposure of 0. Check `data`.")
+    return rates, weights
+
+
 def task_for(job: Job, labels: Floats, classes: Sequence[str] | None) -> Task:
     """`labels` are the known ones, and `classes` those of a multiclass target."""
     data, model = job.data, job.model
-    amount_settings = {"data.exposure": data.exposure, "model.objective": model.objective}
-    as_amount = next((name for name, value in amount_settings.items() if value), model.quantile and "model.quantile")
+    for_amounts = {"data.exposure": data.exposure, "model.objective": model.objective, "model.quantile": model.quantile}
+    as_amount = next((name for name, value in for_amounts.items() if value), None)
     if as_amount and (classes or data.positive is not None):
         raise InputError(f'{as_amount}: this is for amounts, and "{data.target}" is a set of classes. Leave it out.')
     if classes:

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from keyfold.engine.input.timing import DAY
 from keyfold.errors import InputError, listing
 from keyfold.io.types import is_number, is_time
 from keyfold.plan.names import is_named_as_id
 from keyfold.plan.time_columns import YEAR, Time, are_dates, are_midnights_somewhere, are_times_in_text, number_as_time
 from keyfold.search import roles
-from keyfold.search.calendar import DAY
-from keyfold.search.tables.table import Table
+from keyfold.search.tables.table import SampledTable
 
 
-def time_in(table: Table, column: str, unit: str | None) -> Time:
+def time_in(table: SampledTable, column: str, unit: str | None) -> Time:
     return Time.of(column, table.columns[column], unit)
 
 
@@ -27,7 +27,7 @@ def may_be_later(time: Time, other: Time) -> float:
     return DAY * ((is_date and not is_other_date) + is_on_other_clock)
 
 
-def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
+def possible_times(table: SampledTable, main: SampledTable, job_time: Time) -> list[Time]:
     """Every date, and each number that is a time on the job's own clock."""
     times = [time for name in table.stored for time in _as_time(table, name, job_time)]
     if not (times or table.given.get("time")):
@@ -36,11 +36,11 @@ def possible_times(table: Table, main: Table, job_time: Time) -> list[Time]:
         return times
     # To miss a time would show every row the table's future, so failing all else its spread alone may tell.
     numbers = [name for name in table.stored if is_number(table.columns[name].type) and not is_named_as_id(name)]
-    unlinked = [name for name in numbers if not main.has(name) and len(table.values(name)) > 2]
+    unlinked = [name for name in numbers if not main.has(name) and table.profile(name).distinct > 2]
     return [time for name in unlinked if (time := time_in(table, name, job_time.unit)).is_spread_like(job_time)]
 
 
-def _refuse_unread_times(table: Table) -> None:
+def _refuse_unread_times(table: SampledTable) -> None:
     """Or else the table would be seen whole."""
     for name in (name for name in table.stored if not is_named_as_id(name)):
         if (column := table.columns[name]).type in ("string", "int64") and are_times_in_text(column):
@@ -50,20 +50,20 @@ def _refuse_unread_times(table: Table) -> None:
             )
 
 
-def _as_time(table: Table, name: str, job_time: Time) -> Iterator[Time]:
+def _as_time(table: SampledTable, name: str, job_time: Time) -> Iterator[Time]:
     column = table.columns[name]
     if column.null_count == len(column):
         return
     if is_time(column.type):
         yield time_in(table, name, None)
-    elif column.type == "string" and roles.type_in_disguise(table.rows.coded(name)) == "timestamp":
+    elif column.type == "string" and roles.type_in_disguise(table.profile(name)) == "timestamp":
         sql = f"try_cast({roles.quoted(name)} as timestamp)"
         yield replace(Time.of(name, table.evaluate(sql), None), sql=sql)
     elif time := number_as_time(name, column, job_time):
         yield time
 
 
-def choose_time(table: Table, times: list[Time], job_time: Time) -> Time | None:
+def choose_time(table: SampledTable, times: list[Time], job_time: Time) -> Time | None:
     """The one time among several that can be the rows' own. To guess between two could let the future in."""
     # Of columns that fall on the same days, such as a date and its timestamp, the latest is safe.
     times = sorted(times, key=lambda time: -np.nanmean(time.seconds))

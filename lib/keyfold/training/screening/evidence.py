@@ -8,8 +8,10 @@ import numpy as np
 
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
+from keyfold.training.bins import bins_of, pooled
 from keyfold.training.matrix import ModelInput
-from keyfold.training.screening.statistics import as_counts, bins_of, by_weight, resampled, some_of
+from keyfold.training.profile import largest
+from keyfold.training.screening.statistics import as_counts, by_weight, resampled, some_of
 
 MOST_CLASSES = 10  # Rarer classes count as one.
 AMOUNT_CLASSES = 4
@@ -64,7 +66,7 @@ class Evidence:
         return self.values(rows[resampled(weights[rows], min(len(rows), self.most_rows))])
 
     @cached_property
-    def labelled(self) -> "Labelled":
+    def labelled(self) -> "LabelledSample":
         """As many rows of each class as there are, up to an equal share, so that a rare class is not lost."""
         rows, classes, weights = self._classed(some_of(self.rows, 50 * self.most_rows, self.seed))
         members = sorted((np.flatnonzero(classes == label) for label in range(classes.max() + 1)), key=len)
@@ -73,7 +75,7 @@ class Evidence:
             chosen, stand_for = by_weight(weights[of_class], room // left, self.seed)
             counts[of_class[chosen]], room = as_counts(stand_for), room - len(chosen)
         places = np.flatnonzero(counts)
-        return Labelled(rows[places], self.values(rows[places]), classes[places], len(members), counts[places])
+        return LabelledSample(rows[places], self.values(rows[places]), classes[places], len(members), counts[places])
 
     def _classed(self, rows: Array) -> tuple[Array, Array, Floats]:
         """Rows, with a class and a weight for each."""
@@ -95,7 +97,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledSample:
     rows: Array
     values: Array
     classes: Array  # Numbered from 0, with none empty.
@@ -108,4 +110,4 @@ def _classes(labels: Floats, are_amounts: bool) -> Array:
     if are_amounts:
         return np.unique(bins_of(labels, AMOUNT_CLASSES), return_inverse=True)[1]
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return np.minimum(np.argsort(np.argsort(-counts, kind="stable")), MOST_CLASSES - 1)[classes]
+    return pooled(classes, largest(counts, MOST_CLASSES - 1))

@@ -8,16 +8,16 @@ import pyarrow as pa
 
 from keyfold.config.job import Job
 from keyfold.config.patterns import is_pattern
-from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.grouping import code
 from keyfold.io.inputs import folded
 from keyfold.io.types import conform, is_number
 from keyfold.search import roles
 from keyfold.search.proposal import Proposal
-from keyfold.search.roles import Role, Values, quoted
-from keyfold.search.sample import Sample
+from keyfold.search.roles import ColumnRole, quoted
+from keyfold.search.sample import SearchSample
 from keyfold.search.study import Study
 from keyfold.training.predictor import LABEL, PREDICTION
+from keyfold.training.profile import Profile
 from keyfold.training.selection import named
 
 _YES = {"yes", "y", "true", "t", "1", "positive"}
@@ -32,24 +32,24 @@ def settle(job: Job, proposal: Proposal, setting: str, value: object, why: str) 
     return job.model_copy(update={"data": job.data.model_copy(update={setting: value})})
 
 
-def settle_target(job: Job, sample: Sample, proposal: Proposal) -> Job:
+def settle_target(job: Job, sample: SearchSample, proposal: Proposal) -> Job:
     """Of two classes, one must be named: the one that says yes, or else the rarer word or the greater number."""
     data, column = job.data, sample.columns[job.data.target]
-    seen = Values.of(code(column))
-    if data.positive is not None or not (seen.is_text or is_number(column.type)):
+    profile = Profile.of(code(column))
+    if data.positive is not None or not (profile.is_text or is_number(column.type)):
         return job
-    values = seen.values.cast(pa.string()).to_pylist()
-    if seen.is_text and len(set(map(folded, values))) == 2:
+    values = profile.values.cast(pa.string()).to_pylist()
+    if profile.is_text and len(set(map(folded, values))) == 2:
         rows: Counter[str] = Counter()
-        for value, count in zip(values, seen.rows, strict=True):
+        for value, count in zip(values, profile.rows, strict=True):
             rows[folded(value)] += count
         positive = min(values, key=lambda value: (folded(value) not in _YES, rows[folded(value)], value))
-    elif not seen.is_text and len(seen) == 2 and set(floats(seen.values)) != {0, 1} and not data.classes:
-        positive = values[np.argmax(floats(seen.values))]
+    elif not profile.is_text and profile.distinct == 2 and set(profile.numbers) != {0, 1} and not data.classes:
+        positive = values[np.argmax(profile.numbers)]
     else:
-        if seen.are_whole and 2 < len(seen) <= MOST_GUESSED_CLASSES and not data.classes:
+        if profile.are_whole and 2 < profile.distinct <= MOST_GUESSED_CLASSES and not data.classes:
             proposal.notes.append(
-                f'"{data.target}" has {len(seen)} whole numbers as its values, and is taken for an amount. '
+                f'"{data.target}" has {profile.distinct} whole numbers as its values, and is taken for an amount. '
                 "If they stand for classes, add `--set data.classes=true --force`."
             )
         return job
@@ -64,7 +64,7 @@ def settle_pooling(job: Job, proposal: Proposal) -> Job:
     return settle(job, proposal, "pooled", False, why)
 
 
-def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
+def mark_missing(job: Job, sample: SearchSample, proposal: Proposal) -> SearchSample:
     """The sample, with markers such as -1 made missing. A job that lists its own has the last word."""
     columns, markers = dict(sample.columns), {}
     fixed = {
@@ -76,7 +76,7 @@ def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
     }
     for name, column in sample.columns.items() if not (job.data.missing or job.derive or job.data.where) else ():
         is_free = name not in fixed and not is_pattern(name) and is_number(column.type)
-        if is_free and (marker := roles.missing_marker(code(column))) is not None:
+        if is_free and (marker := roles.missing_marker(Profile.of(code(column)))) is not None:
             markers[name], columns[name] = marker, conform(column, column.type, [str(marker)], name)
     if markers:
         proposal.settings["data", "missing"] = markers, "each is the only negative value in its column"
@@ -85,24 +85,25 @@ def mark_missing(job: Job, sample: Sample, proposal: Proposal) -> Sample:
 
 def give_roles(study: Study) -> None:
     job, sample, found = study.job, study.sample, study.proposal.roles
-    given = dict.fromkeys([*job.data.with_roles, job.folds.column, *named(job.model.drop, sample.columns)], Role.OTHER)
-    given |= {job.data.id: Role.ID, job.data.time: Role.TIME, job.data.target: Role.TARGET}
+    set_aside = [*job.data.with_roles, job.folds.column, *named(job.model.drop, sample.columns)]
+    given = dict.fromkeys(set_aside, ColumnRole.OTHER)
+    given |= {job.data.id: ColumnRole.ID, job.data.time: ColumnRole.TIME, job.data.target: ColumnRole.TARGET}
     for name, column in sample.columns.items():
         if name in found:
             continue
         if name in given or pa.types.is_nested(column.type):
-            found[name] = given.get(name, Role.OTHER)
+            found[name] = given.get(name, ColumnRole.OTHER)
         elif sample.lacks_in_test(name):
-            found[name] = Role.NOT_IN_TEST
+            found[name] = ColumnRole.NOT_IN_TEST
         elif named(job.model.texts, [name]):
-            found[name] = Role.TEXT
+            found[name] = ColumnRole.TEXT
         elif named(job.model.categories, [name]) and pa.types.is_string(column.type):
-            found[name] = Role.CATEGORY
-        elif type_ := roles.type_in_disguise(study.bench.rows.coded(name)):
-            found[name], role = Role.SOURCE, Role.NUMBER if type_ == "double" else Role.DATE
+            found[name] = ColumnRole.CATEGORY
+        elif type_ := roles.type_in_disguise(study.profile(name)):
+            found[name], role = ColumnRole.SOURCE, ColumnRole.NUMBER if type_ == "double" else ColumnRole.DATE
             study.derive(f"{name}_{role}", f"try_cast({quoted(name)} as {type_})", f"a {role} stored as text", role)
         else:
             found[name] = roles.role_of(study.bench.rows.coded(name)[: sample.train_rows])
     if not job.data.id and sample.train_rows == sample.all_train_rows:
-        for name in [name for name in study.named(Role.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
+        for name in [name for name in study.named(ColumnRole.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
             study.suggest("data", "id", name, "no two training rows share it")
