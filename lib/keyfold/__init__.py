@@ -10,6 +10,7 @@ from keyfold.errors import InputError, KeyfoldError, LeakWarning
 
 if TYPE_CHECKING:
     from keyfold.api.commands import append, build_features, check, init, refresh, rollback, run, score, show, train
+    from keyfold.api.extending import register_function, register_model, register_statistic
     from keyfold.api.metrics import auc, gini
     from keyfold.api.result import Result
     from keyfold.api.scorer import Scorer, load
@@ -33,6 +34,9 @@ __all__ = [
     "init",
     "load",
     "refresh",
+    "register_function",
+    "register_model",
+    "register_statistic",
     "rollback",
     "run",
     "score",
@@ -40,7 +44,9 @@ __all__ = [
     "train",
 ]
 _HOMES = {"auc": "metrics", "gini": "metrics", "Result": "result", "KeyFeatures": "transformer"}
-_HOMES |= {"load": "scorer", "Scorer": "scorer"}
+_HOMES |= {"load": "scorer", "Scorer": "scorer"} | {
+    name: "extending" for name in __all__ if name.startswith("register")
+}
 
 if not TYPE_CHECKING:  # Or a type checker would pass any misspelt name.
 

@@ -1,6 +1,7 @@
 """What `spark-submit.sh` runs: sorts a command line into Spark's words and keyfold's, and adds what must travel."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -106,9 +107,9 @@ def command_line(jobs: Path, arguments: Sequence[str]) -> tuple[list[str], dict[
     if in_cluster:
         if not settings.has_containers(master):
             raise InputError(f"Spark runs Python in cluster mode only on YARN and Kubernetes, not on {master}.")
-        passed, job = _for_cluster_mode(_Job.parse(command, words.for_keyfold), words.for_keyfold)
+        passed, copies = _for_cluster_mode(_Job.parse(command, words.for_keyfold), words.for_keyfold)
         files = "spark.yarn.dist.files" if master == "yarn" else "spark.files"
-        added[files] = settings.listed(given.get(files), job.as_uri())
+        added[files] = settings.listed(given.get(files), ",".join(copy.as_uri() for copy in copies))
         added["spark.submit.pyFiles"] = settings.listed(given.get("spark.submit.pyFiles"), own_code.zipped().as_uri())
         # YARN hands on PYTHONPATH, ahead of the code that is sent. The checkout may be there too, and may change.
         paths = os.getenv("PYTHONPATH", "").split(os.pathsep)
@@ -137,6 +138,7 @@ def _as_option(setting: str, value: str) -> tuple[str, str]:
 class _Job:
     file: str
     paths: dict[str, str]  # Every input and output, by the setting or argument that names it.
+    plugins: Sequence[str]
 
     @classmethod
     def parse(cls, command: str, arguments: Sequence[str]) -> "_Job":
@@ -154,7 +156,7 @@ class _Job:
         job_file.faults.raise_any()
         paths = {place_of(role): path for role, path in job_file.job.paths().items()}
         paths |= {"output": job_file.job.output, "INPUT": given.get("source"), "--out": given.get("out")}
-        return cls(given["job"], {name: path for name, path in paths.items() if path})
+        return cls(given["job"], {name: path for name, path in paths.items() if path}, job_file.job.plugins)
 
 
 def _default_file_system(given: settings.Settings) -> str | None:
@@ -172,18 +174,26 @@ def _refuse_paths_without_scheme(job: _Job, default: str) -> None:
         )
 
 
-def _for_cluster_mode(job: _Job, arguments: list[str]) -> tuple[list[str], Path]:
-    """The driver starts in an empty folder elsewhere. Returns its arguments, and the job file to put there."""
+def _for_cluster_mode(job: _Job, arguments: list[str]) -> tuple[list[str], list[Path]]:
+    """The driver starts in an empty folder elsewhere. Returns its arguments, and the files to put there."""
     if relative := [name for name, path in job.paths.items() if not re.match(f"/|{_URI_OR_TABLE}", path)]:
         raise InputError(
             f"in cluster mode the driver runs on another machine, where a relative path means nothing. "
             f"For {listing(relative)}, give a URI or an absolute path that all machines share."
         )
-    content = Path(job.file).read_bytes()
-    name = re.sub(r"[^A-Za-z0-9.-]", "-", Path(job.file).name)  # Spark reads "," and "#" in a name as its own.
-    copy = own_code.keep(f"{hashlib.sha256(content).hexdigest()[:16]}/{name}", content)
-    place = arguments.index(job.file)
-    return [*arguments[:place], name, *arguments[place + 1 :]], copy
+    plugins = {plugin: _copied(Path(job.file).parent / plugin) for plugin in job.plugins if plugin.endswith(".py")}
+    copies, place = [_copied(Path(job.file)), *plugins.values()], arguments.index(job.file)
+    if len({copy.name for copy in copies}) < len(copies):
+        raise InputError("in cluster mode the `plugins` are put in one folder. Give each file a name of its own.")
+    names = json.dumps([plugins[plugin].name if plugin in plugins else plugin for plugin in job.plugins])
+    passed = [*arguments[:place], copies[0].name, *arguments[place + 1 :]]
+    return [*passed, "--set", f"plugins={names}"] if plugins else passed, copies
+
+
+def _copied(file: Path) -> Path:
+    content = file.read_bytes()
+    name = re.sub(r"[^\w.-]", "-", file.name, flags=re.ASCII)  # Spark reads "," and "#" in a name as its own.
+    return own_code.keep(f"{hashlib.sha256(content).hexdigest()[:16]}/{name}", content)
 
 
 def _spark_submit() -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from keyfold.api.frames import Frame, as_frame
 from keyfold.config.job import Data, Job
+from keyfold.config.plugins import from_working_folder
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.config.values import plain
 from keyfold.errors import InputError, suggest
@@ -46,6 +47,8 @@ def as_sections(settings: Mapping[str, Any]) -> Sections:
         path = holder.get(key)
         if isinstance(path, str) and not catalog.is_table(path):
             holder[key] = str(Location.parse(path))
+    if "plugins" in sections:
+        sections["plugins"] = from_working_folder(sections["plugins"])
     return sections
 
 

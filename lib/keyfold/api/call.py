@@ -228,7 +228,7 @@ class Call:
                 sections = merged(manifest.job, sections)
         if needs_target and sections["data"].get("target") == NO_TARGET:
             raise InputError("a model needs a target. Name its column with target=.")
-        return replace(self.text, settings=with_paths(sections, paths)).load()
+        return replace(self.text, settings=with_paths(sections, paths)).load(trusted=self.text.settings)
 
     def _settle_target(self) -> None:
         sections = self.text.settings
@@ -242,8 +242,7 @@ class Call:
 
 def wishes_of(job: Job, role: Role, text: Collection[str] = ()) -> Wishes:
     named = set(job.names())
-    in_tables = (sql for table in job.tables.values() for sql in (*table.derive.values(), table.where) if sql)
-    for sql in [*job.expressions(), *in_tables]:
+    for sql in job.all_expressions():
         with suppress(InputError):  # Reported later, with its place.
             named |= names_in(sql)
     return Wishes(named, text, [NO_TARGET] if role == "train" and job.data.target == NO_TARGET else [])

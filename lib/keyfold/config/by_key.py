@@ -1,28 +1,21 @@
 """The feature families that look at a key's other rows."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from keyfold.config.durations import Duration, Window, seconds
 from keyfold.config.section import NAMES_TABLES, Name, Names, OneOrMany, OptionalColumn, Section
-from keyfold.errors import listing, suggest
+from keyfold.errors import listing
+from keyfold.registry import QUANTILE, STATISTICS, statistic_named
 
-MOMENTS = ("sum", "mean", "std")
-EXTREMES = ("min", "max")
-RELATIVE = ("difference", "ratio", "zscore")
-OF_ANY_TYPE = ("mode", "entropy")
-QUANTILE = re.compile(r"q(\d{1,2}(\.\d+)?)")
-DECAYING = ("sum", "mean")
 DEFAULT_SMOOTHING = 20.0
 MAX_LAG = 1000
 
 
 def _statistic(name: str) -> str:
-    known = (*MOMENTS, *EXTREMES, *RELATIVE, *OF_ANY_TYPE, "median", "q90")
-    if name not in known and not QUANTILE.fullmatch(name):
-        raise ValueError(f'"{name}" is not allowed here. {suggest(name, known)}')
+    if name not in STATISTICS and not QUANTILE.fullmatch(name):
+        raise ValueError(STATISTICS.unknown(name))
     return name
 
 
@@ -76,7 +69,7 @@ class AggregateSpec(Section):
 
     @model_validator(mode="after")
     def _can_decay(self) -> Self:
-        if self.half_life and (others := [name for name in self.stats if name not in DECAYING]):
+        if self.half_life and (others := [name for name in self.stats if not statistic_named(name).decays]):
             raise ValueError(f"only sum and mean take a half-life. Move {listing(others)} to an entry without one")
         return self
 
@@ -146,19 +139,3 @@ class OneHotSpec(Section):
 
 class FormulaSpec(Section):
     formula: Annotated[dict[Name, Name], Field(min_length=1)]
-
-
-SPECS: tuple[type[Section], ...] = (
-    FrequencySpec,
-    CountSpec,
-    UniqueSpec,
-    AggregateSpec,
-    NuniqueSpec,
-    TargetSpec,
-    PreviousSpec,
-    LastKnownSpec,
-    SinceSpec,
-    CodeSpec,
-    OneHotSpec,
-    FormulaSpec,
-)

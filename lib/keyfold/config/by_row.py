@@ -47,6 +47,3 @@ class PcaSpec(Section):
     components: int | None = Field(None, ge=1)
     scaled: bool = True
     name: Name | None = None
-
-
-SPECS: tuple[type[Section], ...] = (AcrossSpec, ProductsSpec, SquaresSpec, ScaleSpec, FillSpec, PcaSpec)

@@ -1,6 +1,7 @@
 """What an editor says of each setting, by its model and name. `*` stands for any model."""
 
 DESCRIPTIONS = {
+    "Job.plugins": "Python files, or modules, that register statistics, functions and models.",
     "Job.data": "The tables, and the columns that have a role.",
     "Job.tables": "Other tables, by name, that features can be computed from.",
     "Job.derive": "New columns, each a SQL expression of one row. Later ones may use earlier ones.",
@@ -117,7 +118,7 @@ DESCRIPTIONS = {
     "Screen.max_p": "The largest p-value that passes the chi-square check.",
     "Screen.min_gain": "The least gain that passes the importance check.",
     "Screen.max_correlation": "How closely two columns may be correlated.",
-    "Recipe.kind": "The kind of model.",
+    "Recipe.kind": "The kind of model, or the import path of a scikit-learn estimator.",
     "Recipe.params": "Parameters for the model's own library.",
     "Recipe.objective": "What is minimised, for a target that is an amount.",
     "Recipe.members": "The models that this one combines.",

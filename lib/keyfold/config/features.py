@@ -1,16 +1,12 @@
 """The entries of `features`: one model for each family, known by the setting that leads the entry."""
 
-from typing import Annotated, Any, Union
+from typing import Annotated, Any
 
-from pydantic import Discriminator, Tag
+from pydantic import AfterValidator
 
-from keyfold.config import by_key, by_row, pair
 from keyfold.config.section import Section
-
-# A family is named by its model's first setting.
-FAMILIES: dict[str, type[Section]] = {
-    next(iter(spec.model_fields)): spec for spec in (*by_key.SPECS, *by_row.SPECS, *pair.SPECS)
-}
+from keyfold.errors import listing, suggest
+from keyfold.registry import FAMILIES, imported
 
 
 def family_of(entry: Any) -> str | None:
@@ -19,7 +15,14 @@ def family_of(entry: Any) -> str | None:
     return next((name for name in settings if name in FAMILIES), None) if isinstance(settings, dict) else None
 
 
-FeatureSpec: Any = Annotated[
-    Union[tuple(Annotated[spec, Tag(name)] for name, spec in FAMILIES.items())],  # noqa: UP007
-    Discriminator(family_of),
-]
+def spec_of(entry: Any) -> Any:
+    """An entry as its family's model."""
+    if family := family_of(entry):
+        return imported(FAMILIES[family].spec).model_validate(entry)
+    if isinstance(entry, dict) and entry:
+        word = str(next(iter(entry)))
+        raise ValueError(f'no feature family named "{word}". {suggest(word, FAMILIES)}')
+    raise ValueError(f'an entry looks like "- count: [card]", and starts with one of {listing(FAMILIES, 20)}.')
+
+
+FeatureSpec = Annotated[Any, AfterValidator(spec_of)]

@@ -1,5 +1,7 @@
 """The sections of a job file. `docs/job-file.md` is their reference."""
 
+import re
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -12,16 +14,20 @@ from keyfold.config.patterns import folded, matches
 from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
+from keyfold.registry import FAMILIES, FUNCTIONS, STATISTICS
 
 MAX_FOLDS = 100
 MAX_FORWARD_FOLDS = 20
 NO_TARGET = "keyfold_no_target"  # An empty column that stands in as the target of a frame that has none.
 
-_SAME_IF_POOLED = ("previous", "last_known", "since", "target", "formula", "across", "products", "squares")
-
 
 def _for_every_column(markers: Any) -> Any:
     return markers if isinstance(markers, dict) else {"*": markers} if markers != [] else {}
+
+
+def _called_in(expressions: list[str], functions: dict[str, Any]) -> dict[str, Any]:
+    called = {name.lower() for sql in expressions if functions for name in re.findall(r'\b(\w+)"?\s*\(', sql)}
+    return {name: function for name, function in functions.items() if name in called}
 
 
 class Data(Section):
@@ -124,6 +130,7 @@ class Gates(Section):
 
 
 class Job(Section):
+    plugins: Annotated[list[str], OneOrMany] = []
     data: Data
     tables: dict[Name, Table] = {}
     derive: dict[Name, Name] = {}
@@ -191,14 +198,26 @@ class Job(Section):
         conditions = [self.data.where, *(table.where for table in filtered)]
         return [*(sql for section in named for sql in section.values()), *filter(None, conditions)]
 
+    def all_expressions(self) -> list[str]:
+        """Those of the other tables too."""
+        in_tables = (sql for table in self.tables.values() for sql in (*table.derive.values(), table.where) if sql)
+        return [*self.expressions(), *in_tables]
+
     @property
     def has_label_windows(self) -> bool:
         return any(family_of(entry) == "target" and entry.window for entry in self.features)
 
+    @cached_property
+    def code(self) -> dict[str, dict[str, Any]]:
+        """The statistics and the functions of a user's that it names, by name. A pickle of it takes them along."""
+        named = {name for entry in self.features if family_of(entry) == "aggregate" for name in entry.stats}
+        statistics = {name: entry.code for name, entry in STATISTICS.added().items() if name in named}
+        return {"statistics": statistics, "functions": _called_in(self.all_expressions(), FUNCTIONS)}
+
     def definition(self) -> dict[str, Any]:
         """The settings that decide what the features mean, as opposed to where the rows are or what is fitted."""
         without_paths = {"join": {"__all__": {"table"}}}
-        left_out: Any = dict.fromkeys(["model", "engine", "gates", "output", "keep"], True) | {
+        left_out: Any = dict.fromkeys(["plugins", "model", "engine", "gates", "output", "keep"], True) | {
             "data": dict.fromkeys(["train", "test", "csv", "where"], True) | without_paths,
             "tables": {"__all__": {"path": True, "static": True} | without_paths},
         }
@@ -206,13 +225,16 @@ class Job(Section):
         for name, table in settings.get("tables", {}).items():
             table["role"] = self.table_role(name)
         # A setting is left out where it changes no value, so that adding it there calls for no new build.
-        pools = any(family_of(e) not in _SAME_IF_POOLED and not getattr(e, "window", None) for e in self.features)
+        pools = any(FAMILIES[str(family_of(e))].pools and not getattr(e, "window", None) for e in self.features)
         settings["data"] |= {
             "pooled": self.data.is_pooled if pools else None,
             "label_every": self.data.label_every if self.has_label_windows else None,
             "time_unit": None if self.data.time_unit == "s" else self.data.time_unit,
         }
-        return settings
+        called = [sql for sql in self.all_expressions() if sql != self.data.where]
+        used = [*self.code["statistics"].values(), *_called_in(called, self.code["functions"]).values()]
+        fingerprints = dict(sorted((code.called, code.fingerprint) for code in used))
+        return settings | ({"plugins": fingerprints} if used else {})
 
     def reading(self) -> dict[str, Any]:
         """The settings that choose and parse rows, and may differ for a later batch."""

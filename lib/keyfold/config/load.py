@@ -1,6 +1,7 @@
 """From a job file to a typed job, with every fault put in the user's terms."""
 
 import copy
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ from pydantic_core import ErrorDetails
 
 from keyfold.config import document
 from keyfold.config.faults import Faults
-from keyfold.config.features import FAMILIES
+from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.overrides import overridden
 from keyfold.config.patterns import folded, tidied
+from keyfold.config.plugins import import_code
 from keyfold.config.section import Section
 from keyfold.config.tables import Table
-from keyfold.errors import InputError, listing, suggest
+from keyfold.errors import InputError, suggest
+from keyfold.registry import FAMILIES, imported
 
 Steps = Sequence[int | str]
 _TABLES = object()
@@ -61,8 +64,13 @@ class JobText:
             raise InputError(f'{path.name}: a job is a mapping with the sections "data", "features" and "output".')
         return cls(settings, os.path.abspath(path.parent), path.name)
 
-    def load(self, overrides: Sequence[str] = ()) -> JobFile:
-        return _validate(copy.deepcopy(self.settings), overrides, self.folder, Faults(self.name))
+    def load(self, overrides: Sequence[str] = (), trusted: Mapping[str, Any] | None = None) -> JobFile:
+        """Where some settings come from a stored run, `trusted` are the others. Only their code is imported."""
+        settings, faults = functools.reduce(overridden, overrides, copy.deepcopy(self.settings)), Faults(self.name)
+        import_code(settings if trusted is None else trusted, self.folder, faults)
+        job_file = _validate(settings, self.folder, faults)
+        job_file.job.code  # noqa: B018 - Settled now, since the next job may register the same names.
+        return job_file
 
 
 def load_job(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> JobFile:
@@ -70,9 +78,7 @@ def load_job(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequ
     return JobText.of(source).load(overrides)
 
 
-def _validate(settings: dict[str, Any], overrides: Sequence[str], folder: str, faults: Faults) -> JobFile:
-    for override in overrides:
-        settings = overridden(settings, override)
+def _validate(settings: dict[str, Any], folder: str, faults: Faults) -> JobFile:
     # A section that is there but empty is one that is left out.
     settings = {name: value for name, value in settings.items() if value is not None}
     try:
@@ -81,7 +87,7 @@ def _validate(settings: dict[str, Any], overrides: Sequence[str], folder: str, f
     except ValidationError as failure:
         errors = failure.errors()
     for error in errors:
-        faults.add(_place(error["loc"]), _explain(error))
+        faults.add(_place(error["loc"]), _explain(error, settings))
     entry_numbers = _remove_faulty(settings, [error["loc"] for error in errors])
     try:
         return JobFile(_with_one_spelling(Job.model_validate(settings)), folder, faults, entry_numbers)
@@ -113,15 +119,13 @@ def _remove_faulty(settings: dict[str, Any], places: list[Steps]) -> list[int]:
 
 
 def _place(steps: Steps) -> str:
-    if steps[:1] == ("features",):
-        steps = [*steps[:2], *steps[3:]]  # The third step is the family, which pydantic adds.
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
 
 
-def _section_at(steps: Steps) -> type[Section]:
+def _section_at(steps: Steps, settings: dict[str, Any]) -> type[Section]:
     section: Any = Job
     if steps[:1] == ("features",):
-        section, steps = FAMILIES[str(steps[2])], steps[3:]
+        section, steps = imported(FAMILIES[str(family_of(settings["features"][steps[1]]))].spec), steps[2:]
     for step in steps:
         if isinstance(step, str) and section is not _TABLES:
             section = _TABLES if step == "tables" else _section_in(section.settings()[step].annotation)
@@ -136,7 +140,7 @@ def _section_in(annotation: Any) -> type[Section] | None:
     return next(filter(None, map(_section_in, get_args(annotation))), None)
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(error: ErrorDetails, settings: dict[str, Any]) -> str:
     given = error["input"]
     match error["type"]:
         case "missing":
@@ -144,12 +148,8 @@ def _explain(error: ErrorDetails) -> str:
         case "extra_forbidden" if error["loc"][0] == "features" and error["loc"][-1] in FAMILIES:
             return 'an entry holds one family. Start a new entry with "- ".'
         case "extra_forbidden":
-            return f"no such setting. {suggest(str(error['loc'][-1]), _section_at(error['loc'][:-1]).settings())}"
-        case "union_tag_not_found" if isinstance(given, dict) and given:
-            word = str(next(iter(given)))
-            return f'no feature family named "{word}". {suggest(word, FAMILIES)}'
-        case "union_tag_not_found":
-            return f'an entry looks like "- count: [card]", and starts with one of {listing(FAMILIES, 20)}.'
+            *steps, name = error["loc"]
+            return f"no such setting. {suggest(str(name), _section_at(tuple(steps), settings).settings())}"
         case "literal_error" if isinstance(given, str):
             choices = error["ctx"]["expected"].split("'")[1::2]
             return f'"{given}" is not allowed here. {suggest(given, choices)}'

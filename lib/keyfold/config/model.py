@@ -1,13 +1,15 @@
 """The `model` section. `docs/models.md` is its reference."""
 
+import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
 from keyfold.config.durations import Duration
 from keyfold.config.screening import Screen
 from keyfold.config.section import Name, OneOrMany, Section
+from keyfold.registry import MODELS
 
 MetricName = Literal[
     "auc",
@@ -25,23 +27,14 @@ MetricName = Literal[
     "deviance",
 ]
 Objective = Literal["squared", "squared_log", "absolute", "quantile", "poisson", "tweedie", "gamma"]
-Kind = Literal[
-    "lightgbm",
-    "xgboost",
-    "catboost",
-    "random_forest",
-    "linear",
-    "ridge",
-    "logistic",
-    "naive_bayes",
-    "qda",
-    "svm",
-    "neural_network",
-    "per_column",
-    "two_stage",
-    "average",
-    "stack",
-]
+IMPORT_PATH = re.compile(r"\w+(\.\w+)+")
+
+
+def _kind(name: str) -> str:
+    """An import path is only looked at here. The job may be a stored one, whose code is never imported."""
+    if name not in MODELS and not IMPORT_PATH.fullmatch(name):
+        raise ValueError(MODELS.unknown(name))
+    return name
 
 
 def _typed(given: Any) -> Any:
@@ -58,10 +51,6 @@ def _typed(given: Any) -> Any:
 
 _Item = int | float | str | list[int]
 Value = Annotated[bool | int | float | str | list[_Item] | dict[str, int | float] | None, BeforeValidator(_typed)]
-
-MOST_MEMBERS = 20
-# How few and how many members each combining kind takes.
-MEMBERS = {"per_column": (0, 1), "two_stage": (0, 2), "average": (2, MOST_MEMBERS), "stack": (2, MOST_MEMBERS)}
 
 
 def _word_for(setting: str) -> BeforeValidator:
@@ -114,16 +103,24 @@ class Tune(Section):
 class Recipe(Section):
     """One model: the whole section's, or a member's."""
 
-    kind: Kind = "lightgbm"
+    kind: Annotated[str, AfterValidator(_kind)] = "lightgbm"
     params: dict[Name, Value] = {}
     objective: Objective | None = None
     members: Annotated[list[Annotated["Recipe", _word_for("kind")]], OneOrMany] = []
     imbalance: Annotated[Imbalance | None, _word_for("method")] = None
     tune: Annotated[Tune | None, _word_for("search")] = None
 
+    def passed_to(self, member: "Recipe") -> "Recipe":
+        """The member, with this one's `imbalance` unless it has its own."""
+        return member.model_copy(update={"imbalance": member.imbalance or self.imbalance})
+
+    @property
+    def combines(self) -> bool:
+        return self.kind in MODELS and MODELS[self.kind].members != (0, 0)
+
     @model_validator(mode="after")
     def _settings_go_with_their_kind(self) -> Self:
-        fewest, most = MEMBERS.get(self.kind, (0, 0))
+        fewest, most = MODELS[self.kind].members if self.kind in MODELS else (0, 0)
         if self.members and not most:
             raise ValueError(f'{self.kind} has no "members". Add "kind: average" or "kind: stack"')
         if not fewest <= len(self.members) <= most:

@@ -24,6 +24,3 @@ class PairSpec(Section):
     protected: Phrases = []
     frequent: float = Field(0.005, gt=0, le=1)
     brands: Phrases = []
-
-
-SPECS: tuple[type[Section], ...] = (PairSpec,)

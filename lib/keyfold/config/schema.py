@@ -1,13 +1,17 @@
 """The job file's JSON Schema, for editors. It follows the typed models, and allows the short forms that they do."""
 
+import functools
 import json
+import operator
 import re
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from keyfold.config import by_key, by_row, durations, job, model, section
+from keyfold.config import by_key, by_row, durations, features, job, model, section
 from keyfold.config.descriptions import DESCRIPTIONS
+from keyfold.registry import FAMILIES, MODELS, QUANTILE, STATISTICS, imported
 
 # A job file's scalars are all read as text, so `2024` and `no` are names, whatever an editor takes them for.
 _SCALAR = {"type": ["string", "number", "boolean"]}
@@ -16,12 +20,15 @@ _DURATION = [
     {"enum": [0, "0"]},
 ]
 _WORD_FOR = "wordFor"  # Marks a section that one word may stand for, until the section has its final address.
-_STATISTICS = [*by_key.MOMENTS, *by_key.EXTREMES, *by_key.RELATIVE, *by_key.OF_ANY_TYPE, "median"]
+_STATISTICS = [{"enum": [*STATISTICS.own]}, {"type": "string", "pattern": f"^{QUANTILE.pattern}$"}]
+_KINDS = [{"enum": [*MODELS.own]}, {"type": "string", "pattern": f"^{model.IMPORT_PATH.pattern}$"}]
+_OF_A_PLUGIN = {"type": "string", "pattern": r"^\w+$"}
 # What the settings that have a validator of their own accept.
 _FORMS: dict[Any, list[Any]] = {
     durations._duration: _DURATION,
     durations._window: [_DURATION[0], {"const": durations.PAST}],
-    by_key._statistic: [{"enum": _STATISTICS}, {"type": "string", "pattern": f"^{by_key.QUANTILE.pattern}$"}],
+    by_key._statistic: [*_STATISTICS, _OF_A_PLUGIN],
+    model._kind: [*_KINDS, _OF_A_PLUGIN],
     by_key._smoothing: [{"type": "number", "minimum": 0}],
     by_row._filling: [{"const": "mean"}, {"type": "number"}],
 }
@@ -43,6 +50,9 @@ class _AsWritten(GenerateJsonSchema):
         return full
 
     def function_after_schema(self, schema: Any) -> JsonSchemaValue:
+        if schema["function"]["function"] is features.spec_of:
+            specs = functools.reduce(operator.or_, (imported(family.spec) for family in FAMILIES.values()))
+            return self.generate_inner(TypeAdapter(specs).core_schema)
         forms = _FORMS.get(schema["function"]["function"])
         return {"anyOf": forms} if forms else super().function_after_schema(schema)
 
@@ -75,4 +85,8 @@ def job_schema() -> dict[str, Any]:
         if name not in schema["required"]:  # A section that is there but empty is one that is left out.
             about = {"description": setting.pop("description")} if "description" in setting else {}
             schema["properties"][name] = about | {"anyOf": [setting, {"type": "null"}]}
+    stats = {"anyOf": [*_STATISTICS, {"type": "array", "items": {"anyOf": _STATISTICS}}]}
+    entry = {"dependentSchemas": {"aggregate": {"properties": {"stats": stats}}}}
+    own_names = {"features": {"items": entry}, "model": {"properties": {"kind": {"anyOf": _KINDS}}}}
+    schema |= {"if": {"required": ["plugins"]}, "else": {"properties": own_names}}
     return {"$schema": _AsWritten.schema_dialect} | schema | {"title": "A keyfold job"}

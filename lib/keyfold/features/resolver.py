@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -119,7 +118,8 @@ class Resolver:
             if not (names := names_in(sql)).isdisjoint(map(folded, self.broken)):
                 return None
             self._foresee(names)
-            expression = compile_expression(".".join(filter(None, [self.place, setting])), sql, self.types)
+            place = ".".join(filter(None, [self.place, setting]))
+            expression = compile_expression(place, sql, self.types, self.job.code["functions"])
         except InputError as error:
             self.fault(setting, str(error))
             return None
@@ -321,9 +321,6 @@ class TableResolver(Resolver):
         if not (hashes_alike(ours, common) and hashes_alike(theirs, common)):
             self.source.key_types[column] = common
         return True
-
-
-Expander = Callable[[Any, Resolver], Iterable[Feature]]  # From a family's entry in the job file to its features.
 
 
 def _is_plain(type_: pa.DataType) -> bool:

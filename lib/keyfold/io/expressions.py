@@ -2,11 +2,13 @@
 
 import functools
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,9 +18,11 @@ from keyfold.config.patterns import folded
 from keyfold.errors import InputError, suggest
 from keyfold.io.arrays import texts
 from keyfold.io.forks import ForkSafeLock
+from keyfold.io.functions import Function
 from keyfold.io.keywords import with_columns_quoted
 from keyfold.io.sql import connection, prepared, syntax_tree
 from keyfold.io.types import decoded, is_number, is_time, plain, without_nan
+from keyfold.registry import FUNCTIONS, how_to_register
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 1000  # DuckDB's own limit. Each term of a sum is one level.
@@ -36,7 +40,20 @@ _REFUSED_NODES = {
     "PARAMETER": "a parameter",
 }
 _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+_CALL = re.compile(rb'("?)(\w+)\1\s*\(')
 _recursion_limit_lock = ForkSafeLock()
+
+
+class _Call(NamedTuple):
+    """A call of a user's function. In the SQL around it, a column stands for its result."""
+
+    column: str
+    function: Function
+    arguments: Sequence["Expression"]
+    type: pa.DataType
+
+    def evaluate(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
+        return self.function.call([argument.evaluate(columns, rows) for argument in self.arguments], self.type)
 
 
 @dataclass(frozen=True)
@@ -47,14 +64,17 @@ class Expression:
     sql: str
     columns: Mapping[str, str]  # By the words that it has for them.
     type: pa.DataType
+    calls: Sequence[_Call] = ()
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self.columns.values())))
+        own = set(self.columns.values()).difference(call.column for call in self.calls)
+        return tuple(sorted(own.union(*(argument.needs for call in self.calls for argument in call.arguments))))
 
     def evaluate(self, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
         """Any thread may call this. Text may come back as a dictionary if it went in as one."""
-        operands = {word: columns[name] for word, name in self.columns.items()}
+        results = {call.column: call.evaluate(columns, rows) for call in self.calls}
+        operands = {word: results[name] if name in results else columns[name] for word, name in self.columns.items()}
         if rows != 1 or (result := _select_one_row(self.sql, operands)) is None:
             result = _select(self.sql, operands, rows, f"{self.place}: ")
         if kinds.is_dictionary(result.type):
@@ -71,12 +91,22 @@ class Expression:
             ) from None
 
 
-def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -> Expression:
+def compile_expression(
+    place: str, sql: str, types: Mapping[str, pa.DataType], functions: Mapping[str, Function] = FUNCTIONS
+) -> Expression:
     """Checks that `sql` is one row-wise expression over these columns, and finds its type."""
     sql = _as_duckdb_reads(sql)
     nodes = list(_walk(_parse(sql)))
     if refused := _first_refused(nodes):
         raise InputError(f"{refused} is not allowed. {_ONE_ROW}: no aggregates, windows, clocks or random numbers.")
+    calls: list[_Call] = []
+    while functions and (found := _first_call(sql, functions)):
+        before, function, written, after = found
+        arguments = [compile_expression(place, text, types, functions) for text in written]
+        type_ = function.result_type([argument.type for argument in arguments])
+        calls.append(_Call(f"{function.name}(...) {len(calls) + 1}", function, arguments, type_))
+        nodes = list(_walk(_parse(sql := f'{before} "{calls[-1].column}" {after}')))
+    types = {**types, **{call.column: call.type for call in calls}} if calls else types
     columns = _columns_named(nodes, types)
     empty = _select(sql, {word: pa.nulls(0, types[name]) for word, name in columns.items()}, 0)
     # SQL makes a decimal of `x * 0.5`, where users mean a float.
@@ -85,7 +115,35 @@ def compile_expression(place: str, sql: str, types: Mapping[str, pa.DataType]) -
         raise InputError("the result is an interval, which parquet cannot hold. Wrap it in epoch(...) for seconds.")
     if kinds.is_time(empty.type):
         raise InputError("the result is a time of day, which Spark cannot read. Wrap it in epoch(...) for seconds.")
-    return Expression(place, sql, columns, pa.float64() if is_fraction else plain(empty.type))
+    return Expression(place, sql, columns, pa.float64() if is_fraction else plain(empty.type), calls)
+
+
+def _first_call(sql: str, functions: Mapping[str, Function]) -> tuple[str, Function, list[str], str] | None:
+    """The text before the first call of one of `functions`, that function, its arguments, and the text after it."""
+    import duckdb
+
+    text, starts = sql.encode(), [start for start, _ in duckdb.tokenize(sql)]  # In bytes.
+    for number, start in enumerate(starts):
+        if not ((call := _CALL.match(text, start)) and (function := functions.get(call[2].decode().lower()))):
+            continue
+        cuts, depth = list[int](), 0
+        for place in starts[number + 1 :]:
+            depth += (text[place] in b"([{") - (text[place] in b")]}")
+            if not cuts or not depth or (depth == 1 and text[place] in b","):
+                cuts.append(place)
+            if not depth:
+                break
+        if not (arguments := [text[a + 1 : b].decode() for a, b in pairwise(cuts)])[0].strip():
+            raise InputError(f"{function.called} is given no argument. Give it a column.")
+        return text[:start].decode(), function, arguments, text[cuts[-1] + 1 :].decode()
+    return None
+
+
+def is_built_in(name: str) -> bool:
+    """Whether `name(x)` means something to DuckDB, as a function or as syntax."""
+    with suppress(InputError):
+        return name in _functions() or _parse(f"{name}(x)")[0].get("function_name") != name
+    return True
 
 
 def names_in(sql: str) -> set[str]:
@@ -115,9 +173,9 @@ def _select(sql: str, columns: Mapping[str, pa.Array], rows: int, prefix: str = 
     except (duckdb.Error, OSError) as error:  # A reader raises DuckDB's errors as OSError.
         if _DEPTH_ERROR in str(error):
             raise InputError(_TOO_DEEP) from None
-        raise InputError(
-            f"{prefix}{_first_line(str(error))} Mend the expression; try(...) makes failures missing."
-        ) from None
+        is_unknown = "Function with name" in str(error)
+        remedy = how_to_register("function") if is_unknown else "Mend the expression; try(...) makes failures missing."
+        raise InputError(f"{prefix}{_first_line(str(error))} {remedy}") from None
 
 
 def _as_operand(column: pa.Array) -> pa.Array:

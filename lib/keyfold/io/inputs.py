@@ -20,6 +20,7 @@ from keyfold.io.names import check_names
 from keyfold.io.parquet import Footer, footer_of
 from keyfold.io.sources import SourceFile
 from keyfold.io.staging import Bundle, Staging
+from keyfold.registry import FORMATS
 
 if TYPE_CHECKING:
     from keyfold.io import csv
@@ -135,9 +136,9 @@ def _footer_if_parquet(source: SourceFile) -> Footer | None:
     name = source.name.lower()
     if other := _OTHER_FORMATS.search(name):
         raise InputError(f"{source}: keyfold reads parquet and CSV, not {other[0]} files. Save it as one of those.")
-    if name.endswith((".csv", ".tsv", ".csv.gz")):
+    if name.endswith(FORMATS["csv"]):
         return None
-    if not name.endswith((".parquet", ".pq")) and not source.snapshot:
+    if not name.endswith(FORMATS["parquet"]) and not source.snapshot:
         with source.location.open() as file:
             if file.read(4) != b"PAR1":
                 return None

@@ -20,7 +20,6 @@ from keyfold.engine.operators.by_key import ByKey
 from keyfold.engine.operators.by_time import ByTime
 from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic, Later
 from keyfold.engine.state.state import State
-from keyfold.features import EXPANDERS, USING_FEATURES
 from keyfold.features.by_key.target import TargetEncoding
 from keyfold.features.by_row.formula import Formula
 from keyfold.features.by_time.target_window import LabelsSoFar
@@ -32,6 +31,7 @@ from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
 from keyfold.plan.table_times import Sample, check_untimed, date_delays
 from keyfold.plan.times import timing_for
+from keyfold.registry import FAMILIES, imported
 from keyfold.store.held import FRAMES
 from keyfold.store.manifest import ColumnRecord, Origin
 
@@ -253,8 +253,9 @@ def expand(entries: Iterable[tuple[int, Any]], resolver: Resolver) -> list[Featu
     """The features of some numbered entries. Each becomes a name that later ones may use."""
     features: list[Feature] = []
     for number, spec in entries:
-        resolver.place, resolver.may_use_features = f"features[{number}]", family_of(spec) in USING_FEATURES
-        for feature in EXPANDERS[str(family_of(spec))](spec, resolver):
+        family = FAMILIES[str(family_of(spec))]
+        resolver.place, resolver.may_use_features = f"features[{number}]", family.uses_features
+        for feature in imported(family.expand)(spec, resolver):
             if resolver.claim("", feature.name, "Remove one, or rename a column or key."):
                 features.append(feature)
                 resolver.features[feature.name], resolver.types[feature.name] = feature, feature.type

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.faults import Faults
-from keyfold.config.features import FAMILIES, family_of
+from keyfold.config.features import spec_of
 from keyfold.config.job import Folds, Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import Role, Table
@@ -45,7 +45,7 @@ class Workbench:
         known = job.data.known_column  # The sample has its labels already.
         data = job.data.model_copy(update={"join": [], "where": None, "label_table": None, "label_known": known})
         # An entry with a label window has the plan work out the default of `data.label_every`.
-        label_window = [FAMILIES["target"].model_validate({"target": _KEY, "window": "past"})] * bool(job.data.time)
+        label_window = [spec_of({"target": _KEY, "window": "past"})] * bool(job.data.time)
         self._job = job.model_copy(
             update={"folds": folds, "data": data, "derive": {}, "tables": {}, "features": label_window}
         )
@@ -137,7 +137,7 @@ class Workbench:
             for role, rows in self._tables.items()
         }
         types["train"] = {n: plain(c.type) for n, c in self.rows.columns.items() if n not in (_FOLD, REPLACED)}
-        specs = [FAMILIES[str(family_of(entry))].model_validate(entry) for entry in entries]
+        specs = list(map(spec_of, entries))
         while True:
             resolver = resolve(JobFile(self._job, "", self._faults, ()), types, lambda _: None, self._findings)[0]
             resolver.keys |= self.keys

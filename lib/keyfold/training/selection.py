@@ -7,7 +7,6 @@ from operator import attrgetter
 
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job
-from keyfold.config.pair import PairSpec
 from keyfold.config.patterns import matches
 from keyfold.engine.operators.by_key import KeyedFeature
 from keyfold.errors import listing, suggest
@@ -38,7 +37,7 @@ def select_inputs(job: Job, plan: Plan) -> Selection:
     origins = {field.name: origin for field, origin in plan.columns["train"] if can_be_input(field.type)}
     names = [name for name, origin in origins.items() if origin != "kept"]
     # As categories, compared names would let the model tell the two columns apart, and learn names by heart.
-    compared = {name for spec in job.features if isinstance(spec, PairSpec) for name in spec.pair}
+    compared = {name for spec in job.features for name in getattr(spec, "pair", ())}
     left_out = roles.union(
         named(job.model.drop, names), compared.difference(named([*job.model.categories, *job.model.texts], names))
     )

@@ -45,7 +45,7 @@ class Aggregator(ABC):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Up to four, of which the first is `n`."""
+        """Any number, of which the first is `n`."""
         return ("n",)
 
     @property
@@ -68,7 +68,7 @@ class Aggregator(ABC):
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         """The kernel behind `over_ranges`: `sliding.slide` with this aggregator's way to join two states."""
-        return sliding.slide_sums(states, starts, stops)
+        return sliding.slide_sums(sliding.empty_like(states), states, starts, stops)
 
     def for_sliding(self, numbers: Numbers) -> Array:
         """The form in which `over_ranges` takes states."""
@@ -84,10 +84,14 @@ class Aggregator(ABC):
         """The merged state of each range. Neither end of the ranges may ever move back."""
         if len(self.fields) == 1:
             return {"n": sums.differences(states, starts, stops)}
-        return self._named(*self.slide(states, starts, stops)[: len(self.fields)])
+        return self._named(*self.slide(states, starts, stops))
 
     def _named(self, *columns: Array) -> Numbers:
         return dict(zip(self.fields, columns, strict=True))
+
+    def _counted(self, fields: Array) -> Numbers:
+        """From what `sliding.merge` returns."""
+        return self._named(fields[0].astype(np.int64), *fields[1:])
 
     def _stacked(self, parts: Stack, dtype: type = np.float64) -> list[Array]:
         return [parts.numbers(name, np.int64 if name == "n" else dtype) for name in self.fields]

@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from keyfold.engine.aggregates.base import Aggregator, Numbers
 from keyfold.engine.input.rows import TIME, Rows
 from keyfold.engine.kernels import sliding
-from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
+from keyfold.engine.kernels.kernel import Floats, Ids, kernel
 from keyfold.engine.kernels.sliding import State
 from keyfold.engine.shuffle.payload import Stack
 from keyfold.io.arrays import Array, raw
@@ -35,15 +35,19 @@ class Decay(Aggregator):
     def in_half_lives(self, ticks: Array) -> Floats:
         return ticks / self.half_life
 
-    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+    def _of_each(self, rows: Rows) -> tuple[Array, ...]:
         values = rows.floats(self.column) if self.column else np.ones(rows.count)
-        # An infinite value would never fade, so it counts as missing.
-        n, times = np.isfinite(values).astype(np.int64), self.in_half_lives(raw(rows.columns[TIME]))
-        return self._named(*_merge(n, n.astype(np.float64), values, times, ids, count))
+        n = np.isfinite(values)  # An infinite value would never fade, so it counts as missing.
+        return n, n, values, self.in_half_lives(raw(rows.columns[TIME]))
+
+    def each_row(self, rows: Rows) -> Array:
+        return sliding.as_states(*self._of_each(rows))
+
+    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+        return self._counted(_merge(np.array(self._of_each(rows), np.float64), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        n, weight, total, time = self._stacked(parts)
-        return self._named(*_merge(n, weight, total, time, ids, count))
+        return self._counted(_merge(parts.lines(self.fields), ids, count))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         return _slide(states, starts, stops)
@@ -59,11 +63,13 @@ def _join(a: State, b: State) -> State:
 
 
 @kernel
-def _merge(n: Counts, weight: Floats, total: Floats, time: Floats, ids: Ids, size: int) -> tuple[Array, ...]:
-    n, weight, total, time = sliding.merge(_join, n, weight, total, time, ids, size)
-    return n, weight, np.where(n > 0, total, 0.0), time
+def _merge(fields: Array, ids: Ids, size: int) -> Array:
+    merged = sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
+    for group in range(size):  # A group with no value may have been given a missing one.
+        merged[2, group] = merged[2, group] if merged[0, group] else 0.0
+    return merged
 
 
 @kernel
 def _slide(states: Array, starts: Ids, stops: Ids) -> Array:
-    return sliding.slide(_join, states, starts, stops)
+    return sliding.slide(_join, (0.0, 0.0, 0.0, 0.0), states, starts, stops)

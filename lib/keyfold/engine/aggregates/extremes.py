@@ -44,10 +44,12 @@ class Extremes(Aggregator):
         return sliding.as_states(*(numbers[name] for name in self.fields), dtype=numbers["min"].dtype)
 
     def each_row(self, rows: Rows) -> Array:
-        return super().each_row(rows) if self.as_integers else sliding.single_states(rows.floats(self.column), 2)
+        if self.as_integers:
+            return super().each_row(rows)
+        return sliding.single_states(rows.floats(self.column), (True, True))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
-        return _slide(states, starts, stops)
+        return _slide(sliding.empty_like(states), states, starts, stops)
 
 
 @kernel
@@ -65,9 +67,9 @@ def _extremes(ns: Counts, lows: Array, highs: Array, ids: Ids, size: int) -> tup
 def _join(a: State, b: State) -> State:
     if a[0] == 0 or b[0] == 0:
         return b if a[0] == 0 else a
-    return a[0] + b[0], min(a[1], b[1]), max(a[2], b[2]), a[3]
+    return a[0] + b[0], min(a[1], b[1]), max(a[2], b[2])
 
 
 @kernel
-def _slide(states: Array, starts: Ids, stops: Ids) -> Array:
-    return sliding.slide(_join, states, starts, stops)
+def _slide(empty: State, states: Array, starts: Ids, stops: Ids) -> Array:
+    return sliding.slide(_join, empty, states, starts, stops)

@@ -36,12 +36,11 @@ class Moments(Aggregator):
         return self._named(*_moments(rows.floats(self.column), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        n, anchor, offset, m2 = self._stacked(parts)
-        return self._named(*merge_moments(n, anchor, offset, m2, ids, count))
+        return self._counted(merge_moments(parts.lines(self.fields), ids, count))
 
     def each_row(self, rows: Rows) -> Array:
         values = rows.floats(self.column)
-        return super().each_row(rows) if np.isinf(values).any() else sliding.single_states(values, 1)
+        return super().each_row(rows) if np.isinf(values).any() else sliding.single_states(values, (True, False, False))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         return _slide(states, starts, stops)
@@ -79,12 +78,10 @@ def _join(a: State, b: State) -> State:
 
 
 @kernel
-def merge_moments(
-    n: Counts, anchor: Floats, offset: Floats, m2: Floats, ids: Ids, size: int
-) -> tuple[Counts, Floats, Floats, Floats]:
-    return sliding.merge(_join, n, anchor, offset, m2, ids, size)
+def merge_moments(fields: Array, ids: Ids, size: int) -> Array:
+    return sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
 
 
 @kernel
 def _slide(states: Array, starts: Ids, stops: Ids) -> Array:
-    return sliding.slide(_join, states, starts, stops)
+    return sliding.slide(_join, (0.0, 0.0, 0.0, 0.0), states, starts, stops)

@@ -24,7 +24,7 @@ class Sum(Aggregator):
         return ("n", "sum")
 
     def each_row(self, rows: Rows) -> Array:
-        return sliding.single_states(rows.floats(self.column), 1)
+        return sliding.single_states(rows.floats(self.column), (True,))
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         return self._named(*sums.count_and_sum(rows.floats(self.column), ids, count))

@@ -45,7 +45,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*arguments: Any, **out: Any) -> R:
-        return compiled()(*map(_read_only, arguments), *out.values())
+        return compiled()(*map(read_only, arguments), *out.values())
 
     return call
 
@@ -98,7 +98,7 @@ class _Cache(FunctionCache):
             super().save_overload(argument_types, compiled)
 
 
-def _read_only(value: Any) -> Any:
+def read_only(value: Any) -> Any:
     """numba compiles anew for each mix of writable, read-only and strided arrays, so all are made alike."""
     if type(value) is np.ndarray:
         value = value.view() if value.flags.c_contiguous else value.copy()

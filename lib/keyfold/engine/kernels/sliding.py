@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.extending import overload, register_jitable
 from numpy.typing import DTypeLike
 
 from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
 from keyfold.io.arrays import Array
 
-State = tuple[Any, Any, Any, Any]  # The first number is always a count.
+State = tuple[Any, ...]  # Numbers of one type, of which the first is a count.
 Join = Callable[[State, State], State]
 
 
@@ -93,86 +94,107 @@ def window_starts(asked_at: Counts, starts: Ids, stops: Ids, times: Counts, wind
     return result
 
 
-@kernel
-def single_states(values: Floats, copies: int) -> Array:
-    """The state of each value alone: a count of 1 and so many copies of it, or nothing if it is missing."""
-    states = np.empty((len(values), 4))
-    for i, value in enumerate(values):
-        held = value if value == value else 0.0
-        states[i, 0], states[i, 1], states[i, 2], states[i, 3] = value == value, held, held if copies > 1 else 0.0, 0.0
-    return states
-
-
-@kernel
-def take_states(first: Array, second: Array, rows: Ids) -> Array:
-    """Some rows of two arrays of states, which count as one."""
-    states = np.empty((len(rows), 4), first.dtype)
-    for i, row in enumerate(rows):
-        state = _at(first, np.uint32(row)) if row < len(first) else _at(second, np.uint32(row - len(first)))
-        states[i, 0], states[i, 1], states[i, 2], states[i, 3] = state
-    return states
-
-
 def as_states(*fields: Array, dtype: DTypeLike = np.float64) -> Array:
-    """A row of four numbers for each state."""
-    states = np.zeros((len(fields[0]), 4), dtype)
-    for place, values in enumerate(fields):
-        states[:, place] = values
-    return states
+    """A row for each state."""
+    return np.stack(fields, axis=1, dtype=dtype)
+
+
+def empty_like(states: Array) -> State:
+    """The state of no rows. Given to a kernel, it fixes the number of fields, so that a state stays in registers."""
+    return (states.dtype.type(0),) * states.shape[1]
+
+
+def at(states: Array, row: Any, like: State) -> State:
+    return tuple(states[row])
+
+
+@overload(at, jit_options={"forceinline": True})
+def _compiled_at(states: Array, row: int, like: State) -> Callable:
+    def read(states: Array, row: int, like: State) -> State:
+        for field in range(len(like)):
+            like = tuple_setitem(like, field, states[row, field])
+        return like
+
+    return read
 
 
 @register_jitable(forceinline=True)
-def _at(states: Array, row: int) -> State:
-    return states[row, 0], states[row, 1], states[row, 2], states[row, 3]
+def put(states: Array, row: int, state: State) -> None:
+    for field in range(len(state)):
+        states[row, field] = state[field]
+
+
+@kernel
+def single_states(values: Floats, holds_value: tuple[bool, ...]) -> Array:
+    """The state of each value alone, or nothing if it is missing. Each field after the count is the value or 0."""
+    states = np.empty((len(values), 1 + len(holds_value)))
+    for i, value in enumerate(values):
+        states[i, 0], held = value == value, value if value == value else 0.0
+        for field in range(len(holds_value)):
+            states[i, 1 + field] = held if holds_value[field] else 0.0
+    return states
+
+
+def take_states(first: Array, second: Array, rows: Ids) -> Array:
+    """Some rows of two arrays of states, which count as one."""
+    return _take_states(first, second, rows, empty_like(first))
+
+
+@kernel
+def _take_states(first: Array, second: Array, rows: Ids, like: State) -> Array:
+    states = np.empty((len(rows), len(like)), first.dtype)
+    for i, row in enumerate(rows):
+        state = at(first, np.uint32(row), like) if row < len(first) else at(second, np.uint32(row - len(first)), like)
+        put(states, i, state)
+    return states
 
 
 @register_jitable
-def merge(join: Join, n: Counts, a: Floats, b: Floats, c: Floats, ids: Ids, size: int) -> tuple[Array, ...]:
-    """The join of each group's states."""
-    counts, first, second, third = np.zeros(size, np.int64), np.zeros(size), np.zeros(size), np.zeros(size)
+def merge(join: Join, empty: State, fields: Array, ids: Ids, size: int) -> Array:
+    """The join of each group's states. Both `fields` and the result have a line for each field."""
+    result = np.zeros((len(empty), size))
+    states, by_group = fields.T, result.T
     for i in range(len(ids)):
-        g = np.uint32(ids[i])
-        held = np.float64(counts[g]), first[g], second[g], third[g]
-        _, first[g], second[g], third[g] = join(held, (np.float64(n[i]), a[i], b[i], c[i]))
-        counts[g] += n[i]
-    return counts, first, second, third
+        group = np.uint32(ids[i])
+        put(by_group, group, join(at(by_group, group, empty), at(states, i, empty)))
+    return result
 
 
 @register_jitable
-def slide(join: Join, states: Array, starts: Ids, stops: Ids) -> Array:
-    """The join of the states in each range, in linear time.
+def slide(join: Join, empty: State, states: Array, starts: Ids, stops: Ids) -> Array:
+    """The join of the states in each range, in linear time. The result has a line for each field.
 
     Nothing is ever subtracted, so a huge value leaves no trace once it is out of the window. A range is its front,
     whose suffixes were joined once, and its back, which is joined as it grows.
     """
-    result, suffixes = np.zeros((4, len(starts)), states.dtype), np.empty(states.shape, states.dtype)
-    nothing = back = _at(np.zeros((1, 4), states.dtype), 0)
+    result, suffixes = np.zeros((len(empty), len(starts)), states.dtype), np.empty(states.shape, states.dtype)
+    back, by_range = empty, result.T
     middle = reached = 0
     for i, start in enumerate(starts):
         if start >= middle:
             middle = reached = stops[i]
-            back = suffix = nothing
+            back = suffix = empty
             for j in range(middle - 1, start - 1, -1):
-                suffix = join(_at(states, np.uint32(j)), suffix)
-                place = np.uint32(middle - 1 - j)  # Counted from the middle, so that the same memory serves again.
-                suffixes[place, 0], suffixes[place, 1], suffixes[place, 2], suffixes[place, 3] = suffix
+                suffix = join(at(states, np.uint32(j), empty), suffix)
+                put(suffixes, np.uint32(middle - 1 - j), suffix)  # From the middle, so the same memory serves again.
         for j in range(reached, stops[i]):
-            back = join(back, _at(states, np.uint32(j)))
+            back = join(back, at(states, np.uint32(j), empty))
         reached = stops[i]
         if start < middle:
-            front = _at(suffixes, np.uint32(middle - 1 - start))
-            result[0, i], result[1, i], result[2, i], result[3, i] = join(front, back)
+            put(by_range, i, join(at(suffixes, np.uint32(middle - 1 - start), empty), back))
     return result
 
 
 @register_jitable(forceinline=True)
 def _add(a: State, b: State) -> State:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2], 0.0
+    for field in range(len(a)):
+        a = tuple_setitem(a, field, a[field] + b[field])
+    return a
 
 
 @kernel
-def slide_sums(states: Array, starts: Ids, stops: Ids) -> Array:
-    return slide(_add, states, starts, stops)
+def slide_sums(empty: State, states: Array, starts: Ids, stops: Ids) -> Array:
+    return slide(_add, empty, states, starts, stops)
 
 
 @kernel

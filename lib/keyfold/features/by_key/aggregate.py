@@ -1,18 +1,19 @@
 """`aggregate`: a statistic of a column over a key's rows, skipping missing values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.by_key import EXTREMES, MOMENTS, OF_ANY_TYPE, RELATIVE, AggregateSpec
+from keyfold.config.by_key import AggregateSpec
 from keyfold.engine.aggregates.base import AggregateState, Aggregator
 from keyfold.engine.aggregates.extremes import Extremes
 from keyfold.engine.aggregates.moments import Moments
 from keyfold.engine.aggregates.sums import Sum
 from keyfold.engine.aggregates.totals import Totals
+from keyfold.engine.aggregates.user import UserAggregator
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.kernels.arrays import FLOAT32, as_floats, float32_column
 from keyfold.engine.kernels.kernel import Floats, kernel
@@ -20,20 +21,20 @@ from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
 from keyfold.engine.operators.by_key import KeyedFeature
 from keyfold.engine.shuffle.payload import Table
-from keyfold.features.by_key import distribution
 from keyfold.features.by_time.decay import decayed
 from keyfold.features.by_time.window import with_windows
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.types import is_time
+from keyfold.registry import OF_A_USER, Statistic, imported, statistic_named
 
 
 def _statistic(name: str, state: AggregateState) -> Floats:
     n, numbers = state["n"], state.numbers
     if name == "std":
         return _std(n, state["m2"])
-    if name in EXTREMES or "sum" in numbers:
-        return _of_values(n, state[name if name in EXTREMES else "sum"], name == "mean")
+    if name in numbers or "sum" in numbers:
+        return _of_values(n, state[name if name in numbers else "sum"], name == "mean")
     return _of_moments(n, state["anchor"], state["offset"], name == "mean")
 
 
@@ -64,14 +65,16 @@ def _of_moments(n: Array, anchor: Floats, offset: Floats, per_row: bool) -> Floa
 @dataclass(frozen=True)
 class Aggregate(KeyedFeature):
     statistic: str
-    of: Sum | Moments | Extremes
+    of: Aggregator
 
     @property
     def aggregator(self) -> Aggregator:
         return self.of
 
     def answer(self, state: AggregateState, totals: Totals) -> Table:
-        return {"value": as_floats(_statistic(self.statistic, state), self.type)}
+        of = self.of
+        values = of.values(state.numbers) if isinstance(of, UserAggregator) else _statistic(self.statistic, state)
+        return {"value": as_floats(values, self.type)}
 
 
 @dataclass(frozen=True)
@@ -132,43 +135,66 @@ class TimeExtreme(KeyedFeature):
         return to_arrow(answer["value"].astype(f"{kind}{self.type.byte_width}"), answer["n"] > 0, self.type)
 
 
+@dataclass(frozen=True)
+class Asked:
+    """One statistic of one column by one key, for the function that the registry names to make a feature of."""
+
+    name: str
+    key: Key
+    statistic: str
+    column: str
+    table: Resolver
+    has_moments: bool  # Whether another statistic of the entry needs them. They give sums and means too.
+
+
 def expand(spec: AggregateSpec, resolver: Resolver) -> Iterator[Feature]:
+    of_users = resolver.job.code["statistics"]
+    statistics = {name: OF_A_USER if name in of_users else statistic_named(name) for name in spec.stats}
+    has_moments = "std" in statistics or any(statistic.is_relative for statistic in statistics.values())
     for table in resolver.tables_named(spec.tables):
-        keys = table.keys_named("by", spec.by)
-        for column, (key_name, key), statistic in product(_columns(spec, table), keys, spec.stats):
+        keys, columns = table.keys_named("by", spec.by), _columns(spec, statistics.values(), table)
+        for column, (key_name, key), statistic in product(columns, keys, spec.stats):
             name = f"{table.prefix}{column}_{statistic}_by_{key_name}"
             if spec.half_life:
                 yield from decayed(name, key, column, statistic, spec.half_life, spec.window, table)
             else:
-                feature = replace(_feature(spec, name, key, column, statistic, table), source=table.source)
-                yield from with_windows(feature, spec.window, table)
+                feature = imported(statistics[statistic].feature)(
+                    Asked(name, key, statistic, column, table, has_moments)
+                )
+                yield from with_windows(replace(feature, source=table.source), spec.window, table)
 
 
-def _columns(spec: AggregateSpec, table: Resolver) -> Iterator[str]:
-    if set(spec.stats).issubset(OF_ANY_TYPE):
+def _columns(spec: AggregateSpec, statistics: Collection[Statistic], table: Resolver) -> Iterator[str]:
+    taken = {statistic.takes for statistic in statistics}
+    if taken == {"any type"}:
         yield from table.columns("aggregate", spec.aggregate)
         return
     for column in table.numbers("aggregate", spec.aggregate, pa.types.is_temporal):
-        if is_time(table.types[column]) and not set(spec.stats).issubset((*EXTREMES, *OF_ANY_TYPE)):
+        if is_time(table.types[column]) and "numbers" in taken:
             table.fault("stats", f'"{column}" is a time, which has only min and max. Derive epoch({column}) for more.')
-        elif set(spec.stats).isdisjoint(RELATIVE) or table.asking_number("aggregate", column):
+        elif not any(statistic.is_relative for statistic in statistics) or table.asking_number("aggregate", column):
             yield column
 
 
-def _feature(spec: AggregateSpec, name: str, key: Key, column: str, statistic: str, table: Resolver) -> KeyedFeature:
-    type_ = table.types[column]
-    if statistic in RELATIVE:
-        return Relative(name, key, statistic, Moments(column))
-    if statistic in MOMENTS:  # Moments give sums and means too, but take over twice the bytes.
-        has_moments = not set(spec.stats).isdisjoint(("std", *RELATIVE))
-        of, float_type = (
-            Moments(column) if has_moments else Sum(column),
-            table.sum_type if statistic == "sum" else FLOAT32,
-        )
-        return Aggregate(name, key, statistic, of, float_type=float_type)
-    if statistic not in EXTREMES:
-        return distribution.feature(name, key, statistic, column, table.exact_type(column))
+def moment(asked: Asked) -> KeyedFeature:
+    of = Moments(asked.column) if asked.has_moments else Sum(asked.column)  # Moments take over twice the bytes.
+    float_type = asked.table.sum_type if asked.statistic == "sum" else FLOAT32
+    return Aggregate(asked.name, asked.key, asked.statistic, of, float_type=float_type)
+
+
+def relative(asked: Asked) -> KeyedFeature:
+    return Relative(asked.name, asked.key, asked.statistic, Moments(asked.column))
+
+
+def extreme(asked: Asked) -> KeyedFeature:
+    column, table, type_ = asked.column, asked.table, asked.table.types[asked.column]
     counts_seconds = column == table.time_column and (pa.types.is_integer(type_) or pa.types.is_floating(type_))
     if is_time(type_) or counts_seconds:
-        return TimeExtreme(name, key, statistic, column, type_)
-    return Aggregate(name, key, statistic, Extremes(column, as_integers=False), float_type=table.sum_type)
+        return TimeExtreme(asked.name, asked.key, asked.statistic, column, type_)
+    of = Extremes(column, as_integers=False)
+    return Aggregate(asked.name, asked.key, asked.statistic, of, float_type=table.sum_type)
+
+
+def of_a_user(asked: Asked) -> KeyedFeature:
+    of = UserAggregator(asked.column, asked.table.job.code["statistics"][asked.statistic])
+    return Aggregate(asked.name, asked.key, asked.statistic, of)

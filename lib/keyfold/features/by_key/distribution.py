@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.config.by_key import QUANTILE
-from keyfold.engine.input.rows import Key
 from keyfold.engine.kernels import order_statistics
 from keyfold.engine.kernels.arrays import as_float32, floats, gather
 from keyfold.engine.kernels.grouping import Coded
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators.by_key import KeyedFeature, ValuesFeature
 from keyfold.engine.shuffle.payload import Table
+from keyfold.features.by_key.aggregate import Asked
+from keyfold.registry import QUANTILE
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,14 @@ def _ranks(codes: Ids, values: Coded) -> Ids:
     return np.append(values.vocabulary.ranks, np.int32(-1))[codes]
 
 
-def feature(name: str, key: Key, statistic: str, column: str, exact_type: pa.DataType) -> KeyedFeature:
-    if statistic == "mode":
-        return Mode(name, key, column, exact_type)
-    if statistic == "entropy":
-        return Entropy(name, key, column)
-    percent = QUANTILE.fullmatch(statistic)
-    return Quantile(name, key, column, float(percent[1]) / 100 if percent else 0.5)
+def mode(asked: Asked) -> KeyedFeature:
+    return Mode(asked.name, asked.key, asked.column, asked.table.exact_type(asked.column))
+
+
+def entropy(asked: Asked) -> KeyedFeature:
+    return Entropy(asked.name, asked.key, asked.column)
+
+
+def quantile(asked: Asked) -> KeyedFeature:
+    percent = QUANTILE.fullmatch(asked.statistic)
+    return Quantile(asked.name, asked.key, asked.column, float(percent[1]) / 100 if percent else 0.5)

@@ -11,7 +11,7 @@ from keyfold.config.pair import PairSpec
 from keyfold.features.pair.measures import BRAND_MEASURES, MEASURES
 from keyfold.features.pair.operator import Likeness, Pairing
 from keyfold.features.pair.spelling import spelled
-from keyfold.features.resolver import NAME_IT, Expander, Resolver
+from keyfold.features.resolver import NAME_IT, Resolver
 from keyfold.io.types import describe
 
 
@@ -50,6 +50,3 @@ def _phrases(setting: str, given: list[str], resolver: Resolver) -> tuple[str, .
             setting, f'"{given[phrases.index("")]}" has no letter or digit, so no name can hold it. Remove it.'
         )
     return tuple(sorted(set(filter(None, phrases))))
-
-
-EXPANDERS: dict[str, Expander] = {"pair": expand}

@@ -2,27 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from keyfold.config.model import MEMBERS, Model, Objective, Recipe
+from keyfold.config.model import Model, Objective, Recipe
+from keyfold.registry import imported, model_kind
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import KeepingSign
-from keyfold.training.learners.base import Fitted, Learner, Validated
-from keyfold.training.learners.boosting import Booster
-from keyfold.training.learners.combining import Average, PerColumn, Stack
+from keyfold.training.learners.base import Fitted, Kind, Learner, Validated
 from keyfold.training.learners.imbalance import Rebalanced
-from keyfold.training.learners.tuning import SPACES, Tuned
-from keyfold.training.learners.two_stage import TwoStage
-from keyfold.training.learners.with_catboost import CatBoost
-from keyfold.training.learners.with_lightgbm import LightGBM
-from keyfold.training.learners.with_sklearn import Scikit
-from keyfold.training.learners.with_xgboost import XGBoost
+from keyfold.training.learners.tuning import Tuned
 
-BOOSTERS: dict[str, type[Booster]] = {"lightgbm": LightGBM, "xgboost": XGBoost, "catboost": CatBoost}
 _MONOTONE = ("monotone_constraints", "monotone_constraint", "monotonic_cst", "mc")
-_FOR_ONE_COLUMN = {"num_leaves": 4, "learning_rate": 0.25, "feature_fraction": 1.0, "max_bin": 63}
 
 
 def learner_for(model: Model, is_nested: bool = True) -> Learner:
@@ -39,45 +32,27 @@ def monotone_signs(recipe: Recipe) -> dict[str, int]:
 
 def library_of(recipe: Recipe) -> str:
     """The kind that takes a recipe's `params`."""
-    return "lightgbm" if recipe.kind in MEMBERS else recipe.kind
+    return "lightgbm" if recipe.combines else recipe.kind
+
+
+def learner_class(kind: str) -> type[Kind]:
+    return imported(model_kind(kind).learner)
 
 
 def _build(recipe: Recipe, model: Model, is_nested: bool) -> Learner:
+    build = partial(_build, model=model, is_nested=is_nested)
     if recipe.tune:
 
         def trial(params: Mapping[str, Any]) -> Learner:
-            fixed = recipe.model_copy(update={"tune": None, "params": recipe.params | dict(params)})
-            return _build(fixed, model, is_nested)
+            return build(recipe.model_copy(update={"tune": None, "params": recipe.params | dict(params)}))
 
-        usual = {name: span for name, span in SPACES[library_of(recipe)].items() if name not in recipe.params}
+        space = learner_class(library := library_of(recipe)).space(library)
+        usual = {name: span for name, span in space.items() if name not in recipe.params}
         return Tuned(trial, recipe.tune, recipe.tune.space or usual, model.seed, is_nested)
-    if recipe.kind in MEMBERS:
-        learner = _combined(recipe, model, is_nested)
-    else:
-        booster = BOOSTERS.get(recipe.kind)
-        learner = (
-            booster(recipe.params, model.max_rounds, model.seed)
-            if booster
-            else Scikit(recipe.kind, recipe.params, model.seed)
-        )
-        if recipe.imbalance:
-            learner = Rebalanced(learner, recipe.imbalance, model.seed)
+    learner = learner_class(recipe.kind).of(recipe, model, build)
+    if recipe.imbalance and not recipe.combines:
+        learner = Rebalanced(learner, recipe.imbalance, model.seed)
     return _WithObjective(learner, recipe.objective) if recipe.objective else learner
-
-
-def _combined(recipe: Recipe, model: Model, is_nested: bool) -> Learner:
-    def member(part: Recipe) -> Learner:
-        return _build(part.model_copy(update={"imbalance": part.imbalance or recipe.imbalance}), model, is_nested)
-
-    if recipe.kind == "per_column":
-        return PerColumn(
-            member(recipe.members[0] if recipe.members else Recipe(params=_FOR_ONE_COLUMN | recipe.params))
-        )
-    if recipe.kind == "two_stage":
-        stages = recipe.members or [Recipe(params=recipe.params)]
-        return TwoStage(member(stages[0]), _build(stages[-1], model, is_nested))
-    members = list(map(member, recipe.members))
-    return Average(members) if recipe.kind == "average" else Stack(members, usual_weight=1 / len(members))
 
 
 @dataclass(frozen=True)

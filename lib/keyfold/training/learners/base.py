@@ -1,12 +1,13 @@
 """What every learner and every fitted model does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import numpy as np
 
+from keyfold.config.model import Model, Range, Recipe
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
@@ -94,6 +95,34 @@ class Learner(ABC):
 
     def validate(self, folds: Sequence[Fold]) -> Validated:
         return Validated([held_out(self.fit(fold), fold) for fold in folds], self)
+
+
+Build = Callable[[Recipe], Learner]
+
+
+class Kind(Learner):
+    """A learner that the registry has as a `model.kind`. One class may serve several."""
+
+    SPACE: ClassVar[Mapping[str, Range]] = {}
+
+    @classmethod
+    @abstractmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        """`build` makes the learner of a member."""
+
+    @staticmethod
+    def parameter_names(kind: str) -> Mapping[str, str]:
+        """Each name and alias that `params` may have, with the name that it stands for."""
+        return {}
+
+    @classmethod
+    def space(cls, kind: str) -> Mapping[str, Range]:
+        """What `tune` searches by default."""
+        return cls.SPACE
+
+
+def log_range(low: float, high: float) -> Range:
+    return Range(low=low, high=high, log=True)
 
 
 def held_out(model: Fitted, fold: Fold) -> Array:

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from keyfold.config.model import Model, Recipe
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
-from keyfold.training.learners.base import Constant, Fitted, Learner, Validated, has_nothing_to_learn
+from keyfold.training.learners.base import Build, Constant, Fitted, Kind, Learner, Validated, has_nothing_to_learn
 from keyfold.training.metrics import HIGHER_IS_BETTER
 from keyfold.training.openmp import P, R, isolated
 from keyfold.training.task import Task, mean_of, merit
@@ -34,7 +35,7 @@ Shared = dict[Any, Any] | None  # What one fold may leave for the next, if there
 
 
 @dataclass(frozen=True)
-class Booster(Learner):
+class Booster(Kind):
     params: Mapping[str, Any]
     max_rounds: int
     seed: int
@@ -46,6 +47,10 @@ class Booster(Learner):
 
     LIBRARY: ClassVar[str]
     USES_OPENMP: ClassVar = True
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        return cls(recipe.params, model.max_rounds, model.seed)
 
     @abstractmethod
     def parameters(self, fold: Fold) -> dict[str, Any]:

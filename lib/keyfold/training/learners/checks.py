@@ -1,18 +1,15 @@
 """Whether the libraries that a job names are there, and know its parameters. Most would pass over a typo."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from keyfold.config.faults import Faults
 from keyfold.config.model import Recipe
 from keyfold.errors import suggest
-from keyfold.training.learners import BOOSTERS, library_of, with_catboost, with_lightgbm, with_sklearn, with_xgboost
-from keyfold.training.learners.extras import EXTRAS, lacking
+from keyfold.registry import model_kind
+from keyfold.training.learners import learner_class, library_of
+from keyfold.training.learners.boosting import Booster
+from keyfold.training.learners.extras import lacking
 
-_NAMES: dict[str, Callable[[], dict[str, str]]] = {
-    "lightgbm": with_lightgbm.parameter_names,
-    "xgboost": with_xgboost.parameter_names,
-    "catboost": with_catboost.parameter_names,
-}
 # The boosters' parameters that keyfold sets itself, by the setting that does so.
 _SET_BY = {
     "model.max_rounds": "num_iterations n_estimators iterations num_trees num_boost_round early_stopping_round "
@@ -32,18 +29,21 @@ def check_recipe(recipe: Recipe, place: str, columns: Collection[str], faults: F
     for number, member in enumerate(recipe.members):
         check_recipe(member, f"{place}.members[{number}]", columns, faults)
     library = library_of(recipe)
-    if library in EXTRAS and (problem := lacking(library)):
+    if (extra := model_kind(library).extra) and (problem := lacking(extra)):
         faults.add(f"{place}.kind", problem)
         return
+    if recipe.tune and not (recipe.tune.space or learner_class(library).space(library)):
+        faults.add(f"{place}.tune", f'keyfold knows no ranges for the parameters of {library}. Add "space".')
     given = {name: f"{place}.params.{name}" for name in recipe.params}
     given |= {name: f"{place}.tune.space.{name}" for name in (recipe.tune.space if recipe.tune else ())}
     if not given:  # The libraries take a second to import.
         return
-    names = _NAMES[library]() if library in _NAMES else with_sklearn.parameter_names(library)
+    learner = learner_class(library)
+    names, is_booster = learner.parameter_names(library), issubclass(learner, Booster)
     for name, where in given.items():
         if name not in names:
             faults.add(where, f"{library} has no such parameter. {suggest(name, names)}")
-        elif library in BOOSTERS and (settings := [s for s, taken in _SET_BY.items() if names[name] in taken.split()]):
+        elif is_booster and (settings := [s for s, taken in _SET_BY.items() if names[name] in taken.split()]):
             faults.add(where, f"keyfold sets this itself. Set `{settings[0]}`.")
         elif names[name] == "monotone_constraints":
             _check_signs(recipe.params.get(name), where, columns, faults)

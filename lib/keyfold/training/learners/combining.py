@@ -6,14 +6,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keyfold.config.model import Model, Recipe
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.training.explanation import Explanation, Link, linked, unlinked
 from keyfold.training.folds import Fold
-from keyfold.training.learners.base import Constant, Fitted, Learner, Validated, has_nothing_to_learn, shares
+from keyfold.training.learners.base import (
+    Build,
+    Constant,
+    Fitted,
+    Kind,
+    Learner,
+    Validated,
+    has_nothing_to_learn,
+    shares,
+)
 from keyfold.training.learners.narrowing import Narrowed
 
+_FOR_ONE_COLUMN = {"num_leaves": 4, "learning_rate": 0.25, "feature_fraction": 1.0, "max_bin": 63}
 _SMALLEST = 1e-7
 _PULL = 5.0  # Towards the usual weights, in units of log likelihood. It decides only where the rows do not.
 
@@ -69,8 +80,12 @@ class Blend(Fitted):
 
 
 @dataclass(frozen=True)
-class Average(Learner):
+class Average(Kind):
     members: Sequence[Learner]
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        return cls([build(recipe.passed_to(member)) for member in recipe.members])
 
     def fit(self, fold: Fold) -> Fitted:
         equal = [1 / len(self.members)] * len(self.members)
@@ -88,7 +103,7 @@ def averaged(each: Sequence[Validated]) -> Validated:
 
 
 @dataclass(frozen=True)
-class Stack(Learner):
+class Stack(Kind):
     """A linear model of the members' out-of-fold predictions, with no negative weight.
 
     Those predictions come from inner folds, so the weights never see a row that the stack is scored on.
@@ -96,6 +111,10 @@ class Stack(Learner):
 
     members: Sequence[Learner]
     usual_weight: float
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        return cls([build(recipe.passed_to(member)) for member in recipe.members], 1 / len(recipe.members))
 
     def fit(self, fold: Fold) -> Fitted:
         if has_nothing_to_learn(fold):
@@ -156,10 +175,15 @@ class Stack(Learner):
 
 
 @dataclass(frozen=True)
-class PerColumn(Learner):
+class PerColumn(Kind):
     """A stack of one small model for each column, which also sees the features that have that column as their key."""
 
     member: Learner
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        member = recipe.members[0] if recipe.members else Recipe(params=_FOR_ONE_COLUMN | recipe.params)
+        return cls(build(recipe.passed_to(member)))
 
     def fit(self, fold: Fold) -> Fitted:
         groups = defaultdict(list)

@@ -6,8 +6,6 @@ from typing import Any
 
 from keyfold.errors import InputError
 
-EXTRAS = ("xgboost", "catboost")
-
 
 def lacking(name: str) -> str | None:
     return None if find_spec(name) else f"{name} is not installed. Run `pip install 'keyfold[{name}]'`."

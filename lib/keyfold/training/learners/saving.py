@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any
 
 from keyfold.io.location import Location
+from keyfold.registry import ANY_ESTIMATOR, MODELS, imported
 from keyfold.training.learners.base import Fitted
 
 
@@ -30,4 +31,7 @@ def load(saved: Any, folder: Location) -> Any:
         return saved
     if "file" in saved:
         return (folder / saved["file"]).read()
+    for kind in ANY_ESTIMATOR, *MODELS.own.values():
+        if kind.fitted == saved["form"]:
+            imported(kind.learner)  # Its module defines the form.
     return Fitted.FORMS[saved["form"]](**{name: load(part, folder) for name, part in saved.items() if name != "form"})

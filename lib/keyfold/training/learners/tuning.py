@@ -14,36 +14,6 @@ from keyfold.training.folds import Fold
 from keyfold.training.learners.base import Fitted, Learner, Validated, held_out
 
 
-def _log(low: float, high: float) -> Range:
-    return Range(low=low, high=high, log=True)
-
-
-_SHARE = Range(low=0.2, high=1.0)
-SPACES: dict[str, dict[str, Range]] = {
-    "lightgbm": {
-        "num_leaves": _log(4, 255),
-        "min_data_in_leaf": _log(5, 300),
-        "feature_fraction": _SHARE,
-        "lambda_l2": _log(0.1, 300.0),
-    },
-    "xgboost": {
-        "max_depth": Range(low=2, high=10),
-        "min_child_weight": _log(0.1, 100.0),
-        "colsample_bytree": _SHARE,
-        "reg_lambda": _log(0.1, 300.0),
-    },
-    "catboost": {"depth": Range(low=3, high=8), "l2_leaf_reg": _log(1.0, 100.0)},
-    "random_forest": {"min_samples_leaf": _log(1, 100), "max_features": Range(low=0.1, high=0.8)},
-    "linear": {"alpha": _log(1e-6, 10.0)},
-    "ridge": {"alpha": _log(0.01, 1e5)},
-    "logistic": {"C": _log(1e-4, 100.0)},
-    "naive_bayes": {"var_smoothing": _log(1e-9, 1.0)},
-    "qda": {"reg_param": _log(1e-3, 1.0)},
-    "svm": {"C": _log(1e-4, 10.0)},
-    "neural_network": {"alpha": _log(1e-4, 10.0), "hidden_layer_sizes": _log(8, 256)},
-}
-
-
 @contextmanager
 def _quiet_optuna() -> Iterator[None]:
     """The setting is the process's, so it is put back."""

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keyfold.config.model import Model, Recipe
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
 from keyfold.training.explanation import Explanation
 from keyfold.training.folds import Fold
-from keyfold.training.learners.base import Fitted, Learner, Validated, shares
+from keyfold.training.learners.base import Build, Fitted, Kind, Learner, Validated, shares
 from keyfold.training.task import Task
 
 
@@ -38,9 +39,14 @@ class Product(Fitted):
 
 
 @dataclass(frozen=True)
-class TwoStage(Learner):
+class TwoStage(Kind):
     whether: Learner
     how_much: Learner
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        stages = recipe.members or [Recipe(params=recipe.params)]
+        return cls(build(recipe.passed_to(stages[0])), build(stages[-1]))
 
     def fit(self, fold: Fold) -> Fitted:
         (first,), (second,) = _stages([fold])

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from keyfold.config.model import Range
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
-from keyfold.training.learners.base import Fitted, shares
+from keyfold.training.learners.base import Fitted, log_range, shares
 from keyfold.training.learners.boosting import Booster, Shared, monotone
 from keyfold.training.learners.extras import extra
 from keyfold.training.learners.native import on_raw_scale
@@ -36,11 +37,6 @@ _LOSSES = {
 _NEVER = -50.0  # The raw score of a class that no fitted row has.
 _ALIASES = {"eta": "learning_rate", "max_depth": "depth", "reg_lambda": "l2_leaf_reg"}
 _UNLISTED = ("bayesian_matrix_reg", "force_unit_auto_pair_weights")  # No constructor names them.
-
-
-def parameter_names() -> dict[str, str]:
-    listed = inspect.signature(extra("catboost").CatBoostClassifier).parameters
-    return {name: name for name in (*listed, *_UNLISTED)} | _ALIASES
 
 
 def _pool(matrix: Array, categories: Sequence[int], **more: Any) -> Any:
@@ -115,7 +111,13 @@ class CatBoostTrees(Fitted):
 
 class CatBoost(Booster):
     LIBRARY = "CatBoost"
+    SPACE = {"depth": Range(low=3, high=8), "l2_leaf_reg": log_range(1.0, 100.0)}
     USES_OPENMP = False  # And only on the main thread can its fit be interrupted.
+
+    @staticmethod
+    def parameter_names(kind: str) -> dict[str, str]:
+        listed = inspect.signature(extra("catboost").CatBoostClassifier).parameters
+        return {name: name for name in (*listed, *_UNLISTED)} | _ALIASES
 
     def parameters(self, fold: Fold) -> dict[str, Any]:
         task, given = fold.task, {_ALIASES.get(name, name): value for name, value in self.params.items()}

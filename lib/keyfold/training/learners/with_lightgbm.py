@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keyfold.config.model import Range
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.io.arrays import Array
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
-from keyfold.training.learners.base import Fitted, shares
+from keyfold.training.learners.base import Fitted, log_range, shares
 from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, column_share, monotone
 from keyfold.training.learners.native import allowed_names, on_raw_scale
 from keyfold.training.matrix import category_places, give_back_memory
@@ -32,15 +33,6 @@ _LINKS: dict[str, Link] = {
     "gamma": "log",
 }
 _LARGE = 10_000_000  # Values. Below that, to fault the pages in again costs more than they are worth.
-
-
-@cache
-def parameter_names() -> dict[str, str]:
-    """Each of LightGBM's parameter names and aliases, with the name that it stands for."""
-    import lightgbm
-
-    aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
-    return {alias: name for name, others in aliases.items() for alias in (name, *others)}
 
 
 @dataclass(frozen=True)
@@ -91,9 +83,24 @@ def _with_values(tree: str, scale: float, shift: float) -> str:
 
 class LightGBM(Booster):
     LIBRARY = "LightGBM"
+    SPACE = {
+        "num_leaves": log_range(4, 255),
+        "min_data_in_leaf": log_range(5, 300),
+        "feature_fraction": Range(low=0.2, high=1.0),
+        "lambda_l2": log_range(0.1, 300.0),
+    }
+
+    @staticmethod
+    @cache
+    def parameter_names(kind: str) -> dict[str, str]:
+        """Each of LightGBM's parameter names and aliases, with the name that it stands for."""
+        import lightgbm
+
+        aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
+        return {alias: name for name, others in aliases.items() for alias in (name, *others)}
 
     def parameters(self, fold: Fold) -> dict[str, Any]:
-        task, given = fold.task, {parameter_names()[name]: value for name, value in self.params.items()}
+        task, given = fold.task, {self.parameter_names("lightgbm")[name]: value for name, value in self.params.items()}
         defaults = {
             "objective": _OBJECTIVES.get(task.objective, task.objective) if task.kind == "amount" else task.kind,
             "num_class": len(task.classes) or 1,
@@ -123,7 +130,9 @@ class LightGBM(Booster):
         """LightGBM keeps its verbosity for each thread, and sets it only when it is given parameters."""
         import lightgbm
 
-        given = {name: value for name, value in self.params.items() if parameter_names()[name] == "verbosity"}
+        given = {
+            name: value for name, value in self.params.items() if self.parameter_names("lightgbm")[name] == "verbosity"
+        }
         lightgbm.Dataset(np.zeros((1, 1)), params=(given or {"verbosity": -1}) | {"num_threads": 1}).construct()
 
     def _cores(self, fold: Fold) -> int:

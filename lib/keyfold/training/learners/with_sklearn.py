@@ -1,6 +1,6 @@
 """scikit-learn's models, behind the filling, scaling and one-hot coding that they need."""
 
-import importlib
+import pkgutil
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keyfold.config.model import Model, Range, Recipe
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError, listing
 from keyfold.io.arrays import Array
@@ -17,7 +18,17 @@ from keyfold.runners.in_process import usable_cores
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
-from keyfold.training.learners.base import Constant, Fitted, Learner, Validated, has_nothing_to_learn, shares
+from keyfold.training.learners.base import (
+    Build,
+    Constant,
+    Fitted,
+    Kind,
+    Learner,
+    Validated,
+    has_nothing_to_learn,
+    log_range,
+    shares,
+)
 from keyfold.training.matrix import category_places
 
 MOST_LEVELS = 50  # One-hot columns for a category. Rarer values share one.
@@ -27,53 +38,98 @@ _CALIBRATION_FOLDS = 3
 
 _FOREST = {"n_estimators": 200, "min_samples_leaf": 10, "max_features": "sqrt"}
 _NETWORK = {"hidden_layer_sizes": [64], "alpha": 0.01, "early_stopping": True}
-# Each kind's estimator and its defaults, for classes and for amounts.
-CLASSIFIERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "random_forest": ("ensemble.RandomForestClassifier", _FOREST),
-    "ridge": ("linear_model.RidgeClassifier", {"alpha": 10.0}),
-    "logistic": ("linear_model.LogisticRegression", {"C": 0.1, "max_iter": 300}),
-    "naive_bayes": ("naive_bayes.GaussianNB", {"var_smoothing": 1e-3}),
-    "qda": ("discriminant_analysis.QuadraticDiscriminantAnalysis", {"reg_param": 0.1}),
-    "svm": ("svm.LinearSVC", {"C": 0.01}),
-    # Its own early stopping goes by accuracy, which with a rare class never moves.
-    "neural_network": ("neural_network.MLPClassifier", _NETWORK | {"alpha": 0.1, "early_stopping": False}),
+Estimator = tuple[str, dict[str, Any]]  # Its path within scikit-learn, and its defaults.
+
+
+@dataclass(frozen=True)
+class _Kind:
+    space: dict[str, Range]
+    classes: Estimator | None = None
+    amounts: Estimator | None = None
+    # Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones,
+    # with tails so long that a sigmoid may come out reversed.
+    calibration: str | None = None
+
+
+_KINDS = {
+    "random_forest": _Kind(
+        {"min_samples_leaf": log_range(1, 100), "max_features": Range(low=0.1, high=0.8)},
+        ("ensemble.RandomForestClassifier", _FOREST),
+        ("ensemble.RandomForestRegressor", _FOREST | {"max_features": 0.33}),
+    ),
+    "linear": _Kind(
+        {"alpha": log_range(1e-6, 10.0)}, amounts=("linear_model.TweedieRegressor", {"alpha": 1e-4, "max_iter": 300})
+    ),
+    "ridge": _Kind(
+        {"alpha": log_range(0.01, 1e5)},
+        ("linear_model.RidgeClassifier", {"alpha": 10.0}),
+        ("linear_model.Ridge", {"alpha": 10.0}),
+        "sigmoid",
+    ),
+    "logistic": _Kind({"C": log_range(1e-4, 100.0)}, ("linear_model.LogisticRegression", {"C": 0.1, "max_iter": 300})),
+    "naive_bayes": _Kind(
+        {"var_smoothing": log_range(1e-9, 1.0)}, ("naive_bayes.GaussianNB", {"var_smoothing": 1e-3}), None, "isotonic"
+    ),
+    "qda": _Kind(
+        {"reg_param": log_range(1e-3, 1.0)},
+        ("discriminant_analysis.QuadraticDiscriminantAnalysis", {"reg_param": 0.1}),
+        calibration="isotonic",
+    ),
+    "svm": _Kind(
+        {"C": log_range(1e-4, 10.0)},
+        ("svm.LinearSVC", {"C": 0.01}),
+        ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
+        "sigmoid",
+    ),
+    "neural_network": _Kind(
+        {"alpha": log_range(1e-4, 10.0), "hidden_layer_sizes": log_range(8, 256)},
+        # Its own early stopping goes by accuracy, which with a rare class never moves.
+        ("neural_network.MLPClassifier", _NETWORK | {"alpha": 0.1, "early_stopping": False}),
+        ("neural_network.MLPRegressor", _NETWORK),
+    ),
 }
-REGRESSORS: dict[str, tuple[str, dict[str, Any]]] = {
-    "random_forest": ("ensemble.RandomForestRegressor", _FOREST | {"max_features": 0.33}),
-    "linear": ("linear_model.TweedieRegressor", {"alpha": 1e-4, "max_iter": 300}),
-    "ridge": ("linear_model.Ridge", {"alpha": 10.0}),
-    "svm": ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
-    "neural_network": ("neural_network.MLPRegressor", _NETWORK),
-}
-# Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones,
-# with tails so long that a sigmoid may come out reversed.
-_CALIBRATED = {"ridge": "sigmoid", "svm": "sigmoid", "naive_bayes": "isotonic", "qda": "isotonic"}
-# Beyond what skops trusts itself. A file that names any other type is refused.
-TRUSTED = [
-    "numpy.dtype",
-    "sklearn.calibration._CalibratedClassifier",
-    "sklearn.calibration._SigmoidCalibration",
-    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
-    "sklearn.tree._tree.Tree",
-    "sklearn._loss.link.IdentityLink",
-    "sklearn._loss.link.Interval",
-    "sklearn._loss.link.LogLink",
-    "sklearn._loss.loss.HalfTweedieLoss",
-    "sklearn._loss.loss.HalfTweedieLossIdentity",
-    "sklearn._loss._loss.CyHalfTweedieLoss",
-    "sklearn._loss._loss.CyHalfTweedieLossIdentity",
+# Beside what skops trusts itself, the classes of these modules, which are the parts of scikit-learn's estimators.
+_TRUSTED_MODULES = [
+    "sklearn._loss",
+    "sklearn.calibration",
+    "sklearn.ensemble",
+    "sklearn.gaussian_process",
+    "sklearn.linear_model",
+    "sklearn.metrics._dist_metrics",
+    "sklearn.model_selection",
+    "sklearn.neighbors",
+    "sklearn.neural_network",
+    "sklearn.tree",
 ]
 
 
 def _estimator(path: str) -> Any:
-    module, name = path.split(".")
-    return getattr(importlib.import_module(f"sklearn.{module}"), name)()
+    return pkgutil.resolve_name(f"sklearn.{path}")()
 
 
-def parameter_names(kind: str) -> dict[str, str]:
-    paths = [kinds[kind][0] for kinds in (CLASSIFIERS, REGRESSORS) if kind in kinds]
-    return {name: name for path in paths for name in _estimator(path).get_params()}
+def _is_class_in(modules: Sequence[str], path: str) -> bool:
+    """A function could be made to run on what the file holds, and so could a class that the module only imports."""
+    prefixes = tuple(f"{module}." for module in modules)
+    if not path.startswith(prefixes) or ".tests." in path:
+        return False
+    return isinstance(found := pkgutil.resolve_name(path), type) and f"{found.__module__}.".startswith(prefixes)
+
+
+def loaded(pipeline: bytes, modules: Sequence[str] = (), paths: Sequence[str] = ()) -> Any:
+    """A file that names a type which is not trusted is refused. `modules` and `paths` are trusted too."""
+    import skops.io
+
+    try:
+        named, paths = skops.io.get_untrusted_types(data=pipeline), ["numpy.dtype", *paths]
+        modules = [*_TRUSTED_MODULES, *modules]
+        if others := [path for path in named if path not in paths and not _is_class_in(modules, path)]:
+            raise InputError(
+                f"the saved model holds {listing(others)}, which keyfold does not load. "
+                "If they are parts of your own estimator, give them to register_model as trusted=."
+            )
+        return skops.io.loads(pipeline, trusted=named)
+    except (TypeError, ImportError, AttributeError) as error:  # As for a file that a later skops wrote.
+        raise InputError(f"skops cannot load the saved model ({error}). Fit it again with `keyfold train`.") from None
 
 
 def _cleaned(matrix: Array, categories: list[int]) -> Array:
@@ -87,10 +143,14 @@ def _predict(pipeline: Any, matrix: Array, categories: list[int], class_count: i
     pieces = (
         _cleaned(matrix[start : start + _ROWS_AT_ONCE], categories) for start in range(0, len(matrix), _ROWS_AT_ONCE)
     )
+    predict, classes = (pipeline.predict_proba, pipeline.classes_) if class_count else (pipeline.predict, ())
+    predictions = np.concatenate(list(map(predict, pieces)), dtype=np.float64)
+    if predictions.shape != (expected := (len(matrix), len(classes)) if class_count else (len(matrix),)):
+        raise ValueError(f"its predictions have the shape {predictions.shape}, not {expected}")
     if not class_count:
-        return np.concatenate([pipeline.predict(piece) for piece in pieces], dtype=np.float64)
+        return predictions
     probabilities = np.zeros((len(matrix), class_count))
-    probabilities[:, pipeline.classes_.astype(int)] = np.concatenate(list(map(pipeline.predict_proba, pieces)))
+    probabilities[:, np.asarray(classes, int)] = predictions
     return probabilities[:, 1] if class_count == 2 else probabilities
 
 
@@ -105,17 +165,7 @@ class ScikitModel(Fitted):
 
     @cached_property
     def _pipeline(self) -> Any:
-        import skops.io
-
-        try:
-            return skops.io.loads(self.pipeline, trusted=TRUSTED)
-        except skops.io.exceptions.UntrustedTypesFoundException:
-            others = sorted(set(skops.io.get_untrusted_types(data=self.pipeline)) - set(TRUSTED))
-            raise InputError(f"the saved model holds {listing(others)}, which keyfold does not load.") from None
-        except (TypeError, ImportError, AttributeError) as error:  # As for a file that a later skops wrote.
-            raise InputError(
-                f"skops cannot load the saved model ({error}). Fit it again with `keyfold train`."
-            ) from None
+        return loaded(self.pipeline)
 
     def predict(self, matrix: Array, threads: int) -> Array:
         return _predict(self._pipeline, matrix, self.categories, self.class_count)
@@ -164,10 +214,23 @@ def _linear_form(estimator: Any, class_count: int) -> tuple[Array, Array, Link]:
 
 
 @dataclass(frozen=True)
-class Scikit(Learner):
+class Scikit(Kind):
     kind: str
     params: Mapping[str, Any]
     seed: int
+
+    @classmethod
+    def of(cls, recipe: Recipe, model: Model, build: Build) -> Learner:
+        return cls(recipe.kind, recipe.params, model.seed)
+
+    @staticmethod
+    def parameter_names(kind: str) -> dict[str, str]:
+        estimators = filter(None, [_KINDS[kind].classes, _KINDS[kind].amounts])
+        return {name: name for path, _ in estimators for name in _estimator(path).get_params()}
+
+    @classmethod
+    def space(cls, kind: str) -> Mapping[str, Range]:
+        return _KINDS[kind].space if kind in _KINDS else {}
 
     def fit(self, fold: Fold) -> Fitted:
         import skops.io
@@ -184,8 +247,11 @@ class Scikit(Learner):
             shuffled[:, place] = np.roll(rows[:, place], 1)
             effects.append(float(np.mean((_predict(pipeline, shuffled, categories, classes) - before) ** 2)))
         means = pipeline[0].transform(_cleaned(rows, categories)).mean(axis=0).tolist()
-        model = ScikitModel(skops.io.dumps(pipeline), categories, classes, effects, means)
+        model = self._model(skops.io.dumps(pipeline), categories, classes, effects, means)
         return targets.restoring(model, fold, usable_cores())
+
+    def _model(self, *fields: Any) -> Fitted:
+        return ScikitModel(*fields)
 
     def validate(self, folds: Sequence[Fold]) -> Validated:
         return Validated([self._held_out(fold) for fold in folds], self)
@@ -201,36 +267,41 @@ class Scikit(Learner):
         return targets.restored(targets.balanced(predict(fold.validated), lambda: predict(fold.fitted)))
 
     def _fit(self, fold: Fold, targets: Targets) -> Any:
+        from sklearn.calibration import CalibratedClassifierCV
         from sklearn.pipeline import make_pipeline
 
+        if fold.task.loss == "pinball":
+            raise InputError(f"model.kind: {self.kind} cannot predict a quantile. Use lightgbm, xgboost or catboost.")
         categories, labels, weights = category_places(fold.inputs), targets.labels, targets.weights
-        preparation, estimator = _preparation(len(fold.columns), categories), self._estimator(fold)
+        preparation, (estimator, calibration) = _preparation(len(fold.columns), categories), self._estimator(fold)
         try:
             # They warn of slow convergence and collinear columns. Validation shows whether that matters.
             with warnings.catch_warnings(action="ignore"):
                 rows = preparation.fit_transform(_cleaned(fold.matrix()[fold.fitted], categories))
-                if fold.task.class_count and self.kind in _CALIBRATED:
+                if fold.task.class_count and calibration:
+                    estimator = CalibratedClassifierCV(
+                        estimator, method=calibration, cv=_CALIBRATION_FOLDS, ensemble=False
+                    )
                     rows, labels, weights = _with_rare_classes_repeated(rows, labels, weights)
-                estimator.fit(rows, labels, sample_weight=weights)
+                estimator.fit(rows, labels, **({} if weights is None else {"sample_weight": weights}))
         except (ValueError, np.linalg.LinAlgError) as error:
             said = str(error).strip().splitlines()[0][:300].rstrip(" .")
-            raise InputError(f"scikit-learn refused the job: {said}. Check `model.kind` and `model.params`.") from None
+            raise InputError(
+                f"scikit-learn refused the job: {said}. Check `model.kind`, {self.kind}, and its `params`."
+            ) from None
         fold.advance()
         if self.kind == "random_forest":
             estimator.n_jobs = None  # Threads would add up the trees in any order.
         return make_pipeline(preparation, estimator)
 
-    def _estimator(self, fold: Fold) -> Any:
-        from sklearn.calibration import CalibratedClassifierCV
-
-        task = fold.task
-        kinds, what = (CLASSIFIERS, "classes") if task.class_count else (REGRESSORS, "amounts")
+    def _estimator(self, fold: Fold) -> tuple[Any, str | None]:
+        """With the way in which its probabilities are calibrated, if they are."""
+        task, what = fold.task, "classes" if fold.task.class_count else "amounts"
+        kinds = {name: estimator for name, kind in _KINDS.items() if (estimator := getattr(kind, what))}
         if self.kind not in kinds:
             raise InputError(f"model.kind: {self.kind} does not predict {what}. Those that do: {listing(kinds)}.")
         path, defaults = kinds[self.kind]
         estimator, settings = _estimator(path), {"random_state": self.seed, "power": task.power}
-        if task.loss == "pinball":
-            raise InputError(f"model.kind: {self.kind} cannot predict a quantile. Use lightgbm, xgboost or catboost.")
         if self.kind == "random_forest":
             settings["n_jobs"] = usable_cores()
         if self.kind == "neural_network" and task.class_count:
@@ -241,11 +312,7 @@ class Scikit(Learner):
         except ValueError:
             unknown = listing(set(self.params) - set(estimator.get_params()))
             raise InputError(f"model.params: {self.kind} has no {unknown} when it predicts {what}.") from None
-        if task.class_count and self.kind in _CALIBRATED:
-            return CalibratedClassifierCV(
-                estimator, method=_CALIBRATED[self.kind], cv=_CALIBRATION_FOLDS, ensemble=False
-            )
-        return estimator
+        return estimator, _KINDS[self.kind].calibration
 
 
 def _with_rare_classes_repeated(rows: Array, labels: Floats, weights: Floats | None) -> tuple[Array, Floats, Any]:

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keyfold.config.model import Range
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.io.arrays import Array
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
-from keyfold.training.learners.base import Fitted, shares
+from keyfold.training.learners.base import Fitted, log_range, shares
 from keyfold.training.learners.boosting import SMALL_TABLE, Booster, Shared, column_share, monotone
 from keyfold.training.learners.extras import extra
 from keyfold.training.learners.native import allowed_names, on_raw_scale
@@ -59,10 +60,6 @@ _UNLISTED = """
     lambdarank_pair_method lambdarank_num_pair_per_sample lambdarank_normalization lambdarank_score_normalization
     lambdarank_unbiased lambdarank_bias_norm
 """
-
-
-def parameter_names() -> dict[str, str]:
-    return {name: name for name in (*extra("xgboost").XGBModel().get_params(), *_UNLISTED.split())} | _ALIASES
 
 
 def _finite(matrix: Array) -> Array:
@@ -150,6 +147,16 @@ class XGBoostTrees(Fitted):
 
 class XGBoost(Booster):
     LIBRARY = "XGBoost"
+    SPACE = {
+        "max_depth": Range(low=2, high=10),
+        "min_child_weight": log_range(0.1, 100.0),
+        "colsample_bytree": Range(low=0.2, high=1.0),
+        "reg_lambda": log_range(0.1, 300.0),
+    }
+
+    @staticmethod
+    def parameter_names(kind: str) -> dict[str, str]:
+        return {name: name for name in (*extra("xgboost").XGBModel().get_params(), *_UNLISTED.split())} | _ALIASES
 
     def parameters(self, fold: Fold) -> dict[str, Any]:
         task, given = fold.task, {_ALIASES.get(name, name): value for name, value in self.params.items()}
