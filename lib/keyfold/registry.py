@@ -87,6 +87,14 @@ class Registry(dict[str, Entry]):
     def added(self) -> dict[str, Entry]:
         return {name: entry for name, entry in self.items() if name not in self.own}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickled, it is that process's own registry, to which the user's entries are added."""
+        return _registry_of, (self.noun,), None, None, iter(self.added().items())
+
+
+def _registry_of(noun: str) -> Registry[Any]:
+    return next(registry for registry in REGISTRIES if registry.noun == noun)
+
 
 def how_to_register(noun: str) -> str:
     return f"If it is your own, name its file in `plugins` or plugins=, or call keyfold.register_{noun}."
@@ -178,11 +186,6 @@ class ModelKind:
     members: tuple[int, int] = (0, 0)  # How few and how many models it combines.
     extra: str | None = None  # The library that it needs, if keyfold does not always bring that.
     code: Any = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """It comes with a pickled model or a task, which must find it here."""
-        self.__dict__.update(state)
-        MODELS.register(self.code.name, self)
 
 
 MOST_MEMBERS = 20

@@ -187,7 +187,8 @@ def _for_cluster_mode(job: _Job, arguments: list[str]) -> tuple[list[str], list[
         raise InputError("in cluster mode the `plugins` are put in one folder. Give each file a name of its own.")
     names = json.dumps([plugins[plugin].name if plugin in plugins else plugin for plugin in job.plugins])
     passed = [*arguments[:place], copies[0].name, *arguments[place + 1 :]]
-    return [*passed, "--set", f"plugins={names}"] if plugins else passed, copies
+    end = passed.index("--") if "--" in passed else len(passed)
+    return [*passed[:end], *(["--set", f"plugins={names}"] if plugins else []), *passed[end:]], copies
 
 
 def _copied(file: Path) -> Path:

@@ -45,6 +45,8 @@ def test_every_example_job_fits(schema, path):
         ("model: {imbalance: under, tune: {space: {a: [1, 2], b: {low: 1, high: 9}}, time: 5m}}", True),
         ("model: {kind: per_column, members: logistic}", True),
         ("model: {imbalance: sideways}", False),
+        ("model: {kind: sklearn.svm.SVC}", True),
+        ("model: {kind: forest}", False),
         ("modle: {}", False),
         ("data: {train: a}", False),
     ],

@@ -69,7 +69,7 @@ def test_no_code_comes_from_a_stored_run(project, forget, monkeypatch):
         lambda **given: keyfold.train(None, output="out", **given),
     ]
     for call in calls:
-        with pytest.raises(InputError, match=r'"rms" .* `plugins` .*register_statistic'):
+        with pytest.raises(InputError, match=r'"rms".*`plugins` .*register_statistic'):
             call()
     code = (project.folder / "mine.py").read_text()
     exec(code[: code.index("class ")], {})

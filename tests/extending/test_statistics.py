@@ -150,7 +150,9 @@ def test_pickles_and_forks_need_nothing_registered(forget):
         keyfold.KeyFeatures(**job).fit(frame),
     )
     pickled, wanted = pickle.dumps([scorer, transformer]), expected("rms", row, [*rows, row]) / 2
+    unfitted = pickle.dumps(keyfold.KeyFeatures(**job))
     forget()
+    assert pickle.loads(unfitted).fit(frame).transform(pd.DataFrame([row]))[0, 0] == pytest.approx(wanted)
     keyfold.register_statistic("rms", lambda x: (x,), max, lambda state: 0)
     scorer, transformer = pickle.loads(pickled)
     assert scorer.score(row)["half_rms_by_k"] == pytest.approx(wanted)

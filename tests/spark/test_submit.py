@@ -204,7 +204,8 @@ def test_a_path_with_no_scheme_is_refused_where_spark_would_look_on_hdfs(project
 
 @pytest.mark.parametrize("master", ["yarn", "k8s://https://cluster.invalid"])
 def test_cluster_mode_sends_all_that_a_driver_elsewhere_needs(project, monkeypatch, master):
-    project.define(*payments(), features=[{"count": "card"}])
+    project.write("code/my_half.py", "import keyfold; keyfold.register_function('halved', lambda x: x / 2)")
+    project.define(*payments(), features=[{"count": "card"}], plugins="code/my_half.py", derive={"z": "halved(1)"})
     job = project.job_file.rename(project.folder / "a, b #1.yaml")
     archive = project.write("env.tar.gz", "")
     monkeypatch.setenv("KEYFOLD_ENVIRONMENT", str(archive))
@@ -214,11 +215,11 @@ def test_cluster_mode_sends_all_that_a_driver_elsewhere_needs(project, monkeypat
     options, own = submitted("features", job, *absolute, *theirs, "--master", master, "--deploy-mode=cluster")
     assert options["--archives"] == f"z.zip,{archive.as_uri()}#environment"
     assert options["spark.pyspark.python"] == "./environment/bin/python"
-    (files, sent_job), (py_files, code) = options["--files"].split(","), options["--py-files"].split(",")
+    (files, *sent), (py_files, code) = options["--files"].split(","), options["--py-files"].split(",")
     assert (files, py_files) == ("x", "y.zip")
 
     (elsewhere := project.folder / "driver").mkdir()
-    for uri in sent_job, code:
+    for uri in *sent, code:
         shutil.copy(unquote(uri.removeprefix("file://")), elsewhere)
     # With -S no .pth file is read, so the zip is the only keyfold.
     path = os.pathsep.join([Path(code).name, *(path for path in sys.path if path.endswith("-packages"))])

@@ -33,6 +33,7 @@ from keyfold.plan.first_rules import under_first_rules
 from keyfold.plan.in_memory import Columns, build, lookup
 from keyfold.plan.plan import compile_plan
 from keyfold.plan.times import check_tables_meet
+from keyfold.registry import REGISTRIES
 from keyfold.store.manifest import RULES
 
 _LABEL, _WEIGHT, _INDEX = "keyfold_y", "keyfold_sample_weight", "keyfold_index"
@@ -124,7 +125,12 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}, not {len(given)}")
         return np.asarray(self._fitted_features.column_names, object)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """One that is not fitted takes along what is registered, since a search may fit it in another process."""
+        return super().__getstate__() | ({} if self.__sklearn_is_fitted__() else {"_registries": REGISTRIES})
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state.pop("_registries", None)
         state = upgraded(state) if "_fitted_as" in state else state
         if "_plan" in state and "_rules" not in state:
             state = state | {"_plan": under_first_rules(state["_plan"]), "_rules": 1}

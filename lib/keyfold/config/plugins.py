@@ -22,10 +22,11 @@ _IS_PLUGIN = "__keyfold_plugin__"
 
 def import_code(settings: Mapping[str, Any], folder: str, faults: Faults) -> None:
     """`settings` are not validated yet, since that needs what the code registers. They never come from a stored run."""
+    modules: list[ModuleType] = []
     for number, plugin in enumerate(_listed(settings.get("plugins"))):
         if isinstance(plugin, str):
             with _reported(f"plugins[{number}]", plugin, "Check its name, and that Python can run it.", faults):
-                _import_plugin(plugin, folder)
+                modules.append(_imported(plugin, folder, tuple(modules)))
     for place, path in _estimator_paths("model", settings.get("model")):
         with _reported(place, path, "Check the path. Install its package, or name its file in `plugins`.", faults):
             register_estimator(path, pkgutil.resolve_name(path))
@@ -63,12 +64,12 @@ def _reported(place: str, name: str, remedy: str, faults: Faults) -> Iterator[No
         raise faults.error() from error
 
 
-def _import_plugin(plugin: str, folder: str) -> None:
+def _imported(plugin: str, folder: str, earlier: tuple[ModuleType, ...]) -> ModuleType:
     import cloudpickle
 
     if is_file(plugin):
-        path = Path(folder, plugin).resolve()
-        module, entries = _run(path, path.read_bytes())
+        path = Path(folder, plugin).absolute()
+        module, entries = _run(path, path.read_bytes(), earlier)
         # Another job's plug-in may have taken the same names since this one was run.
         sys.modules[module.__name__] = module
         for registry, added in zip(REGISTRIES, entries, strict=True):
@@ -76,18 +77,19 @@ def _import_plugin(plugin: str, folder: str) -> None:
     else:
         module = importlib.import_module(plugin)
     cloudpickle.register_pickle_by_value(module)  # Executors then need no copy of it.
+    return module
 
 
 @functools.cache
-def _run(path: Path, source: bytes) -> tuple[ModuleType, list[dict[str, Any]]]:
-    """A file's module, and what it added to each registry. It is run again only when it has changed."""
+def _run(path: Path, source: bytes, earlier: tuple[ModuleType, ...]) -> tuple[ModuleType, list[dict[str, Any]]]:
+    """A file's module, and what it added to each registry. It runs again only if it or an earlier plug-in changed."""
     module, before = ModuleType(_module_name(path)), [dict(registry) for registry in REGISTRIES]
     vars(module).update({"__file__": str(path), _IS_PLUGIN: True})
     sys.modules[module.__name__] = module
     exec(compile(source, path, "exec"), vars(module))
     return module, [
-        {name: entry for name, entry in registry.items() if entry is not earlier.get(name)}
-        for registry, earlier in zip(REGISTRIES, before, strict=True)
+        {name: entry for name, entry in registry.items() if entry is not was.get(name)}
+        for registry, was in zip(REGISTRIES, before, strict=True)
     ]
 
 
@@ -97,4 +99,4 @@ def _module_name(path: Path) -> str:
     if hasattr(sys.modules.get(name), _IS_PLUGIN):
         return name
     other = find_spec(name)
-    return name if other is None or Path(other.origin or "").resolve() == path else f"{name}_plugin"
+    return name if other is None or Path(other.origin or "").resolve() == path.resolve() else f"{name}_plugin"

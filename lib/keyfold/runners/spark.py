@@ -16,6 +16,7 @@ from keyfold.engine.kernels import own_code
 from keyfold.engine.shuffle.job import Receipts, Result, Runner, ShuffleJob
 from keyfold.io.spark_calls import configured, failures_explained
 from keyfold.progress import Advance, Progress
+from keyfold.registry import MODELS
 from keyfold.runners import spark_worker
 from keyfold.runners.settings import is_local
 
@@ -59,7 +60,7 @@ class SparkRunner(Runner):
         for number, (step, tasks) in enumerate(stages):
             # With the number of partitions given, adaptive execution does not fold them into fewer tasks.
             rows = rows.repartition(tasks, "shuffle_key") if number else rows
-            rows = rows.mapInArrow(partial(spark_worker.run_step, step), spark_worker.SPARK_SCHEMA)
+            rows = rows.mapInArrow(partial(spark_worker.run_step, MODELS, step), spark_worker.SPARK_SCHEMA)
         with (
             failures_explained(),
             configured(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(spark_worker.CHUNKS_PER_BATCH)}),

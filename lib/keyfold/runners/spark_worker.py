@@ -37,7 +37,8 @@ class Message(NamedTuple):
     content: pa.Buffer | bytes
 
 
-def run_step(step: Callable[[Batches], Batches], batches: Batches) -> Batches:
+def run_step(models: object, step: Callable[[Batches], Batches], batches: Batches) -> Batches:
+    """`models` registered the driver's estimators as it was unpickled, so a task may load what they fitted."""
     _tune_worker()
     return step(batches)
 

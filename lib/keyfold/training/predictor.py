@@ -1,6 +1,5 @@
 """A fitted model with all that it needs to predict, and its files."""
 
-import dataclasses
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +20,6 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
-from keyfold.registry import MODELS
 from keyfold.training import libraries
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.learners import saving
@@ -206,9 +204,6 @@ class PredictingSink(Sink):
     model: Location
     renamed: Mapping[str, str]  # See `Predictor.renamed`.
     explain: bool = False
-    estimators: Mapping[str, object] = dataclasses.field(
-        default_factory=MODELS.added
-    )  # They reach an executor with it.
 
     def needs(self, split: Split) -> Sequence[str]:
         return [*self.sink.needs(split), *self.renamed, *Predictor.load(self.model).needs]

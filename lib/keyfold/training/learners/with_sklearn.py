@@ -110,7 +110,7 @@ def _estimator(path: str) -> Any:
 def _is_class_in(modules: Sequence[str], path: str) -> bool:
     """A function could be made to run on what the file holds, and so could a class that the module only imports."""
     prefixes = tuple(f"{module}." for module in modules)
-    if not path.startswith(prefixes) or ".tests." in path:
+    if not path.startswith(prefixes) or re.search(r"\.(tests|__main__)\.", path):
         return False
     return isinstance(found := pkgutil.resolve_name(path), type) and f"{found.__module__}.".startswith(prefixes)
 
