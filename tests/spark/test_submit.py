@@ -36,7 +36,7 @@ def spark_home(tmp_path, monkeypatch):
 
 def sort(words):
     """What spark-submit would make of its arguments: options, settings, and the script's own."""
-    script = next(place for place, word in enumerate(words) if word.endswith(".py"))
+    script = next(place for place, word in enumerate(words) if word.endswith(".py") and "," not in word)
     pairs = list(zip(words[:script:2], words[1:script:2], strict=True))
     return dict(pairs) | dict(value.split("=", 1) for name, value in pairs if name == "--conf"), words[script + 1 :]
 

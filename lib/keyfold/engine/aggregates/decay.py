@@ -9,7 +9,7 @@ from keyfold.engine.aggregates.base import Aggregator, Numbers
 from keyfold.engine.input.rows import TIME, Rows
 from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.kernel import Floats, Ids, kernel
-from keyfold.engine.kernels.sliding import State
+from keyfold.engine.kernels.sliding import Fields, State
 from keyfold.engine.shuffle.payload import Stack
 from keyfold.io.arrays import Array, raw
 
@@ -35,19 +35,19 @@ class Decay(Aggregator):
     def in_half_lives(self, ticks: Array) -> Floats:
         return ticks / self.half_life
 
-    def _of_each(self, rows: Rows) -> tuple[Array, ...]:
+    def _of_each(self, rows: Rows) -> Fields:
         values = rows.floats(self.column) if self.column else np.ones(rows.count)
-        n = np.isfinite(values)  # An infinite value would never fade, so it counts as missing.
+        n = np.isfinite(values).astype(np.float64)  # An infinite value would never fade, so it counts as missing.
         return n, n, values, self.in_half_lives(raw(rows.columns[TIME]))
 
     def each_row(self, rows: Rows) -> Array:
         return sliding.as_states(*self._of_each(rows))
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return self._counted(_merge(np.array(self._of_each(rows), np.float64), ids, count))
+        return self._counted(_merge(self._of_each(rows), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        return self._counted(_merge(parts.lines(self.fields), ids, count))
+        return self._counted(_merge(tuple(map(parts.numbers, self.fields)), ids, count))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         return _slide(states, starts, stops)
@@ -63,7 +63,7 @@ def _join(a: State, b: State) -> State:
 
 
 @kernel
-def _merge(fields: Array, ids: Ids, size: int) -> Array:
+def _merge(fields: Fields, ids: Ids, size: int) -> Array:
     merged = sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
     for group in range(size):  # A group with no value may have been given a missing one.
         merged[2, group] = merged[2, group] if merged[0, group] else 0.0

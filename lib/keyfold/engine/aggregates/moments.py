@@ -9,7 +9,7 @@ from keyfold.engine.aggregates.base import Aggregator, Numbers
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
-from keyfold.engine.kernels.sliding import State
+from keyfold.engine.kernels.sliding import Fields, State
 from keyfold.engine.shuffle.payload import Stack
 from keyfold.io.arrays import Array
 
@@ -36,7 +36,7 @@ class Moments(Aggregator):
         return self._named(*_moments(rows.floats(self.column), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        return self._counted(merge_moments(parts.lines(self.fields), ids, count))
+        return self._counted(merge_moments(tuple(map(parts.numbers, self.fields)), ids, count))
 
     def each_row(self, rows: Rows) -> Array:
         values = rows.floats(self.column)
@@ -78,7 +78,7 @@ def _join(a: State, b: State) -> State:
 
 
 @kernel
-def merge_moments(fields: Array, ids: Ids, size: int) -> Array:
+def merge_moments(fields: Fields, ids: Ids, size: int) -> Array:
     return sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
 
 

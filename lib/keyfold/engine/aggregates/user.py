@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numba
@@ -14,7 +15,7 @@ from keyfold.engine.aggregates.base import Aggregator, Numbers
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.kernel import Floats, Ids, read_only
-from keyfold.engine.kernels.sliding import State
+from keyfold.engine.kernels.sliding import Fields, State
 from keyfold.engine.shuffle.payload import Stack
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
@@ -58,7 +59,7 @@ class UserStatistic(Code):
         def outcome(a: float, b: float) -> list[float]:
             return [*of(a), *(state := join(of(a), of(b))), value(state)]
 
-        return fingerprint_of(map(partial(partial, outcome), SAMPLES, SAMPLES[1:]))
+        return fingerprint_of(partial(outcome, a, b) for a, b in pairwise(SAMPLES))
 
     def interpreted(self, width: int) -> tuple[Callable, Callable, Callable]:
         """Its functions, with a check of what each returns."""
@@ -91,7 +92,7 @@ class UserStatistic(Code):
 
 class _Loops(NamedTuple):
     of_each: Callable[[Floats], Array]
-    merge: Callable[[Array, Ids, int], Array]
+    merge: Callable[[Fields, Ids, int], Array]
     slide: Callable[[Array, Ids, Ids], Array]
     values: Callable[[Array], Floats]
 
@@ -169,10 +170,10 @@ class UserAggregator(Aggregator):
         return sliding.as_states(*self._run("of_each", rows.floats(self.column)))
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
-        return self._counted(self._run("merge", self._run("of_each", rows.floats(self.column)), ids, count))
+        return self._counted(self._run("merge", tuple(self._run("of_each", rows.floats(self.column))), ids, count))
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
-        return self._counted(self._run("merge", parts.lines(self.fields), ids, count))
+        return self._counted(self._run("merge", tuple(map(parts.numbers, self.fields)), ids, count))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         return self._run("slide", states, starts, stops)

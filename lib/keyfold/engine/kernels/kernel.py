@@ -103,4 +103,4 @@ def read_only(value: Any) -> Any:
     if type(value) is np.ndarray:
         value = value.view() if value.flags.c_contiguous else value.copy()
         value.setflags(False)
-    return value
+    return tuple(map(read_only, value)) if type(value) is tuple else value

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import overload, register_jitable
@@ -12,6 +13,7 @@ from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
 from keyfold.io.arrays import Array
 
 State = tuple[Any, ...]  # Numbers of one type, of which the first is a count.
+Fields = tuple[Floats, ...]  # Many states, as an array for each field.
 Join = Callable[[State, State], State]
 
 
@@ -104,18 +106,23 @@ def empty_like(states: Array) -> State:
     return (states.dtype.type(0),) * states.shape[1]
 
 
-def at(states: Array, row: Any, like: State) -> State:
-    return tuple(states[row])
+def at(states: Array | Fields, row: Any, like: State) -> State:
+    return tuple(field[row] for field in states) if isinstance(states, tuple) else tuple(states[row])
 
 
 @overload(at, jit_options={"forceinline": True})
-def _compiled_at(states: Array, row: int, like: State) -> Callable:
-    def read(states: Array, row: int, like: State) -> State:
+def _compiled_at(states: Any, row: int, like: State) -> Callable:
+    def of_fields(states: Any, row: int, like: State) -> State:
+        for field in range(len(like)):
+            like = tuple_setitem(like, field, states[field][row])
+        return like
+
+    def of_rows(states: Any, row: int, like: State) -> State:
         for field in range(len(like)):
             like = tuple_setitem(like, field, states[row, field])
         return like
 
-    return read
+    return of_rows if isinstance(states, numba.types.Array) else of_fields
 
 
 @register_jitable(forceinline=True)
@@ -150,13 +157,13 @@ def _take_states(first: Array, second: Array, rows: Ids, like: State) -> Array:
 
 
 @register_jitable
-def merge(join: Join, empty: State, fields: Array, ids: Ids, size: int) -> Array:
-    """The join of each group's states. Both `fields` and the result have a line for each field."""
+def merge(join: Join, empty: State, fields: Fields, ids: Ids, size: int) -> Array:
+    """The join of each group's states. The result has a line for each field."""
     result = np.zeros((len(empty), size))
-    states, by_group = fields.T, result.T
+    by_group = result.T
     for i in range(len(ids)):
         group = np.uint32(ids[i])
-        put(by_group, group, join(at(by_group, group, empty), at(states, i, empty)))
+        put(by_group, group, join(at(by_group, group, empty), at(fields, i, empty)))
     return result
 
 

@@ -97,11 +97,6 @@ class Stack:
             return arrays[0].astype(dtype, copy=False)
         return np.concatenate(arrays or [np.empty(0)], dtype=dtype, casting="unsafe")
 
-    def lines(self, names: Sequence[str]) -> Array:
-        """Several columns of numbers as floats, with a line for each."""
-        arrays = [as_numbers(part[self.prefix + name]) for name in names for part in self.parts]
-        return np.concatenate(arrays or [np.empty(0)], dtype=np.float64).reshape(len(names), -1)
-
     def coded(self, name: str) -> Coded:
         columns = [part[self.prefix + name] for part in self.parts]
         if not columns:

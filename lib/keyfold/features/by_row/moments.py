@@ -39,7 +39,9 @@ class ColumnMoments(GlobalStatistic):
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
         parts, count = _arrays(shares if saved is None else pa.concat_tables([shares, saved])), len(self.columns)
-        n, *rest = merge_moments(np.array(parts, np.float64), np.arange(len(parts[0]), dtype=np.int32) % count, count)
+        n, *rest = merge_moments(
+            tuple(np.array(parts, np.float64)), np.arange(len(parts[0]), dtype=np.int32) % count, count
+        )
         return _table([n.astype(np.int64), *rest])
 
 

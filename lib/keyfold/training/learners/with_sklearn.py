@@ -38,69 +38,40 @@ _CALIBRATION_FOLDS = 3
 
 _FOREST = {"n_estimators": 200, "min_samples_leaf": 10, "max_features": "sqrt"}
 _NETWORK = {"hidden_layer_sizes": [64], "alpha": 0.01, "early_stopping": True}
-Estimator = tuple[str, dict[str, Any]]  # Its path within scikit-learn, and its defaults.
-
-
-@dataclass(frozen=True)
-class _Kind:
-    space: dict[str, Range]
-    classes: Estimator | None = None
-    amounts: Estimator | None = None
-    # Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones,
-    # with tails so long that a sigmoid may come out reversed.
-    calibration: str | None = None
-
-
-_KINDS = {
-    "random_forest": _Kind(
-        {"min_samples_leaf": log_range(1, 100), "max_features": Range(low=0.1, high=0.8)},
-        ("ensemble.RandomForestClassifier", _FOREST),
-        ("ensemble.RandomForestRegressor", _FOREST | {"max_features": 0.33}),
-    ),
-    "linear": _Kind(
-        {"alpha": log_range(1e-6, 10.0)}, amounts=("linear_model.TweedieRegressor", {"alpha": 1e-4, "max_iter": 300})
-    ),
-    "ridge": _Kind(
-        {"alpha": log_range(0.01, 1e5)},
-        ("linear_model.RidgeClassifier", {"alpha": 10.0}),
-        ("linear_model.Ridge", {"alpha": 10.0}),
-        "sigmoid",
-    ),
-    "logistic": _Kind({"C": log_range(1e-4, 100.0)}, ("linear_model.LogisticRegression", {"C": 0.1, "max_iter": 300})),
-    "naive_bayes": _Kind(
-        {"var_smoothing": log_range(1e-9, 1.0)}, ("naive_bayes.GaussianNB", {"var_smoothing": 1e-3}), None, "isotonic"
-    ),
-    "qda": _Kind(
-        {"reg_param": log_range(1e-3, 1.0)},
-        ("discriminant_analysis.QuadraticDiscriminantAnalysis", {"reg_param": 0.1}),
-        calibration="isotonic",
-    ),
-    "svm": _Kind(
-        {"C": log_range(1e-4, 10.0)},
-        ("svm.LinearSVC", {"C": 0.01}),
-        ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
-        "sigmoid",
-    ),
-    "neural_network": _Kind(
-        {"alpha": log_range(1e-4, 10.0), "hidden_layer_sizes": log_range(8, 256)},
-        # Its own early stopping goes by accuracy, which with a rare class never moves.
-        ("neural_network.MLPClassifier", _NETWORK | {"alpha": 0.1, "early_stopping": False}),
-        ("neural_network.MLPRegressor", _NETWORK),
-    ),
+# Each kind's estimator and its defaults, for classes and for amounts.
+CLASSIFIERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "random_forest": ("ensemble.RandomForestClassifier", _FOREST),
+    "ridge": ("linear_model.RidgeClassifier", {"alpha": 10.0}),
+    "logistic": ("linear_model.LogisticRegression", {"C": 0.1, "max_iter": 300}),
+    "naive_bayes": ("naive_bayes.GaussianNB", {"var_smoothing": 1e-3}),
+    "qda": ("discriminant_analysis.QuadraticDiscriminantAnalysis", {"reg_param": 0.1}),
+    "svm": ("svm.LinearSVC", {"C": 0.01}),
+    # Its own early stopping goes by accuracy, which with a rare class never moves.
+    "neural_network": ("neural_network.MLPClassifier", _NETWORK | {"alpha": 0.1, "early_stopping": False}),
+}
+REGRESSORS: dict[str, tuple[str, dict[str, Any]]] = {
+    "random_forest": ("ensemble.RandomForestRegressor", _FOREST | {"max_features": 0.33}),
+    "linear": ("linear_model.TweedieRegressor", {"alpha": 1e-4, "max_iter": 300}),
+    "ridge": ("linear_model.Ridge", {"alpha": 10.0}),
+    "svm": ("svm.LinearSVR", {"C": 0.01, "loss": "squared_epsilon_insensitive"}),
+    "neural_network": ("neural_network.MLPRegressor", _NETWORK),
+}
+# Two give no probabilities. The Gaussian two give wild ones on columns that are not normal, such as one-hot ones,
+# with tails so long that a sigmoid may come out reversed.
+_CALIBRATED = {"ridge": "sigmoid", "svm": "sigmoid", "naive_bayes": "isotonic", "qda": "isotonic"}
+_SPACES = {
+    "random_forest": {"min_samples_leaf": log_range(1, 100), "max_features": Range(low=0.1, high=0.8)},
+    "linear": {"alpha": log_range(1e-6, 10.0)},
+    "ridge": {"alpha": log_range(0.01, 1e5)},
+    "logistic": {"C": log_range(1e-4, 100.0)},
+    "naive_bayes": {"var_smoothing": log_range(1e-9, 1.0)},
+    "qda": {"reg_param": log_range(1e-3, 1.0)},
+    "svm": {"C": log_range(1e-4, 10.0)},
+    "neural_network": {"alpha": log_range(1e-4, 10.0), "hidden_layer_sizes": log_range(8, 256)},
 }
 # Beside what skops trusts itself, the classes of these modules, which are the parts of scikit-learn's estimators.
-_TRUSTED_MODULES = [
-    "sklearn._loss",
-    "sklearn.calibration",
-    "sklearn.ensemble",
-    "sklearn.gaussian_process",
-    "sklearn.linear_model",
-    "sklearn.metrics._dist_metrics",
-    "sklearn.model_selection",
-    "sklearn.neighbors",
-    "sklearn.neural_network",
-    "sklearn.tree",
-]
+_TRUSTED_PARTS = "_loss calibration ensemble gaussian_process linear_model model_selection neighbors neural_network"
+_TRUSTED_MODULES = [f"sklearn.{name}" for name in (*_TRUSTED_PARTS.split(), "tree", "metrics._dist_metrics")]
 
 
 def _estimator(path: str) -> Any:
@@ -225,12 +196,12 @@ class Scikit(Kind):
 
     @staticmethod
     def parameter_names(kind: str) -> dict[str, str]:
-        estimators = filter(None, [_KINDS[kind].classes, _KINDS[kind].amounts])
-        return {name: name for path, _ in estimators for name in _estimator(path).get_params()}
+        paths = [kinds[kind][0] for kinds in (CLASSIFIERS, REGRESSORS) if kind in kinds]
+        return {name: name for path in paths for name in _estimator(path).get_params()}
 
     @classmethod
     def space(cls, kind: str) -> Mapping[str, Range]:
-        return _KINDS[kind].space if kind in _KINDS else {}
+        return _SPACES.get(kind, {})
 
     def fit(self, fold: Fold) -> Fitted:
         import skops.io
@@ -296,8 +267,8 @@ class Scikit(Kind):
 
     def _estimator(self, fold: Fold) -> tuple[Any, str | None]:
         """With the way in which its probabilities are calibrated, if they are."""
-        task, what = fold.task, "classes" if fold.task.class_count else "amounts"
-        kinds = {name: estimator for name, kind in _KINDS.items() if (estimator := getattr(kind, what))}
+        task = fold.task
+        kinds, what = (CLASSIFIERS, "classes") if task.class_count else (REGRESSORS, "amounts")
         if self.kind not in kinds:
             raise InputError(f"model.kind: {self.kind} does not predict {what}. Those that do: {listing(kinds)}.")
         path, defaults = kinds[self.kind]
@@ -312,7 +283,7 @@ class Scikit(Kind):
         except ValueError:
             unknown = listing(set(self.params) - set(estimator.get_params()))
             raise InputError(f"model.params: {self.kind} has no {unknown} when it predicts {what}.") from None
-        return estimator, _KINDS[self.kind].calibration
+        return estimator, _CALIBRATED.get(self.kind)
 
 
 def _with_rare_classes_repeated(rows: Array, labels: Floats, weights: Floats | None) -> tuple[Array, Floats, Any]:
