@@ -7,6 +7,7 @@ from typing import Any
 from keyfold.api.frames import as_frame
 from keyfold.api.frames.parts import Frame
 from keyfold.config.job import Data, Job
+from keyfold.config.plugins import from_working_folder
 from keyfold.config.tables import OWN_ROLES, Role, Table
 from keyfold.config.values import plain
 from keyfold.errors import InputError, suggest
@@ -44,6 +45,8 @@ def as_sections(settings: Mapping[str, Any]) -> Sections:
         path = holder.get(key)
         if isinstance(path, str) and not (catalog.is_table(path) or is_frame(path)):
             holder[key] = str(Location.parse(path))
+    if "plugins" in sections:
+        sections["plugins"] = from_working_folder(sections["plugins"])
     return sections
 
 

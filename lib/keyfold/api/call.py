@@ -234,7 +234,8 @@ class Call:
         if needs_target and sections["data"].get("target") == NO_TARGET:
             raise InputError("a model needs a target. Name its column with target=.")
         settings = with_paths(sections, paths) | ({"output": str(output)} if self.temporary else {})
-        return replace(replace(self.text, settings=settings).load(), memory=output if output.is_memory else None)
+        job_file = replace(self.text, settings=settings).load(trusted=self.text.settings)
+        return replace(job_file, memory=output if output.is_memory else None)
 
 
 def _frame_paths(frames: Mapping[Role, Frame], taken: Iterable[str]) -> dict[Role, str]:
