@@ -1,0 +1,12 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.conformance.cases")
+
+from tests.doors import Spark  # noqa: E402
+
+
+@pytest.fixture
+def door(request, tmp_path):
+    session = [request.getfixturevalue("spark")] if request.param is Spark else []
+    with request.param(tmp_path, *session) as opened:
+        yield opened
