@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from keyfold.commands.saved_state import SavedState
 
 import keyfold
 from keyfold.commands.published import published_for
-from keyfold.commands.saved_state import SavedState
 from keyfold.config.load import load_job
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import DAY, Timing

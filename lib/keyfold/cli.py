@@ -210,7 +210,7 @@ def show(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> 
     from keyfold.commands.show import show
 
     overview = show(_load(job, overrides))
-    print(json.dumps(overview, indent=2) if as_json else summary.summary(overview))
+    print(json.dumps(overview, indent=2, default=str) if as_json else summary.summary(overview))
 
 
 @app.command(epilog="Example: keyfold rollback fraud.yaml")

@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 import pytest
+from keyfold.store.row_index import IndexColumns
 
 from keyfold.engine.identity import search
 from keyfold.engine.identity.index import IndexedFile, write_index
@@ -14,7 +15,6 @@ from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.errors import InputError
 from keyfold.io.location import Location
 from keyfold.progress import SILENT
-from keyfold.store.row_index import IndexColumns
 from tests.harness import spark_runner, thread_runner
 
 NUMBERS = count()

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from keyfold.commands.saved_state import SavedState
 
 import keyfold
-from keyfold.commands.saved_state import SavedState
 from keyfold.config.load import load_job
 from keyfold.engine.state import merging
 from keyfold.io.location import Location

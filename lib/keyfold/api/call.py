@@ -235,7 +235,7 @@ class Call:
             raise InputError("a model needs a target. Name its column with target=.")
         settings = with_paths(sections, paths) | ({"output": str(output)} if self.temporary else {})
         job_file = replace(self.text, settings=settings).load(trusted=self.text.settings)
-        return replace(job_file, memory=output if output.is_memory else None)
+        return replace(job_file, output=output if output.is_memory else None)
 
 
 def _frame_paths(frames: Mapping[Role, Frame], taken: Iterable[str]) -> dict[Role, str]:

@@ -1,43 +1,36 @@
 """`keyfold.load`: scores rows from memory, one or a few at a time."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from keyfold.api.call import wishes_of
-from keyfold.api.columns import check_zone, typed, widened
 from keyfold.api.commands import JobLike, _as_in, _call
-from keyfold.api.frames.in_memory import in_memory
-from keyfold.api.scratch import Scratch
+from keyfold.api.frames import as_local
+from keyfold.api.frames.local import Arrow
+from keyfold.api.frames.parts import Schema
 from keyfold.commands import loading
-from keyfold.commands.loading import Loaded
-from keyfold.config.job import Job
+from keyfold.commands.batch import Output
 from keyfold.config.patterns import folded
-from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.engine.execution import Stage
-from keyfold.engine.input.rows import HELD
+from keyfold.config.tables import Role
+from keyfold.driver.reading import check_columns
+from keyfold.driver.resident import ResidentState
+from keyfold.driver.typed_rows import TypedRows
+from keyfold.engine.datasets import Context
 from keyfold.engine.input.source import OWN_TABLE
-from keyfold.errors import InputError, InputValueError, listing, suggest
-from keyfold.io.arrays import present, texts, to_arrow
+from keyfold.errors import InputValueError, suggest
 from keyfold.io.forks import ForkSafeLock
-from keyfold.io.inputs import Types
-from keyfold.io.times import zones_in
-from keyfold.io.types import common_type, conform, decoded, is_time
-from keyfold.plan.in_memory import Columns, lookup
+from keyfold.io.types import decoded
 from keyfold.plan.tables import joined_to
-from keyfold.runners.in_process import InProcessRunner
+from keyfold.training.predictor import Predictor
 
-_CALLED = "the rows"
+_CALLED = "the batch"
 
 
-def load(job: JobLike = None, **settings: Any) -> "Scorer":
+def load(job: JobLike = None, *, spark: Any = None, **settings: Any) -> "Scorer":
     """Reads a job's published state and model into memory, to score rows with no files and no delay.
+
+    `spark` is the session that reads a `table:` among the job's other tables.
 
     >>> import keyfold, pandas as pd
     >>> built = keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}])
@@ -48,25 +41,29 @@ def load(job: JobLike = None, **settings: Any) -> "Scorer":
     >>> scorer.score({"card": "a"})
     {'card': 'a', 'card_count': 4}
     """
-    call = _call(job, settings)
-    with call.for_scoring() as job_file, Scratch.in_memory() if call.store.root.is_memory else Scratch() as scratch:
-        return Scorer(loading.load(_as_in(job, job_file), InProcessRunner(), scratch))
+    call = _call(job, settings, spark)
+    with call.for_scoring() as job_file, call.scratch(for_files=not call.store.root.is_memory) as scratch:
+        context = Context(call.runner(), call.progress, scratch)
+        return Scorer(*loading.load(_as_in(job, job_file), context))
 
 
 class Scorer:
     """A published run in memory. Its methods are safe to call from several threads. Make one with `keyfold.load`."""
 
-    def __init__(self, loaded: Loaded) -> None:
-        self._current, self._observing = _Snapshot(loaded), ForkSafeLock()
+    def __init__(self, run: str, state: ResidentState, predictor: Predictor | None) -> None:
+        # `observe` replaces the state whole, so a call never sees half of an update.
+        self._run, self._state, self._predictor, self._observing = run, state, predictor, ForkSafeLock()
+        self._checked = lru_cache(64)(self._check)
+        self._schemas = {role: Schema(types, state.plan.job, role) for role, types in state.plan.reader.types.items()}
 
-    def __reduce__(self) -> tuple[type["Scorer"], tuple[Loaded]]:
+    def __reduce__(self) -> tuple[type["Scorer"], tuple[Any, ...]]:
         """A copy has the rows that were observed so far, and needs no file."""
-        return type(self), (self._current.loaded,)
+        return type(self), (self._run, self._state, self._predictor)
 
     @property
     def run(self) -> str:
         """The run that was loaded. Load again to take in a later one."""
-        return self._current.loaded.manifest.run
+        return self._run
 
     def score(self, rows: Any, explain: bool = False) -> Any:
         """The rows with their features and, if there is a model, `prediction`, as `keyfold score` gives them.
@@ -74,187 +71,51 @@ class Scorer:
         Dicts give dicts, one dict gives one, and a frame gives a frame. A row that `data.where` leaves out is left
         out here too, and for one dict the result is then None. `explain` adds each input's contribution.
         """
-        snapshot = self._current
-        given, frame = snapshot.given(rows, "test")
-        kept, made = snapshot.score(given, explain)
-        if frame is not None:
-            table = pa.table({name: decoded(column) for name, column in made.items()})
-            return frame.beside(table, None if len(kept) == len(given) else np.isin(np.arange(len(given)), kept))
-        records = [rows] if isinstance(rows, Mapping) else rows
-        values = zip(*(column.to_pylist() for column in made.values()), strict=True)
-        scored = [
-            {**records[place], **dict(zip(made, row, strict=True))} for place, row in zip(kept, values, strict=False)
-        ]
-        return next(iter(scored), None) if isinstance(rows, Mapping) else scored
+        state, (frame, table) = self._state, self._table(rows, "train")
+        typed = state.typed(table, "test", _CALLED)
+        names, renamed = self._checked("test", tuple(typed.columns), explain)
+        asked = state.ask(typed, state.counted_already(typed))
+        made = {renamed.get(name, name): asked.columns[name] for name in names}
+        made |= self._predictor.predict(asked.columns, threads=1, explain=explain) if self._predictor else {}
+        kept = (
+            [n for n, name in enumerate(frame.names) if folded(name) not in map(folded, renamed)] if renamed else None
+        )
+        return frame.beside(pa.table({name: decoded(column) for name, column in made.items()}), asked.places, kept)
 
     def observe(self, rows: Any, table: str | None = None) -> None:
         """Lets later rows see these, and their labels if they have any. Nothing is written.
 
-        With `table`, they are rows of that one of the job's `tables`.
+        With `table`, they are rows of that one of the job's `tables`. A row that comes again counts once.
         """
-        with self._observing:
-            self._current = self._current.observing(rows, table)
-
-
-@dataclass(frozen=True)
-class _Given:
-    types: Types
-    columns: Columns
-    count: int
-
-    def __len__(self) -> int:
-        return self.count
-
-
-@dataclass(frozen=True)
-class _Snapshot:
-    """What one call works with. `observe` makes a new one, so a call never sees half of an update."""
-
-    loaded: Loaded
-
-    @cached_property
-    def _made(self) -> list[str]:
-        plan = self.loaded.plan
-        published = plan.columns["train"]
-        joined = joined_to(OWN_TABLE, plan.sides)
-        return [field.name for field, origin in published if origin in ("derived", "feature") or field.name in joined]
-
-    @cached_property
-    def _needs(self) -> dict[Role, list[str]]:
-        plan, model = self.loaded.plan, self.loaded.predictor
-        asked = plan.reader.with_sources([*plan.needs(), *(model.needs if model else ())])
-        needs = {"test": asked} | {table: plan.input_needs(table) for table in plan.tables[:-1]}
-        return {role: [name for name in self._types(role) if name in names] for role, names in needs.items()}
-
-    def _types(self, role: Role) -> Types:
-        return self.loaded.plan.reader.types["train" if role in OWN_ROLES else role]
-
-    def given(self, rows: Any, role: Role) -> tuple[_Given, Any]:
-        """The rows as typed columns, and the frame that they are if they are one."""
-        job, saved, frame = self.loaded.plan.job, self._types(role), None
-        records = [rows] if isinstance(rows, Mapping) else rows
-        if isinstance(records, Sequence) and all(isinstance(record, Mapping) for record in records):
-            if not records:
-                return _Given(saved, {name: pa.nulls(0, type_) for name, type_ in saved.items()}, 0), None
-            table = _as_columns(job, role, records, saved)
-            is_as_saved = not job.data.missing and all(saved.get(n) == column.type for n, column in table.items())
-            given = _Given(saved, table, len(records)) if is_as_saved else None
-        elif frame := in_memory(rows, _CALLED):
-            text = [name for name, type_ in saved.items() if pa.types.is_string(type_)]
-            table, given = frame.to_arrow(wishes_of(job, role, text)), None
-        else:
-            raise InputValueError(
-                f"{_CALLED} are a {type(rows).__name__}. Give dicts, or a pandas, Polars or Arrow frame."
-            )
-        given = given or _Given(
-            *typed(job, pa.table(table), saved, _CALLED, role), len(records if frame is None else table)
-        )
-        if absent := [name for name in self._needs[role] if name not in given.columns]:
-            raise InputValueError(
-                f"{_CALLED} lack {listing(absent)}, which the job needs. Give None for a missing value."
-            )
-        return given, frame
-
-    def _fitted_to(self, given: _Given) -> Loaded:
-        saved = self._types("test")
-        if given.types is saved:
-            return self.loaded
-        known = {name: type_ for name, type_ in given.types.items() if name in self._needs["test"]}
-        plan, state = widened(self.loaded.plan, self.loaded.state, known)
-        return replace(self.loaded, plan=plan, state=state)
-
-    def _known(self, given: _Given, observing: bool) -> Columns:
-        """The rows' columns, with a mark on those that the state holds already."""
-        training, test = (self.loaded.indexes[role].find(given.columns, given.count) for role in OWN_ROLES)
-        if training is not None and not observing:
-            raise InputValueError(
-                f"{_CALLED} hold training rows, whose labels are in the state, so their scores would leak. "
-                "Score a row before its label is observed or appended."
-            )
-        labels = given.columns.get(self.loaded.plan.job.data.target) if observing else None
-        if test is not None and labels is not None and (test & present(labels)).any():
-            raise InputValueError(
-                f"the state counts some of {_CALLED} already, without their labels, and cannot take them out. "
-                "Add the labels by `keyfold append`, and load again."
-            )
-        held = [found for found in (training, test) if found is not None]
-        return given.columns | {HELD: to_arrow(np.any(held, axis=0))} if held else given.columns
-
-    def score(self, given: _Given, explain: bool) -> tuple[Sequence[int], Columns]:
-        """The places of the rows that `data.where` takes, and their new columns."""
-        loaded = self._fitted_to(given)
-        if clashes := [name for name in self._made if name in given.columns]:
-            raise InputValueError(f"{_CALLED} have {listing(clashes)}, which the job makes itself. Give the raw rows.")
-        columns = {
-            name: column
-            for name, column in self._known(given, False).items()
-            if name not in loaded.plan.job.data.labels
-        }
-        rows = lookup(loaded.plan, loaded.state, loaded.with_side_columns("test", columns))
-        made = {name: rows.columns[name] for name in self._made}
-        if loaded.predictor:
-            made |= loaded.predictor.predict(rows.columns, threads=1, explain=explain)
-        elif explain:
-            raise InputValueError("no model is published, so there is no prediction to explain. Run `keyfold train`.")
-        return range(rows.count) if rows.places is None else rows.places.tolist(), made
-
-    def observing(self, rows: Any, table: str | None) -> "_Snapshot":
-        plan = self.loaded.plan
+        plan = self._state.plan
         if table is not None and table not in plan.job.tables:
             raise InputValueError(f'no table named "{table}". {suggest(table, plan.job.tables)}')
-        role = (table and plan.job.table_role(table)) or "test"
-        if role != "test" and role not in plan.tables:
+        role = (table and plan.job.table_role(table)) or "train"
+        if role != "train" and role not in plan.tables:
             raise InputValueError(f'no feature is made from "{table}". Labels join the state by `keyfold append`.')
-        if not len(given := self.given(rows, role)[0]):
-            return self
+        with self._observing:
+            typed = self._state.typed(self._table(rows, role)[1], role, _CALLED)
+            role = "test" if role == "train" and not self._has_labels(typed) else role
+            self._checked(role, tuple(typed.columns), False)
+            self._state = self._state.observing(typed, role)
+
+    def _table(self, rows: Any, role: Role) -> tuple[Arrow, pa.Table]:
+        frame = as_local(rows, _CALLED, self._schemas[role].saved)
+        return frame, frame.table(self._schemas[role])
+
+    def _has_labels(self, rows: TypedRows) -> bool:
+        """Those in a table of their own join the state by `append` alone."""
+        labels = rows.columns.get(self._state.plan.job.data.target)
+        return labels is not None and labels.null_count < len(labels) and not self._state.plan.reader.label_source
+
+    def _check(self, role: Role, given: tuple[str, ...], explain: bool) -> tuple[list[str], dict[str, str]]:
+        """Of rows with these columns. Returns those that are added to rows to score, and the new names of some."""
+        plan = self._state.plan
         if role != "test":
-            return _Snapshot(self.loaded.updated(role, given.columns))
-        loaded, columns = self._fitted_to(given), self._known(given, True)
-        if loaded.state.key_types:
-            raise InputValueError(f"{_CALLED} have wider types than the state. Add them by `keyfold append`.")
-        labels = columns.get(plan.job.data.target)
-        if labels is None or labels.null_count == len(labels) or plan.reader.label_source:
-            # Without pooling or a time only training rows are seen, so there they count as such.
-            role = "test" if plan.execution(Stage()).feeds("test") else "train"
-            unlabelled = columns | {plan.job.data.target: pa.nulls(len(given))}
-            return _Snapshot(loaded.updated(role, unlabelled, in_folds=False).knowing("test", columns, len(given)))
-        needed = plan.reader.with_sources(plan.reader.labelling.needs).intersection(self._types("train"))
-        if absent := sorted(needed - columns.keys()):
-            raise InputValueError(f"labelled rows need {listing(absent)} too. Add what is missing.")
-        return _Snapshot(loaded.updated("train", columns).knowing("train", columns, len(given)))
-
-
-def _as_columns(job: Job, role: Role, records: Sequence[Mapping[str, Any]], saved: Types) -> Columns:
-    """A key that some dicts lack is missing there."""
-    columns = {}
-    for name in dict.fromkeys(name for record in records for name in record):
-        values = [record.get(name) for record in records]
-        type_ = saved[name] if name in saved else next((saved[n] for n in saved if folded(n) == folded(name)), None)
-        try:
-            column = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError) as error:
-            raise InputValueError(f'{_CALLED}: "{name}" has values of no one type ({error}). Convert them.') from None
-        if type_ and pa.types.is_timestamp(type_):
-            for zone in _zones_of(values):
-                check_zone(job, role, name, type_, zone, _CALLED)
-        columns[name] = _in_saved_type(column, type_, name)
-    return columns
-
-
-def _zones_of(times: Sequence[Any]) -> set[str | None]:
-    """Of Python's times and of text. None stands for those that have no zone."""
-    zones = {time.tzname() for time in times if isinstance(time, datetime) and time == time}
-    written = [time for time in times if isinstance(time, str) and ":" in time]
-    return zones.union(zones_in(texts(written)) if written else ())
-
-
-def _in_saved_type(column: pa.Array, type_: pa.DataType | None, name: str) -> pa.Array:
-    """Python has one kind of integer and of float, and JSON has no times, so these say nothing of a wider type."""
-    if type_ is None or column.type == type_ or pa.types.is_null(type_):
-        return column
-    if pa.types.is_string(column.type) and is_time(type_):
-        return conform(column, type_, (), f'{_CALLED}, "{name}"')
-    if common_type(column.type, type_):
-        with suppress(InputError):
-            return conform(column, type_, (), name)
-    return column
+            check_columns(plan, role, given, _CALLED)
+            return [], {}
+        output, joined = Output(plan, self._predictor, explain), joined_to(OWN_TABLE, plan.sides)
+        output.check(given, _CALLED)
+        renamed = {name: new for name, new in output.renamed.items() if name in (*given, *joined, *plan.made)}
+        added = {*renamed, *joined, *plan.made}
+        return [field.name for field, _ in plan.columns["train"] if field.name in added], renamed

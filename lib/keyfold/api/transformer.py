@@ -1,8 +1,7 @@
-"""The scikit-learn transformer: the engine's update and lookup on a state in memory."""
+"""The scikit-learn transformer: a job whose state is built and kept in memory."""
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -14,32 +13,38 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from keyfold.api.arguments import as_sections, paths_in, take_frames, with_paths
-from keyfold.api.call import wishes_of
-from keyfold.api.columns import typed, widened
-from keyfold.api.frames import OWN_FOLD, Wishes, from_pandas
-from keyfold.api.frames.in_memory import InMemory, in_memory
-from keyfold.api.staging import speaking_of_frames
-from keyfold.api.transformer_format_1 import EarlierFit, upgraded
-from keyfold.commands.prepare import needed_by
+from keyfold.api.commands import build_features
+from keyfold.api.frames import data_frame
+from keyfold.api.frames.columns import from_values
+from keyfold.api.frames.local import Arrow, ColumnDict
+from keyfold.api.frames.parts import OWN_FOLD, Schema
 from keyfold.config.features import family_of
-from keyfold.config.job import NO_TARGET
+from keyfold.config.job import NO_TARGET, Job
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.patterns import folded
 from keyfold.config.tables import Role
+from keyfold.conversion import pickles
+from keyfold.driver.indexing import index_columns
+from keyfold.driver.reading import needed_by
+from keyfold.driver.resident import ResidentState, counted_once, times_of
+from keyfold.driver.typed_rows import TypedRows, read_tables
+from keyfold.engine.datasets import Columns
 from keyfold.engine.identity.fitted_rows import FittedRows
-from keyfold.errors import InputValueError, LeakWarning, listing
-from keyfold.io.types import decoded, is_number, plain
-from keyfold.plan.first_rules import under_first_rules
-from keyfold.plan.in_memory import Columns, build, lookup
-from keyfold.plan.plan import compile_plan
-from keyfold.plan.times import check_tables_meet
+from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.source import OWN_TABLE
+from keyfold.engine.kernels.grouping import code
+from keyfold.errors import InputError, InputValueError, LeakWarning, listing
+from keyfold.io.inputs import Types
+from keyfold.io.types import conform, decoded, is_number, plain
+from keyfold.plan.plan import Plan, compile_plan
 from keyfold.registry import REGISTRIES
-from keyfold.store.manifest import RULES
+from keyfold.store.catalog import IndexColumns
+from keyfold.store.manifest import FORMAT
+from keyfold.training.matrix import columns_of
 
 _LABEL, _WEIGHT, _INDEX = "keyfold_y", "keyfold_sample_weight", "keyfold_index"
 _FEWEST_BY_INDEX = 10  # Rows that agree in index and values, for that alone to make them fitted rows.
 _HARMLESS_SHARE = 0.05  # Of rows that may be taken for an equal one without a warning.
-_CALLED = {_LABEL: "y", _WEIGHT: "sample_weight"}
 _NOT_FOR_A_TRANSFORMER = ("train", "test", "target", "join", "where", "columns", "labels")
 
 
@@ -86,8 +91,11 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike | None = None, **params: ArrayLike | None) -> Self:
         """Builds the state in memory. `sample_weight=` weights the labels in target encodings, and changes no count."""
-        with speaking_of_frames(_CALLED):
+        try:
             self._fit(X, y, **params)
+        except InputError as error:
+            said = str(error).replace(_LABEL, "y").replace(_WEIGHT, "sample_weight")
+            raise type(error)(said) from None
         return self
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None, **params: ArrayLike | None) -> NDArray[Any]:
@@ -97,17 +105,19 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> NDArray[Any]:
         """The features of any rows. Those that were fitted on get what `fit_transform` gave them."""
         check_is_fitted(self)
-        table = self._table(X, Wishes(named=self._needed, text=self._text), reset=False)
+        table = self._table(X, self._state.plan.job, reset=False)
         if absent := [name for name in self._needed if name not in table.column_names]:
             raise InputValueError(f"X lacks the index levels {listing(absent)}, which the features need.")
-        if self._earlier_fit:
-            made = self._earlier_fit.features_if_fitted(table)
-            return _matrix(self._look_up(table) if made is None else made)
-        places = self._places(table, _index_of(X) if self._by_index else None)
+        if self._first_fit and (
+            made := pickles.features_if_fitted(self._first_fit, table, self._needed, build_features)
+        ):
+            return _matrix(made)
+        typed = self._state.typed(table.select(self._needed), "test", "X")
+        places = self._places(table, typed, X) if self._indexes else np.full(len(table), -1)
         is_fitted, is_new = places >= 0, places < 0
         if is_fitted.all():
             return _matrix(self._fitted_features.take(places))
-        new = _matrix(self._look_up(table.filter(is_new) if is_fitted.any() else table))
+        new = _matrix(self._features_among(self._state.ask(typed.where(is_new)).columns))
         if not is_fitted.any():
             return new
         matrix = np.empty((len(table), new.shape[1]), new.dtype, order="F")
@@ -126,14 +136,24 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         return np.asarray(self._fitted_features.column_names, object)
 
     def __getstate__(self) -> dict[str, Any]:
-        """One that is not fitted takes along what is registered, since a search may fit it in another process."""
-        return super().__getstate__() | ({} if self.__sklearn_is_fitted__() else {"_registries": REGISTRIES})
+        """What was fitted is stored data, so it goes in plain values."""
+        if not self.__sklearn_is_fitted__():  # A search may fit it in another process, which needs the plug-ins.
+            return super().__getstate__() | {"_registries": REGISTRIES}
+        indexes = {name: (rows.columns.model_dump(), rows.index) for name, rows in self._indexes.items()}
+        return super().__getstate__() | {"_format": FORMAT, "_state": self._state.stored(), "_indexes": indexes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.pop("_registries", None)
-        state = upgraded(state) if "_fitted_as" in state else state
-        if "_plan" in state and "_rules" not in state:
-            state = state | {"_plan": under_first_rules(state["_plan"]), "_rules": 1}
+        if (version := state.pop("_format", None)) and version > FORMAT:
+            raise InputError(
+                f"this KeyFeatures is in format {version}, and this keyfold reads up to {FORMAT}. Upgrade."
+            )
+        if "_state" in state:
+            state = state if version else pickles.upgraded(state)
+            indexes = {
+                name: FittedRows(IndexColumns(**each), index) for name, (each, index) in state["_indexes"].items()
+            }
+            state = state | {"_state": ResidentState.restored(state["_state"]), "_indexes": indexes}
         super().__setstate__({"tables": None} | state)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -146,73 +166,84 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         return tags
 
     def _fit(self, X: Any, y: ArrayLike | None, sample_weight: ArrayLike | None = None) -> None:
-        self.__dict__.pop("_fitted_features", None)  # A fit that fails leaves no mixture of two.
-        self._earlier_fit: EarlierFit | None = None
-        self._rules = RULES
+        for name in "_fitted_features", "_state":  # A fit that fails leaves no mixture of two.
+            self.__dict__.pop(name, None)
+        self._first_fit: dict[str, Any] | None = None  # See `pickles.features_if_fitted`.
         check_consistent_length(X, y)
         encodes = self.features is None or any(family_of(entry) == "target" for entry in self.features)
         labels = _labels(y) if y is not None and encodes else None
         job_file, frames = self._job(labels, is_weighted=sample_weight is not None)
         job = job_file.job
-        table = self._table(X, wishes_of(job, "train"), reset=True)
+        table = self._table(X, job, reset=True)
         if not len(table):
             raise InputValueError("X is empty. Give it at least one row.")
         # With no column that the job names, all are kept, so that the error can offer the nearest.
-        needed = list(filter(needed_by(job), table.column_names)) or table.column_names
-        rows = table.select(needed)
+        self._needed = list(filter(needed_by(job), table.column_names)) or table.column_names
+        rows = table.select(self._needed)
         rows = rows.append_column(job.data.target, pa.nulls(len(rows), pa.float64()) if labels is None else labels)
         if sample_weight is not None:
             rows = rows.append_column(_WEIGHT, _weights(sample_weight, len(rows)))
 
-        types, columns = {}, {}
-        types["train"], columns["train"] = typed(job, rows, {}, "X")
-        for role, frame in frames.items():
-            types[role], columns[role] = typed(job, frame.to_arrow(wishes_of(job, role)), {}, frame.called)
-        unused = {field.name: plain(field.type) for field in table.schema if field.name not in needed}
+        others = {role: (frame.table(Schema({}, job, role)), frame.called) for role, frame in frames.items()}
+        typed = read_tables(job, {"train": (rows, "X"), **others})
+        self._types: Types = {field.name: plain(field.type) for field in table.schema}
+        plan = self._compiled(job_file, {role: each.types for role, each in typed.items()})
+        once = {role: counted_once(plan, role, typed[role]) for role in ("train", *plan.tables[:-1])}
+        state, made = ResidentState.built(plan, {role: typed[role].where(kept).columns for role, kept in once.items()})
+        if not state.plan.features:
+            raise InputValueError("features: there are none, so the output would be empty. Add some.")
+        self._state = state
+        self._index(table, typed["train"], X)
+        features = self._features_among(made.columns)
+        if not once["train"].all():  # A row that came again gets the features of the one that counts.
+            ids = code(typed["train"].columns[str(job.data.id)]).codes
+            features = features.take(np.argsort(ids[once["train"]])[np.unique(ids, return_inverse=True)[1]])
+        self._fitted_features = features
+
+    def _compiled(self, job_file: JobFile, types: dict[Role, Types]) -> Plan:
         plan = compile_plan(job_file, types)
         if job_file.faults.lines:  # A mistyped name may be meant for a column that no other entry uses.
             job_file.faults.lines.clear()
-            compile_plan(job_file, types | {"train": types["train"] | unused})
+            compile_plan(job_file, types | {"train": self._types | types["train"]})
         job_file.faults.raise_any()
-        self._plan, self._state, made = build(plan, {role: columns[role] for role in ("train", *plan.tables[:-1])})
-        check_tables_meet(job, self._state.totals, [operator.source for operator in plan.operators])
-        if not self._plan.features:
-            raise InputValueError("features: there are none, so the output would be empty. Add some.")
-
-        self._needed, self._text = needed, [field.name for field in table.schema if plain(field.type) == pa.string()]
-        id_column = next((name for name in needed if folded(name) == folded(job.data.id or "")), None)
-        self._rows = FittedRows(comparable := self._comparable(table), id_column)
-        index = _index_of(X) if self._rows.is_repeated.any() else None
-        is_id = index is not None and X.index.is_unique
-        self._by_index = FittedRows(comparable.append_column(_INDEX, index), _INDEX) if is_id else None
-        self._needed_values = FittedRows(comparable.select(needed)) if unused else None
-        self._fitted_features = self._features_among(made["train"])
-
-    def _look_up(self, table: pa.Table) -> pa.Table:
-        with speaking_of_frames({}):
-            types, columns = typed(self._plan.job, table.select(self._needed), self._plan.reader.types["train"], "X")
-            return self._features_among(lookup(*widened(self._plan, self._state, types), columns).columns)
+        return plan
 
     def _features_among(self, columns: Columns) -> pa.Table:
-        return pa.table({feature.name: decoded(columns[feature.name]) for feature in self._plan.features})
+        return pa.table({feature.name: decoded(columns[feature.name]) for feature in self._state.plan.features})
 
-    def _places(self, table: pa.Table, index: pa.Array | None) -> NDArray[np.int64]:
+    def _index(self, table: pa.Table, typed: TypedRows, X: Any) -> None:
+        plan, rows = self._state.plan, self._comparable(table)
+        own, spelled = index_columns(plan)[OWN_TABLE], {folded(name): name for name in rows.columns}
+        id_, version = spelled.get(folded(own.id or "")), spelled.get(folded(own.version or ""))
+        needed = [spelled[folded(name)] for name in own.needed] if id_ else [*rows.columns]
+        others = [name for name in rows.columns if name not in (id_, *needed)]
+        columns = IndexColumns(id=id_, version=version, needed=needed, others=others)
+        self._indexes = {"rows": (fitted := FittedRows.of(columns, rows, times_of(plan, typed)))}
+        if not id_ and fitted.is_repeated.any() and (index := _index_of(X)) and X.index.is_unique:
+            with_index = Rows(rows.count, rows.columns | {_INDEX: index})
+            self._indexes["by index"] = FittedRows.of(IndexColumns(id=_INDEX, needed=needed), with_index)
+        if not id_ and len(self._needed) < len(rows.columns):
+            self._indexes["needed"] = FittedRows.of(IndexColumns(id=None, needed=self._needed), rows)
+
+    def _places(self, table: pa.Table, typed: TypedRows, X: Any) -> NDArray[np.int64]:
         """For each row, the fitted row that it is, or -1."""
-        places = self._rows.places(table := self._comparable(table))
-        if self._needed_values and len(table) == len(self._fitted_features) and (places < 0).any():
+        fitted, rows = self._indexes["rows"], self._comparable(table)
+        places = fitted.places(rows, times_of(self._state.plan, typed) if fitted.columns.id else None)
+        if "needed" in self._indexes and rows.count == len(self._fitted_features) and (places < 0).any():
             # The fitted table with a change in a column that no feature reads.
-            in_order = np.arange(len(table))
-            if np.array_equal(self._needed_values.places(table.select(self._needed)), in_order):
+            if np.array_equal(self._indexes["needed"].places(rows), in_order := np.arange(rows.count)):
                 return in_order
+        if fitted.columns.id:
+            return places
         # Of several equal fitted rows, a pandas index tells which is meant, and so does the order of its neighbours.
-        is_guess = (places >= 0) & self._rows.is_repeated[places] & ~_in_runs(places, len(self._fitted_features))
-        if self._by_index and index is not None:
-            by_index = self._by_index.places(table.append_column(_INDEX, index))
+        is_guess = (places >= 0) & fitted.is_repeated[places] & ~_in_runs(places, len(self._fitted_features))
+        if "by index" in self._indexes and (index := _index_of(X)):
+            by_index = self._indexes["by index"].places(Rows(rows.count, rows.columns | {_INDEX: index}))
             is_told = by_index >= 0
-            if is_told.sum() < max(_FEWEST_BY_INDEX, len(table) / 2):  # A new frame's index starts at 0 too.
+            if is_told.sum() < max(_FEWEST_BY_INDEX, rows.count / 2):  # A new frame's index starts at 0 too.
                 is_told &= places >= 0
             places, is_guess = np.where(is_told, by_index, places), is_guess & ~is_told
-        if self._plan.out_of_fold and is_guess.sum() > _HARMLESS_SHARE * len(table):
+        if self._state.plan.out_of_fold and is_guess.sum() > _HARMLESS_SHARE * rows.count:
             warnings.warn(
                 "X holds fitted rows in another order, and many are equal, so a row may get another's encoding, which "
                 'holds its label. Keep the pandas index, or name an id column in data={"id": ...}.',
@@ -221,14 +252,18 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             )
         return places
 
-    def _comparable(self, table: pa.Table) -> pa.Table:
+    def _comparable(self, table: pa.Table) -> Rows:
         """Rows are compared by their plain columns, so a list that a feature reads is given as text."""
-        for place, field in enumerate(table.schema):
-            if pa.types.is_nested(field.type) and field.name in self._needed:
-                table = table.set_column(place, field.name, pa.array(map(repr, table[place].to_pylist()), pa.string()))
-        return table
 
-    def _job(self, labels: pa.Array | None, is_weighted: bool) -> tuple[JobFile, dict[Role, InMemory]]:
+        def comparable(name: str, column: pa.Array) -> pa.Array:
+            if pa.types.is_nested(column.type):
+                return pa.array(map(repr, column.to_pylist()), pa.string()) if name in self._needed else column
+            is_as_hashed = pa.types.is_dictionary(column.type) or pa.types.is_timestamp(column.type)
+            return column if is_as_hashed else conform(column, plain(column.type), (), "X")
+
+        return Rows(len(table), {name: comparable(name, column) for name, column in columns_of(table).items()})
+
+    def _job(self, labels: pa.Array | None, is_weighted: bool) -> tuple[JobFile, dict[Role, Arrow]]:
         """The job that the parameters stand for, and the frames of its other tables."""
         data, features = {"pooled": False, **(self.data or {})}, self.features
         if refused := [name for name in _NOT_FOR_A_TRANSFORMER if name in data]:
@@ -250,32 +285,31 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         given = {"features": features, "keys": self.keys, "derive": self.derive, "tables": self.tables}
         sections = as_sections(given | {"data": data, "folds": {"name": OWN_FOLD, **(self.folds or {})}})
         frames = take_frames(sections)
-        usable = {role: f for role, f in frames.items() if isinstance(f, InMemory) and not role.endswith("]")}
+        joins = frames.keys() - {f"tables.{name}" for name in sections.get("tables") or ()}
+        usable = {role: f for role, f in frames.items() if isinstance(f, Arrow) and role not in joins}
         if paths_in(sections) or len(usable) < len(frames):
             raise InputValueError("tables: a transformer takes each table as a frame in memory, and joins none.")
         sections["output"] = "none"
         paths = {role: role for role in ("train", *frames)}  # A job must name paths, though none is read.
         return JobText(with_paths(sections, paths), ".", "KeyFeatures").load(), usable
 
-    def _table(self, X: Any, wishes: Wishes, reset: bool) -> pa.Table:
+    def _table(self, X: Any, job: Job, reset: bool) -> pa.Table:
         """Columns are known by their place, as they are throughout scikit-learn."""
-        if frame := in_memory(X, "X"):
+        text = set() if reset else {name for name, type_ in self._types.items() if type_ == pa.string()}
+        if frame := data_frame(X, "X"):
             validate_data(self, X, skip_check_array=True, reset=reset)
             names = frame.names
             self._columns: list[str] = names if reset else self._columns
-            wishes = replace(
-                wishes, text=[name for name, was in zip(names, self._columns, strict=True) if was in wishes.text]
-            )
-            table = frame.to_arrow(wishes)
+            saved = {name: pa.string() for name, was in zip(names, self._columns, strict=True) if was in text}
+            table = frame.table(Schema(saved, job))
             return table.rename_columns([*self._columns, *table.column_names[len(names) :]])
         array = check_array(X, dtype=None if hasattr(X, "dtype") else object, ensure_all_finite=False, estimator=self)
         validate_data(self, array, skip_check_array=True, reset=reset)
         if reset:
-            prefix = "" if any(name.isdecimal() for name in wishes.named) else "x"
+            prefix = "" if any(name.isdecimal() for name in job.names()) else "x"
             self._columns = [f"{prefix}{place}" for place in range(array.shape[1])]
-        return pa.table(
-            {name: from_pandas.column(array[:, n], name, name in wishes.text) for n, name in enumerate(self._columns)}
-        )
+        columns = {name: array[:, place] for place, name in enumerate(self._columns)}
+        return ColumnDict(columns, "X").table(Schema(dict.fromkeys(text, pa.string()), job))
 
 
 def _index_of(X: Any) -> pa.Array | None:
@@ -293,7 +327,7 @@ def _in_runs(places: NDArray[np.int64], fitted: int) -> NDArray[np.bool_]:
 
 
 def _labels(y: Any) -> pa.Array:
-    labels = from_pandas.column(column_or_1d(np.asarray(y), warn=True), "y")
+    labels = from_values(column_or_1d(np.asarray(y), warn=True), "y")
     return labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels
 
 

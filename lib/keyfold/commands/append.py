@@ -26,8 +26,8 @@ from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError, listing
 from keyfold.io.location import Location
 from keyfold.io.parquet import write_table
-from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.monitoring.monitor import bare_summary
+from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.catalog import Catalog, Chunk, of_role
 from keyfold.store.listing import LATER_BUDGET, Listing, add_digests, compare
@@ -59,14 +59,20 @@ def append(
             gone = [*_withdrawn(store, before, saved), *ledger.written(but_for=changed.held)]
             change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
             change, new = _with_new_rows(change, known, changed, gone)
-            owed = with_rows(without(owed, came_before(known, Listing(owed, owed, [], {}), [], ledger.written()))) if owed else []
+            owed = (
+                with_rows(without(owed, came_before(known, Listing(owed, owed, [], {}), [], ledger.written())))
+                if owed
+                else []
+            )
         counts = _write(batch, change, owed, ledger)
         monitor, feeds = batch.monitor, feed_monitor(reader.plan, reader)
         problems = monitor.problems if monitor else []
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
         state = draft.commit(_committed(batch.update)) if changed else before.state
         fed = [(data.reader, data.own) for data in batch.update.fed]
-        of_feeds = feeds.check_append(before, reader.files(changed.added), changed, fed, monitor.sample if monitor else None)
+        of_feeds = feeds.check_append(
+            before, reader.files(changed.added), changed, fed, monitor.sample if monitor else None
+        )
         feeds.save_days(draft.folder)
         warn_of([*(problem.text for problem in problems if not problem.is_certain), *of_feeds], progress)
         ledger.save(draft.run)
@@ -105,7 +111,9 @@ def _as_written(reader: ChunkReader, changed: Listing) -> ChunkReader:
         stored = plan.reader.types.get(role, {}).keys() - set(plan.job.data.labels)
         present = {name for file in reader.inputs.files if file.role == role for name in map(folded, file.names)}
         if lost := [name for name in published if name in stored and folded(name) not in present]:
-            raise InputError(f"the {role} table no longer has {listing(lost)}, which the job publishes. Run `keyfold refresh`.")
+            raise InputError(
+                f"the {role} table no longer has {listing(lost)}, which the job publishes. Run `keyfold refresh`."
+            )
     if "test" in types:
         types["test"] = {name: type_ for name, type_ in types["test"].items() if name not in plan.job.data.labels}
     return replace(reader, inputs=replace(reader.inputs, types=types))

@@ -1,6 +1,6 @@
 """What `score` and `append` share: rows that ask get a prediction, are watched, and are written to `--out`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,6 @@ from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.kernel import Counts
 from keyfold.engine.sinks import Sink, TableSink
 from keyfold.errors import InputValueError, listing
-from keyfold.io.inputs import Types
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written, check_written
 from keyfold.monitoring.feed_monitor import FeedMonitor
@@ -56,7 +55,9 @@ class Output:
 
     def __post_init__(self) -> None:
         if self.explain and not self.predictor:
-            raise InputValueError("there is no prediction to explain, since no model is published. Run `keyfold train`.")
+            raise InputValueError(
+                "there is no prediction to explain, since no model is published. Run `keyfold train`."
+            )
 
     @property
     def renamed(self) -> dict[str, str]:
@@ -70,12 +71,14 @@ class Output:
         renamed, added = self.renamed, self.predictor.schema(self.explain) if self.predictor else []
         return pa.schema([field.with_name(renamed.get(field.name, field.name)) for field in (*inputs, *made)] + added)
 
-    def check(self, types: Types, called: str, also_needed: Sequence[str] = ()) -> None:
+    def check(self, given: Collection[str], called: str, also_needed: Sequence[str] = ()) -> None:
         """Of rows to score."""
-        check_columns(self.plan, "test", types, called, [*also_needed, *(self.predictor.needs if self.predictor else ())])
+        check_columns(
+            self.plan, "test", given, called, [*also_needed, *(self.predictor.needs if self.predictor else ())]
+        )
         published = {folded(field.name) for field, origin in self.plan.columns["train"] if origin in ("input", "kept")}
         made = {folded(name) for name in (*self.schema([]).names, *self.renamed.values())} - published
-        if clashes := [name for name in types if folded(name) in made]:
+        if clashes := [name for name in given if folded(name) in made]:
             is_raw = any(name in self.plan.reader.types["train"] for name in clashes)
             remedy = "Rename that in all tables, and run `keyfold refresh`" if is_raw else "Give it the raw rows"
             raise InputValueError(f"{called} has {listing(clashes)}, which the job makes itself. {remedy}.")

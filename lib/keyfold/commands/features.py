@@ -7,8 +7,9 @@ from keyfold.commands.prepare import Prepared, preparing
 from keyfold.commands.unwritten import find_unwritten
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES
+from keyfold.driver.changes import count_each_once
 from keyfold.driver.diff import Changes, diff
-from keyfold.driver.indexing import filters_on_joins, index, index_columns, indexer, known_rows
+from keyfold.driver.indexing import index_columns, indexer, known_rows
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.recognition import count_once
 from keyfold.driver.saved_state import SavedState
@@ -122,22 +123,18 @@ class _Build:
 
     def run(self, expects_repeats: bool) -> None:
         """Second deliveries are rare, and show in the index that a run writes. Only then is there a second run."""
-        plan, chunks = self.reader.plan, self.listing.chunks
+        plan = self.reader.plan
         is_own_first = expects_repeats or bool(plan.job.data.version)
         first = {table: columns for table, columns in self._columns.items() if is_own_first or table != OWN_TABLE}
-        sides = [chunk for chunk in chunks if chunk.role in plan.joined] if filters_on_joins(plan) else []
-        index(self.reader, chunks, first, sides, "index")
-        for table in first:
-            self._count_once(table)
+        count_each_once(self.reader, self.listing, first)
         self._run_once()
         if not is_own_first:
-            self._count_once(OWN_TABLE)
+            count_once(
+                known_rows(plan, OWN_TABLE, self._columns[OWN_TABLE], self.reader.context), OWN_TABLE, self.listing
+            )
             if any(chunk.skipped for chunk in self._own):
                 pruning.remove(self.folder / "state", ".*")
                 self._run_once()
-
-    def _count_once(self, table: str) -> None:
-        count_once(known_rows(self.reader.plan, table, self._columns[table], self.reader.context), table, self.listing)
 
     def _run_once(self) -> None:
         plan, state = self.reader.plan, self.folder / "state"
@@ -163,7 +160,9 @@ class _Build:
         plan.job_file.faults.raise_any()
         self.reference = ReferenceWriter(plan, data.own, self.folder)
         tables = TableSink(plan.schemas(), [self.folder / split.role / part_name(split.number) for split in data.own])
-        return IndexingSink(self.reference.sink(ReplacedLabelsSink(tables, self.folder / REPLACED_LABELS)), self._indexer)
+        return IndexingSink(
+            self.reference.sink(ReplacedLabelsSink(tables, self.folder / REPLACED_LABELS)), self._indexer
+        )
 
 
 def _summary(chunks: list[Chunk]) -> InputSummary:

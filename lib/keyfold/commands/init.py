@@ -3,25 +3,29 @@
 import os
 import re
 import tempfile
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from keyfold.commands.prepare import Prepared, prepare
-from keyfold.commands.reading import Workplace, readable_for_build
 from keyfold.commands.sources import find_sources
 from keyfold.config import document
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile, load_job
 from keyfold.config.overrides import overridden
+from keyfold.driver.changes import count_each_once
+from keyfold.driver.indexing import index_columns
+from keyfold.driver.stages import Pass
+from keyfold.engine.datasets import Context
+from keyfold.engine.state.state import State
 from keyfold.errors import InputError
-from keyfold.io import catalog, memory
+from keyfold.io import catalog
 from keyfold.io.inputs import Inputs, folded
 from keyfold.io.location import Location
-from keyfold.io.splits import as_parquet
+from keyfold.io.memory import MemoryFolder
+from keyfold.io.sources import SourceFile
 from keyfold.plan.plan import Plan, compile_plan
 from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
@@ -32,7 +36,7 @@ from keyfold.search.sample import SearchSample, most_rows, take_sample
 from keyfold.search.steps import search
 from keyfold.search.tables.reading import with_tables
 from keyfold.search.wording import job_text
-from keyfold.store.held import Held
+from keyfold.store.listing import Listing, compare
 from keyfold.store.runs import Store
 from keyfold.training.selection import check_model_section
 
@@ -88,7 +92,13 @@ def init(
     return replace(result, path=out)
 
 
-def propose_job(given: Mapping[str, Any], path: Location, seconds: float | None, progress: Progress) -> Initialised:
+def propose_job(
+    given: Mapping[str, Any],
+    path: Location,
+    seconds: float | None,
+    progress: Progress,
+    frames: Mapping[str, Sequence[SourceFile]] | None = None,
+) -> Initialised:
     """Completes the `given` sections of a job whose file is to be at `path`. It writes nothing there."""
     given, budget = (
         {name: value for name, value in given.items() if value is not None},
@@ -96,7 +106,7 @@ def propose_job(given: Mapping[str, Any], path: Location, seconds: float | None,
     )
     # Whether a column is named "fold" is not known yet.
     job_file = _loaded(_timeless_as_static(given), path, [f"folds.name={_SPARE_FOLD_NAME}"])
-    prepared, sample = _read(job_file, progress)
+    prepared, sample = _read(replace(job_file, frames=frames or {}), progress)
     proposal = search(job_file, sample, given, budget, progress)
     taken = [*prepared.plan.known_names, *proposal.roles]
     if "fold" in map(folded, taken) and not job_file.job.folds.column:
@@ -146,35 +156,22 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample
     """Reads the inputs as a run would, but leaves nothing in the job's output."""
     runner = InProcessRunner()
     sources = find_sources(job_file, job_file.job.paths(), runner.spark, Store.of(job_file).staged)
-    sources = Held([]).without_copies(sources, progress)
-    is_in_memory = all(file.location.is_memory for _, file in sources)
-    with _scratch(is_in_memory) as folder:
-        job = job_file.job.model_copy(update={"output": str(folder)})
-        prepared = prepare(replace(job_file, job=job), sources, progress)
-        plan = prepared.plan
-        files = [as_parquet(file, prepared.inputs, prepared.staging) for file in prepared.inputs.files]
+    is_in_memory = all(file.table is not None for _, file in sources)
+    with nullcontext("") if is_in_memory else tempfile.TemporaryDirectory(prefix="keyfold-") as name:
+        folder = Location.parse(name) if name else MemoryFolder.new()
+        prepared = prepare(replace(job_file, output=folder), compare([], sources, progress), progress)
+        reader, chunks = prepared.reader(Context(runner, progress, folder)), prepared.chunks
         names = {
             role: [field.name for field, origin in columns if origin in ("input", "kept", "derived")]
-            for role, columns in plan.columns.items()
+            for role, columns in reader.plan.columns.items()
         }
-        place = Workplace(runner, progress, folder)
-        plan, rows = readable_for_build(plan, files, most_rows(len(names["train"])), place)
-        sample = take_sample(rows.reader, rows.own, names, progress)
-        sample = replace(sample, name=Path(job.data.train).name.partition(".")[0], findings=prepared.plan.findings)
-        return prepared, with_tables(sample, plan, files, progress) if job.tables else sample
-
-
-@contextmanager
-def _scratch(is_in_memory: bool) -> Iterator[Location]:
-    if is_in_memory:
-        folder = Location.parse(memory.SCHEME + uuid.uuid4().hex)
-        try:
-            yield folder
-        finally:
-            memory.clear(folder.root)
-    else:
-        with tempfile.TemporaryDirectory(prefix="keyfold-") as name:
-            yield Location.parse(name)
+        reader = replace(reader, split_rows=most_rows(len(names["train"])))
+        with_ids = {table: columns for table, columns in index_columns(reader.plan).items() if columns.id}
+        count_each_once(reader, Listing(chunks, chunks, [], {}), with_ids)
+        plan, data, _ = Pass(reader.plan, State(), {}, is_build=True).labelled(reader.dataset(chunks, "sample"))
+        sample = take_sample(data.reader, data.own, names, progress)
+        sample = replace(sample, name=Path(plan.job.data.train).name.partition(".")[0], findings=prepared.plan.findings)
+        return prepared, with_tables(sample, plan, data, progress) if plan.job.tables else sample
 
 
 def _checked(job_file: JobFile, given: Job, inputs: Inputs) -> Plan:

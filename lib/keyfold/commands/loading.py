@@ -7,21 +7,20 @@ from keyfold.driver.diff import diff
 from keyfold.driver.resident import ResidentState
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
-from keyfold.io.memory import MemoryFolder
 from keyfold.store.listing import compare
 from keyfold.store.runs import Store
 from keyfold.training.predictor import Predictor
 
 
-def load(job_file: JobFile, session: object, context: Context) -> tuple[str, ResidentState, Predictor | None]:
+def load(job_file: JobFile, context: Context) -> tuple[str, ResidentState, Predictor | None]:
     """The run's name, its state with the other tables as they are now, and its model."""
     manifest = published_for(job_file)
     saved = open_state(job_file, manifest)
     tables = saved.plan.lookup_tables
-    sources = list_inputs(job_file, manifest, session, context.scratch / "staged", tables)  # type: ignore[arg-type]
+    sources = list_inputs(job_file, manifest, context.runner.spark, context.scratch / "staged", tables)
     job_file.faults.raise_any()
     reader, changes = survey(saved, compare([c for c in saved.catalog.chunks if c.role in tables], sources), context)
-    update = Update(saved, reader, MemoryFolder.new())
+    update = Update(saved, reader, context.scratch / "state")
     update.run(diff(saved.catalog, reader.plan, changes, tables))
     state = ResidentState.of(update.plan, update.state, update.segments, saved.catalog.settings)
     model = manifest.model

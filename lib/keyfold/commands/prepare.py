@@ -71,7 +71,9 @@ def prepare(job_file: JobFile, listing: Listing, progress: Progress, runner: Run
     for role, path in job.paths().items():
         if not any(chunk.rows for chunk in chunks if chunk.role == role):
             first = next(chunk for chunk in chunks if chunk.role == role)
-            faults.add(place_of(role), f"{first if first.is_frame else f'the table {path}'} is empty. Give one that has rows.")
+            faults.add(
+                place_of(role), f"{first if first.is_frame else f'the table {path}'} is empty. Give one that has rows."
+            )
     is_copied = any(chunk.source.overlay is None for chunk in chunks if chunk.role == "train")
     if catalog.is_table(job.data.train) and is_copied and not job.data.id and not job.folds.column:
         faults.add("data.id", "a catalog table's rows have no order, so its folds need an id. Name one.")

@@ -32,7 +32,11 @@ def open_state(job_file: JobFile, manifest: Manifest, as_built: bool = False) ->
 
 
 def list_inputs(
-    job_file: JobFile, manifest: Manifest | None, session: Session, staged: Location, roles: Collection[Role] | None = None
+    job_file: JobFile,
+    manifest: Manifest | None,
+    session: Session,
+    staged: Location,
+    roles: Collection[Role] | None = None,
 ) -> Sources:
     """The files of some roles, by default all. A frame that the call does not give is as the run holds it."""
     paths = {role: path for role, path in job_file.job.paths().items() if roles is None or role in roles}

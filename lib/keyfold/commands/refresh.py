@@ -75,7 +75,9 @@ def _rebuild(
 def _retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Stopwatch, gates: Gatekeeper) -> Manifest:
     from keyfold.commands.train import retrain
 
-    gates.check_labels(draft.store, before.features, open_state(job_file, before, as_built=True).plan.reader.labelling.timing)
+    gates.check_labels(
+        draft.store, before.features, open_state(job_file, before, as_built=True).plan.reader.labelling.timing
+    )
     model = retrain(job_file, before, draft, progress)
     gates.check_score(model)
     return draft.publish("refresh", job_file.job, progress.seconds, models=before.models | {CURRENT: model})

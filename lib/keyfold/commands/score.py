@@ -66,8 +66,13 @@ def score(
 
         written = batch.run(change, _schema(batch), files_for)
         assert batch.monitor
-        counts, feeds = {name: f.rows for name, f in zip(names, written, strict=True)}, feed_monitor(reader.plan, reader)
-        of_feeds = feeds.check_score(manifest, reader.files(changes.listing.added), changes.listing, batch.monitor.sample)
+        counts, feeds = (
+            {name: f.rows for name, f in zip(names, written, strict=True)},
+            feed_monitor(reader.plan, reader),
+        )
+        of_feeds = feeds.check_score(
+            manifest, reader.files(changes.listing.added), changes.listing, batch.monitor.sample
+        )
         summary = batch.monitor.summary(sum(counts.values()), of_feeds)
         warn_of([f"the batch looks broken: {p}" if p in summary.broken else p for p in summary.problems], progress)
         folder.finish(summary, counts, replaces=r"scored-\d{6,}\.parquet")
@@ -88,7 +93,11 @@ def _counted_already(saved: SavedState, reader: ChunkReader, asking: Sequence[Ch
             if is_intact(was := by_path[role, chunk.path], chunk.source):
                 marked[chunk] = counted_rows(chunk)
             else:
-                marked |= known.with_known_ids([was], [chunk]) if columns.id and role == "train" else known.rewritten([was], [chunk])
+                marked |= (
+                    known.with_known_ids([was], [chunk])
+                    if columns.id and role == "train"
+                    else known.rewritten([was], [chunk])
+                )
         return marked
 
     refuse(as_before("train"), known, SCORING_REMEDY)

@@ -59,7 +59,7 @@ def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
             paths["predictions"] = store.folder(model.run) / "predictions"
     return _brief(manifest) | {
         "features": [column.name for column in tables.columns["train"] if column.origin == "feature"],
-        "paths": {name: str(path) for name, path in paths.items()},
+        "paths": paths,
         "model": model.model_dump(mode="json") if model else None,
         "seconds": manifest.seconds,
     }

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.commands.published import open_state, published_for
-from keyfold.driver.saved_state import SavedState
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.driver.saved_state import SavedState
 from keyfold.engine.kernels.arrays import floats
 from keyfold.errors import InputError
 from keyfold.io import catalog

@@ -37,7 +37,10 @@ from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
 def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) -> dict[int, RowSet]:
     """The rows of a build that had not come before it, or had not been written then either, by their chunks' places."""
     plan, store, listing = prepared.plan, Store.of(prepared.plan.job_file), prepared.listing
-    catalog = replace(store.catalog(before.state), segments=[SegmentEntry(OWN_TABLE, store.root, [*listing.held, *listing.removed], {})])
+    catalog = replace(
+        store.catalog(before.state),
+        segments=[SegmentEntry(OWN_TABLE, store.root, [*listing.held, *listing.removed], {})],
+    )
     waiting = {(chunk.role, chunk.path): counted_rows(chunk) for chunk in unwritten_chunks(store, before, catalog)}
     built = [pair for pair in zip(listing.chunks, prepared.chunks, strict=True) if pair[0].role in OWN_ROLES]
     # Which of two deliveries counts may have changed, so a chunk with repeats is looked at again.
@@ -55,7 +58,9 @@ def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) ->
         index(reader, [*arriving.values()], {OWN_TABLE: columns}, sides, "as before")
     held, gone = ([c.without(waiting.get((c.role, c.path))) for c in chunks] for chunks in (listing.held, gone))
     held = [chunk for chunk, listed in zip(held, listing.held, strict=True) if listed in settled]
-    earlier = {arriving[new]: listing.earlier[listed] for listed, new in built if new in arriving and listed in listing.earlier}
+    earlier = {
+        arriving[new]: listing.earlier[listed] for listed, new in built if new in arriving and listed in listing.earlier
+    }
     known = known_rows(plan, OWN_TABLE, columns, reader.context)
     seen = came_before(known, Listing([], [*arriving.values()], gone, earlier), held)
     rows = [
@@ -73,7 +78,9 @@ def unwritten_chunks(store: Store, manifest: Manifest, state: Catalog) -> list[C
     return [built[n].without(counted_rows(built[n]) - rows) for n, rows in manifest.deliveries.unwritten.items()]
 
 
-def copy_unwritten(batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]) -> list[Written]:
+def copy_unwritten(
+    batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]
+) -> list[Written]:
     """`files` has one for each part that has rows."""
     if not (parts := [(chunk.role, Slice.of(chunk, part)) for chunk in chunks for part in chunk.index if part.rows]):
         return []

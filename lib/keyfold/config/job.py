@@ -1,6 +1,7 @@
 """The sections of a job file. `docs/job-file.md` is their reference."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -14,7 +15,7 @@ from keyfold.config.patterns import folded, matches
 from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
-from keyfold.registry import FAMILIES, FUNCTIONS, STATISTICS
+from keyfold.registry import FAMILIES, FUNCTIONS, OF_A_USER, STATISTICS
 
 MAX_FOLDS = 100
 MAX_FORWARD_FOLDS = 20
@@ -214,6 +215,14 @@ class Job(Section):
         named = {name for entry in self.features if family_of(entry) == "aggregate" for name in entry.stats}
         statistics = {name: entry.code for name, entry in STATISTICS.added().items() if name in named}
         return {"statistics": statistics, "functions": _called_in(self.all_expressions(), FUNCTIONS)}
+
+    @classmethod
+    def with_code(cls, settings: dict[str, Any], code: dict[str, dict[str, Any]]) -> Self:
+        """A job that came with its `code`, in a process that may have registered none or other."""
+        for name, statistic in code["statistics"].items():
+            STATISTICS.setdefault(name, replace(OF_A_USER, code=statistic))
+        vars(job := cls.model_validate(settings))["code"] = code
+        return job
 
     def definition(self) -> dict[str, Any]:
         """The settings that decide what the features mean, as opposed to where the rows are or what is fitted."""

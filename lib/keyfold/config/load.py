@@ -45,7 +45,7 @@ class JobFile:
     entry_numbers: Sequence[int]  # Each kept feature entry's place in the file.
     # The parts of each table that is a data frame, by its path, such as `frame:train`.
     frames: "Mapping[str, Sequence[SourceFile]]" = field(default_factory=dict)
-    memory: "Location | None" = None  # The output, if it is in memory.
+    output: "Location | None" = None  # In place of the job's, as for one that is kept in memory.
 
 
 @dataclass(frozen=True)

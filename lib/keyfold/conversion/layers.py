@@ -31,7 +31,6 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import opened, read_table
 
 
-
 @dataclass(frozen=True)
 class Layer(Segment):
     folder: Location

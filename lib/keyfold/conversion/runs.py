@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+import pyarrow as pa
+
 from keyfold.config.load import JobFile
 from keyfold.conversion import smoothing
 from keyfold.conversion.layers import Layer
@@ -13,7 +15,7 @@ from keyfold.engine.operators.global_statistics import Later
 from keyfold.engine.state.in_parquet import segment_at
 from keyfold.engine.state.state import State
 from keyfold.features.by_key.target import FIXED_SMOOTHINGS
-from keyfold.features.resolver import OF_FIRST_RULES
+from keyfold.features.resolver import DATES_IN_UTC, FLOAT32_VALUES, LAGS_BY_COLUMN
 from keyfold.io.memory import MemoryFolder
 from keyfold.plan.fingerprints import fingerprints
 from keyfold.plan.plan import Plan
@@ -22,17 +24,21 @@ from keyfold.store.manifest import Manifest
 from keyfold.store.migrations import upgraded_catalog
 from keyfold.store.runs import Store
 
+FIRST_SEMANTICS = dict.fromkeys([FLOAT32_VALUES, LAGS_BY_COLUMN, DATES_IN_UTC], pa.table({"none": pa.nulls(0)}))
+
 
 def converted(job_file: JobFile, store: Store, manifest: Manifest, run: str, with_index: bool) -> SavedState:
     """Side tables and labels had no state, so their segments have no operators, and are fed when they are needed."""
     catalog, facts = upgraded_catalog(store.root, run), json.loads((store.folder(run) / "state/state.json").read())
-    statistics = {**catalog.statistics, **(OF_FIRST_RULES if facts.get("rules", 1) == 1 else {})}
+    statistics = {**catalog.statistics, **(FIRST_SEMANTICS if facts.get("rules", 1) == 1 else {})}
     if is_of_format_1 := "buckets" in facts:
         statistics[FIXED_SMOOTHINGS] = smoothing.as_table({})
     plan = SavedState.of(job_file, catalog := replace(catalog, statistics=statistics)).plan
     if is_of_format_1:
         layers = _layers(catalog.segments[0], plan)
-        estimated = smoothing.estimated(plan, State.of(plan.operators, {OWN_TABLE: layers}), layers[-1].stored["totals"])
+        estimated = smoothing.estimated(
+            plan, State.of(plan.operators, {OWN_TABLE: layers}), layers[-1].stored["totals"]
+        )
         plan = plan.knowing(statistics := statistics | {FIXED_SMOOTHINGS: smoothing.as_table(estimated)})
     catalog, published = with_row_index(catalog, plan, store, manifest) if with_index else (catalog, [])
     segments = [entry for stored in catalog.segments for entry in _entries(stored, plan)]

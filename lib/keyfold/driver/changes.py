@@ -1,6 +1,6 @@
 """Reads the chunks that have arrived, to learn all that `diff` has to know of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -24,7 +24,9 @@ from keyfold.store.catalog import Chunk, IndexColumns, of_role
 from keyfold.store.listing import Listing
 
 
-def survey(saved: SavedState, listing: Listing, context: Context, asking: Sequence[Chunk] = ()) -> tuple[ChunkReader, Changes]:
+def survey(
+    saved: SavedState, listing: Listing, context: Context, asking: Sequence[Chunk] = ()
+) -> tuple[ChunkReader, Changes]:
     """The `listing` is of the tables that are to be brought up to date. `asking` are rows from elsewhere."""
     columns = saved.catalog.settings.index_columns
     listing = listing.reopening(_in_doubt(saved, listing))
@@ -35,7 +37,9 @@ def survey(saved: SavedState, listing: Listing, context: Context, asking: Sequen
     plan = reader.plan
     index(reader, [*asking, *listing.added], columns, sides, "index")
     tables = {table_of(chunk.role) for chunk in listing.added}
-    superseded = either(*(count_once(known_rows(plan, t, columns[t], context), t, listing) for t in columns if t in tables))
+    superseded = either(
+        *(count_once(known_rows(plan, t, columns[t], context), t, listing) for t in columns if t in tables)
+    )
     changes = Changes(listing, superseded, outgrown=[*outgrown(plan, saved.plan, reader.inputs.conventions)])
     if not any(table_of(chunk.role) == OWN_TABLE for chunk in listing.held):
         return reader, changes
@@ -46,6 +50,15 @@ def survey(saved: SavedState, listing: Listing, context: Context, asking: Sequen
         earliest=min(_first_times(reader, listing), default=None) if plan.feeds_on_features else None,
         has_exact_sums=bool(columns[OWN_TABLE].kept) and _has_whole_labels(saved),
     )
+
+
+def count_each_once(reader: ChunkReader, listing: Listing, columns: Mapping[Role, IndexColumns]) -> None:
+    """For a build: indexes the chunks of these tables, and skips the rows that another delivery stands for."""
+    plan, chunks = reader.plan, listing.chunks
+    sides = [chunk for chunk in chunks if chunk.role in plan.joined] if filters_on_joins(plan) else []
+    index(reader, chunks, columns, sides, "index")
+    for table, of_table in columns.items():
+        count_once(known_rows(plan, table, of_table, reader.context), table, listing)
 
 
 def _in_doubt(saved: SavedState, listing: Listing) -> Iterator[Chunk]:
@@ -68,7 +81,9 @@ def _rows_named(saved: SavedState, reader: ChunkReader, listing: Listing, role: 
     if not known.columns.id or sum(chunk.rows for chunk in added) > MOST_IN_ONE_PROCESS:
         return None
     data = reader.dataset(added, "ids")
-    ids = pa.concat_arrays([decoded(data.reader.read(split, [name]).columns[name]) for split in data.splits] or [pa.nulls(0)])
+    ids = pa.concat_arrays(
+        [decoded(data.reader.read(split, [name]).columns[name]) for split in data.splits] or [pa.nulls(0)]
+    )
     ids = ids.cast(known.id_type, safe=False)
     naming = in_memory(role, role, index_rows(IndexColumns(id=name, needed=[]), {name: ids}, len(ids), None))
     held = [chunk for chunk in listing.held if table_of(chunk.role) == OWN_TABLE]
@@ -87,7 +102,9 @@ def _first_times(reader: ChunkReader, listing: Listing) -> Iterator[int]:
         if added and not is_stored:
             yield NO_TIME
         elif added and timing:
-            yield from (timing.microseconds(int(timing.times(r).min())) for r in _rows(reader, source, added) if r.count)
+            yield from (
+                timing.microseconds(int(timing.times(r).min())) for r in _rows(reader, source, added) if r.count
+            )
 
 
 def _rows(reader: ChunkReader, source: Source, chunks: Sequence[Chunk]) -> Iterator[Rows]:
@@ -99,5 +116,7 @@ def _has_whole_labels(saved: SavedState) -> bool:
     labelling, labels = saved.plan.reader.labelling, saved.plan.reader.label_source
     assert labels
     are_classes = labelling.target.positive is not None or labelling.target.classes is not None
-    are_fractions = is_number(labels.type) and not (pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type))
+    are_fractions = is_number(labels.type) and not (
+        pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type)
+    )
     return are_classes or not are_fractions or saved.state.totals().labels_are_binary

@@ -83,7 +83,10 @@ class _Diff:
         kept = [chunk for segment in stale for chunk in segment.chunks if chunk not in self._removed]
         added = [chunk for chunk in self.listing.added if table_of(chunk.role) == table]
         changed = [chunk for chunk in added if chunk in self.listing.earlier]
-        again, new = [*without(kept, self.changes.superseded), *changed], [c for c in added if c not in self.listing.earlier]
+        again, new = (
+            [*without(kept, self.changes.superseded), *changed],
+            [c for c in added if c not in self.listing.earlier],
+        )
         self.drop += stale
         feeds = [Feed(table, again, is_again=True), Feed(table, new)]
         if table == OWN_TABLE and again and self.plan.feeds_on_features:  # Each may change what the other feeds.
@@ -91,7 +94,9 @@ class _Diff:
         elif table == OWN_TABLE and self.plan.feeds_on_label_table and not self.plan.padded:
             # Rows whose labels are final are set apart, so that they need not feed again with the young ones.
             young = {chunk for chunk in again if self._is_young(chunk)}
-            feeds[:1] = [Feed(table, [c for c in again if (c in young) == is_young], True) for is_young in (False, True)]
+            feeds[:1] = [
+                Feed(table, [c for c in again if (c in young) == is_young], True) for is_young in (False, True)
+            ]
         self.feed += [feed for feed in feeds if feed.chunks]
 
     def _stale(self, table: Role, segments: list[SegmentEntry]) -> list[SegmentEntry]:
@@ -147,4 +152,8 @@ class _Diff:
             return segments
         if (earliest := self.changes.earliest) is None or not timing:
             return []
-        return [s for s in segments if s.newest is None or timing.microseconds(s.newest) + (timing.ticks_per_second > 10**6) > earliest]
+        return [
+            s
+            for s in segments
+            if s.newest is None or timing.microseconds(s.newest) + (timing.ticks_per_second > 10**6) > earliest
+        ]

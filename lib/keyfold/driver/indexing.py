@@ -81,7 +81,11 @@ def filters_on_joins(plan: Plan) -> bool:
 
 
 def index(
-    reader: ChunkReader, chunks: Sequence[Chunk], columns: Mapping[Role, IndexColumns], sides: Sequence[Chunk], name: str
+    reader: ChunkReader,
+    chunks: Sequence[Chunk],
+    columns: Mapping[Role, IndexColumns],
+    sides: Sequence[Chunk],
+    name: str,
 ) -> None:
     """Gives each chunk its index, in a scratch folder. `sides` are all the side tables' chunks, if rows need them."""
     for table, of_table in columns.items():

@@ -1,6 +1,6 @@
 """From chunks to datasets: their columns get one name and one type, and their rows are cut into splits."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -84,7 +84,10 @@ class ChunkReader:
         return self.dataset_of(self.files(chunks), name, share_files).with_sidecar(skipped)
 
     def dataset_of(self, files: Sequence[ParquetSource], name: object, share_files: bool = True) -> SplitDataset:
-        engine, own = self.plan.job.engine, sorted(main_files(files, self.reader), key=lambda file: file.role != "train")
+        engine, own = (
+            self.plan.job.engine,
+            sorted(main_files(files, self.reader), key=lambda file: file.role != "train"),
+        )
         splits: list[Split] = cut(own, self.split_rows, share_files)
         for role in dict.fromkeys(file.role for file in files if file.role not in OWN_ROLES):
             of_role = [file for file in files if file.role == role]
@@ -119,14 +122,14 @@ def look_at_chunks(
     return reconcile_tables(job, files, saved, conventions)
 
 
-def check_columns(plan: Plan, role: Role, types: Types, called: str, also: Iterable[str] = ()) -> None:
+def check_columns(plan: Plan, role: Role, given: Collection[str], called: str, also: Iterable[str] = ()) -> None:
     """Of later rows: they must have what the job needs, and nothing that it makes."""
     saved = plan.reader.types["train" if role in OWN_ROLES else role]
-    needed = plan.stored_needs(role) | plan.reader.with_sources(also) if also else plan.stored_needs(role)
-    if absent := [name for name in saved if name not in types and name in needed]:
+    needed = plan.stored_needs(role) | (plan.reader.with_sources(also) if also else set())
+    if absent := [name for name in saved if name not in given and name in needed]:
         raise InputValueError(f"{called} lacks {listing(absent)}, which the job needs. Add what is missing.")
-    is_written = role in OWN_ROLES or type_group(plan.job, role) == OWN_TABLE
-    if is_written and (clashes := [name for name in types if name not in saved and folded(name) in plan.made_names]):
+    made = set(map(folded, plan.made)) if type_group(plan.job, role) == OWN_TABLE else ()
+    if clashes := [name for name in given if name not in saved and folded(name) in made]:
         raise InputValueError(f"{called} has {listing(clashes)}, which the job makes itself. Give it the raw rows.")
 
 

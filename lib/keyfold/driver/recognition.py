@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from keyfold.config.tables import Role, place_of
 from keyfold.engine.identity.index import counted_rows
 from keyfold.engine.identity.known_rows import Chunks, KnownRows, either, skip, without
-from keyfold.engine.identity.matching import Match
 from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputValueError
@@ -20,7 +19,7 @@ def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
     role = "train" if table == OWN_TABLE else table
     held, added = of_role(role, listing.held), of_role(role, listing.added)
     if known.columns.id:
-        repeated = known.outranked(held, added, "data" if table == OWN_TABLE else place_of(role))[Match.OUTRANKED]
+        repeated = known.outranked(held, added, "data" if table == OWN_TABLE else place_of(role))
     else:
         repeated = known.copies(held, added, with_labels=True, among_new=True)
     superseded = _skip_added(repeated, listing)
@@ -28,9 +27,11 @@ def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
         return superseded
     if not known.columns.id:  # A lake table's log says which rows exist.
         files = [chunk for chunk in added if not chunk.snapshot]
-        refuse(known.training_rows(held, files), known, "Deliver each row once.")
+        refuse(known.training_rows(held, files, any_will_do=True), known, "Deliver each row once.")
     superseded |= _skip_added(_repeated_test_rows(known, listing), listing)
-    return either(superseded, _skip_added(_labelled_test_rows(known, without(held, superseded), added, listing), listing))
+    return either(
+        superseded, _skip_added(_labelled_test_rows(known, without(held, superseded), added, listing), listing)
+    )
 
 
 def _skip_added(marked: Marked, listing: Listing) -> Marked:
@@ -47,7 +48,7 @@ def _repeated_test_rows(known: KnownRows, listing: Listing) -> Marked:
     # Two deliveries of a test row may differ. The first in the listing holds, as it does in a full build.
     earlier, later = tests[: (first := tests.index(added[0]))], tests[first:]
     if known.columns.version:
-        return known.outranked(earlier, later, None)[Match.OUTRANKED]
+        return known.outranked(earlier, later, None)
     return known.among(earlier, later, among_new=True)
 
 
@@ -59,7 +60,7 @@ def _labelled_test_rows(known: KnownRows, held: Chunks, added: Chunks, listing: 
     if may_be_rewritten:
         return labelled | known.among([*held, *added], tests)
     may_come_together = bool(listing.held and known.columns.id)  # As after a missed night.
-    refuse(known.training_rows(held if may_come_together else [*held, *added], tests), known, remedy)
+    refuse(known.training_rows(held if may_come_together else [*held, *added], tests, any_will_do=True), known, remedy)
     return labelled | (known.among(added, tests) if may_come_together else {})
 
 
@@ -95,16 +96,20 @@ def came_before(known: KnownRows, listing: Listing, held: Chunks, gone: Chunks =
 
 def counted_already(known: KnownRows, held: Chunks, asking: Chunks, remedy: str, tests_count: bool) -> Marked:
     """Of rows to score, those that the state holds or that their batch repeats. Training rows are refused."""
-    refuse(known.training_rows(of_role("train", held), asking), known, remedy)
+    refuse(known.training_rows(of_role("train", held), asking, any_will_do=True), known, remedy)
     return known.among(of_role("test", held), asking, among_new=True) if tests_count else {}
 
 
 def refuse(training_rows: Marked, known: KnownRows, remedy: str) -> None:
     for chunk in training_rows:
-        alike = "" if known.columns.id else " If they are new rows that look the same, give the job an `id`."
-        raise InputValueError(
-            f"{chunk} holds training rows, whose labels are in the state, so its scores would leak. {remedy}{alike}"
-        )
+        raise refusal(str(chunk), known, remedy)
+
+
+def refusal(called: str, known: KnownRows, remedy: str) -> InputValueError:
+    alike = "" if known.columns.id else " If they are new rows that look the same, give the job an `id`."
+    return InputValueError(
+        f"{called} holds training rows, whose labels are in the state, so its scores would leak. {remedy}{alike}"
+    )
 
 
 def with_rows(chunks: Sequence[Chunk]) -> list[Chunk]:

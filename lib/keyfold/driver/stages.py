@@ -1,7 +1,7 @@
 """The one loop over a plan's stages. Every feature of every command, scorer and transformer comes through here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from keyfold.config.tables import OWN_ROLES
@@ -48,12 +48,7 @@ class Pass:
     has_all_test_rows: bool = False  # Only then can synthetic rows be told from real ones.
 
     def run(self, data: Data, sink_for: Callable[[Plan, Data], Sink] | None = None) -> Evaluated[Data]:
-        plan, watermark, data = self.plan, self.watermark, self.joined(data)
-        if self.is_build:
-            plan = plan.having_seen(data.sample)
-            watermark = watermark_after(Watermark(), data.reading_as(plan.reader))
-        if plan.label_join and (watermark or not self.segments.keys() <= {OWN_TABLE}):
-            data = self._join(plan, plan.label_join, data.reading_as(plan.reader_at(watermark)))
+        plan, data, watermark = self.labelled(data)
         statistics = self._statistics(plan, data)
         if (learned := self._knowing(plan, statistics)) is not self.plan:
             plan, data = learned, data.reading_as(learned.reader_at(watermark))
@@ -70,6 +65,16 @@ class Pass:
         shares = {s.name: statistics[s.name] for s in plan.statistics if s.later is Later.POOL and s.name in statistics}
         self._finish(plan, plan.tables, outcome, shares)
         return Evaluated(plan, data, outcome, statistics)
+
+    def labelled(self, data: Data) -> tuple[Plan, Data, Watermark | None]:
+        """The rows with their joined columns and their labels, which is all that comes before any feature."""
+        plan, watermark, data = self.plan, self.watermark, self.joined(data)
+        if self.is_build:
+            plan = plan.having_seen(data.sample)
+            watermark = watermark_after(Watermark(), data.reading_as(plan.reader))
+        if plan.label_join and (watermark or not self.segments.keys() <= {OWN_TABLE}):
+            data = self._join(plan, plan.label_join, data.reading_as(plan.reader_at(watermark)))
+        return plan, data, watermark
 
     def joined(self, data: Data) -> Data:
         for stage in self.plan.side_joins:

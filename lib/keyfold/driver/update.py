@@ -139,10 +139,17 @@ class Update:
         chunks = [chunk.without(asked.get(chunk.source.location)) for feed in feeds for chunk in feed.chunks]
         if self.plan.feeds_on_features and not self.plan.feeds_on_later_rows:
             tests = of_role("test", (chunk for feed in feeds for chunk in feed.chunks))
-            chunks = [*of_role("train", chunks), *tests, *(replace(c, role="test") for c in of_role("train", change.ask))]
+            chunks = [
+                *of_role("train", chunks),
+                *tests,
+                *(replace(c, role="test") for c in of_role("train", change.ask)),
+            ]
             change = replace(change, counted={chunk: asked[chunk.source.location] for chunk in change.ask})
         aside = Update(self.saved, self.reader, self.reader.context.scratch / "anew")
-        aside.segments, aside.watermark = [s for s in self.segments if not (s in self._made and s.table == OWN_TABLE)], self.watermark
+        aside.segments, aside.watermark = (
+            [s for s in self.segments if not (s in self._made and s.table == OWN_TABLE)],
+            self.watermark,
+        )
         aside._pass([Feed(OWN_TABLE, chunks, is_again=True)], aside.state)
         return change, [segment for segment in aside.segments if segment.table == OWN_TABLE]
 
@@ -165,15 +172,22 @@ class Update:
         assert labelling.timing and before and self.watermark and change.relabel is not None and self.folder
         first, last = (labelling.timing.microseconds(w.now - labelling.final_after) for w in (before, self.watermark))
         held = of_role("train", (chunk for segment in self.segments for chunk in segment.chunks))
-        columns, final = self.saved.catalog.settings.index_columns[OWN_TABLE], (first, last if self.watermark != before else first - 1)
+        columns, final = (
+            self.saved.catalog.settings.index_columns[OWN_TABLE],
+            (first, last if self.watermark != before else first - 1),
+        )
         if not (files := rows_to_relabel(held, change.relabel, final, columns, self.reader.context)):
             return
         labels = self.plan.label_join.operators[0].source.table if self.plan.label_join else None
-        as_before = [s for s in self.segments if s.table != labels] + [s for s in self.saved.catalog.segments if s.table == labels]
+        as_before = [s for s in self.segments if s.table != labels] + [
+            s for s in self.saved.catalog.segments if s.table == labels
+        ]
         for retracts, segments, watermark in (True, as_before, before), (False, [*self.segments], self.watermark):
             plan, entry = self.plan.correcting(retracts), self._add_segment(Feed(OWN_TABLE, ()))
             data = self.reader.dataset_of(files, ("relabel", retracts)).reading_as(plan.reader)
-            done = Pass(plan, self._state_of(segments), {OWN_TABLE: segment_at(entry.folder)}, watermark=watermark).run(data)
+            done = Pass(plan, self._state_of(segments), {OWN_TABLE: segment_at(entry.folder)}, watermark=watermark).run(
+                data
+            )
             entry.operators, entry.has_corrections = self._operators(entry), True
         self.fed.append(done.data)
 

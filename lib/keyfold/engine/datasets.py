@@ -17,7 +17,7 @@ from keyfold.engine.input.reader import ColumnSource, RowReader, Sidecar
 from keyfold.engine.input.rows import HELD, PLACE, Rows
 from keyfold.engine.input.source import Source, table_of
 from keyfold.engine.operators.base import Use
-from keyfold.engine.operators.global_statistics import GlobalStatistic, Findings, compute_statistics
+from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic, compute_statistics
 from keyfold.engine.shuffle.job import Result, Runner
 from keyfold.engine.shuffle.payload import Payload
 from keyfold.engine.sinks import SidecarSink, Sink

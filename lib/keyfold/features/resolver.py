@@ -22,8 +22,8 @@ from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, describe, is_number
 
 NAME_IT = 'Give this entry a "name" of its own.'  # The remedy for a clash, in a family that has that setting.
-# A finding that only a state of the first rules has. Its features go on as they were, since a model was fitted on them.
-OF_FIRST_RULES = {"first-rules": pa.table({"none": pa.nulls(0)})}
+# A state may pin these among its findings, so that its features stay as its model was fitted on them.
+FLOAT32_VALUES, LAGS_BY_COLUMN, DATES_IN_UTC = "float32-values", "lags-by-column", "dates-in-utc"
 
 
 class Resolver:
@@ -51,7 +51,6 @@ class Resolver:
         self.labelling = Labelling(Target(job.data.target), job.folds, job.data.id or PLACE)
         self.statistics: dict[str, GlobalStatistic] = {}
         self.findings, self._why_text = findings, why_text
-        self.has_first_rules = OF_FIRST_RULES.keys() <= findings.keys()
         self.defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default follows from the data.
         self.zones: set[str] = set()  # Those that the job's times have, or are given.
         self._train_only = inputs["train"].keys() - inputs.get("test", inputs["train"]).keys()
@@ -139,12 +138,12 @@ class Resolver:
     @property
     def sum_type(self) -> pa.DataType:
         """For sums and extremes, which people check against their books. float32 has only seven digits."""
-        return pa.float32() if self.has_first_rules else pa.float64()
+        return pa.float32() if FLOAT32_VALUES in self.findings else pa.float64()
 
     def exact_type(self, column: str) -> pa.DataType:
         """For a feature that repeats a column's values."""
         is_float = pa.types.is_floating(type_ := self.types[column])
-        return pa.float32() if is_float and self.has_first_rules and column != self.time_column else type_
+        return pa.float32() if is_float and FLOAT32_VALUES in self.findings and column != self.time_column else type_
 
     def exists(self, setting: str, name: str, others: Iterable[str] = ()) -> bool:
         if name not in self.types and name not in self.broken:
@@ -267,7 +266,7 @@ class TableResolver(Resolver):
         super().__init__(
             rows.job, {"train": dict(rows.types) if types is None else types}, rows._why_text, rows.faults, {}
         )
-        self._rows, self.name, self.holds_labels, self.has_first_rules = rows, name, False, rows.has_first_rules
+        self._rows, self.name, self.holds_labels, self.findings = rows, name, False, rows.findings
         self.labelling, self.broken = rows.labelling, set(rows.broken) if types is None else set()
         if types is None:
             self.types, self._train_only = ChainMap({}, rows.types), rows._train_only

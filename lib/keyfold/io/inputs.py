@@ -117,7 +117,7 @@ def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> lis
         # Threads hide a store's latency, and gain nothing on a disk.
         are_near = all(source.location.is_local or source.table is not None for _, source in sources)
         each: Callable[..., Iterator] = map if are_near else pool.map
-        footers = list(each(_footer_if_parquet, [source for _, source in sources]))
+        footers = list(each(footer_if_parquet, [source for _, source in sources]))
         others = (pair for pair, footer in zip(sources, footers, strict=True) if not footer)
         tables = ([source for _, source in table] for _, table in groupby(others, itemgetter(0)))
         bundles = [bundle for table in tables for bundle in staging.bundles(table, each)]
@@ -133,7 +133,7 @@ def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> lis
     ]
 
 
-def _footer_if_parquet(source: SourceFile) -> Footer | None:
+def footer_if_parquet(source: SourceFile) -> Footer | None:
     name = source.name.lower()
     if other := _OTHER_FORMATS.search(name):
         raise InputError(f"{source}: keyfold reads parquet and CSV, not {other[0]} files. Save it as one of those.")

@@ -215,7 +215,7 @@ def read_table(location: Location, columns: Sequence[str] | None = None, coded: 
         with opened(location, read_dictionary=list(coded)) as file:
             return file.read(columns)  # It passes over a column that the file lacks.
     table: pa.Table = location.get()
-    table = table if columns is None else table.select([n for n in columns if n in table.column_names ])
+    table = table if columns is None else table.select([n for n in columns if n in table.column_names])
     for place, column in enumerate(_with_plain_text(table.schema)):
         type_ = pa.dictionary(pa.int32(), column.type) if column.name in coded else column.type
         if type_ != table.column(place).type:

@@ -1,8 +1,7 @@
 """Watches a job's other tables and its labels. A full build records what they are like, and later commands compare."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
@@ -105,7 +104,12 @@ class FeedMonitor:
         return record
 
     def faults_since(
-        self, before: Manifest | None, files: Sequence[ParquetSource], listing: Listing, rows: Sample, record: FeedRecord
+        self,
+        before: Manifest | None,
+        files: Sequence[ParquetSource],
+        listing: Listing,
+        rows: Sample,
+        record: FeedRecord,
     ) -> list[str]:
         """After `record_build`: what has stopped since the last build, or is broken beyond doubt.
 
@@ -118,7 +122,10 @@ class FeedMonitor:
             since_build = listing
             if before.state.run != before.features.run:
                 since_build = compare(self._store.catalog(before.features).chunks, [(f.role, f.source) for f in files])
-            found = [*self._check_rows(before, files, listing, rows), *as_it_was._check_tables(files, since_build, earlier)]
+            found = [
+                *self._check_rows(before, files, listing, rows),
+                *as_it_was._check_tables(files, since_build, earlier),
+            ]
             if earlier.faults and not (before.model and before.model.features_run == before.features.run):
                 earlier.lags = {}  # Nobody has accepted them.
         if earlier.last_day is None:
@@ -130,7 +137,9 @@ class FeedMonitor:
         broken = [problem.text for problem in found if problem.is_certain]
         return [*broken, *silences(feeds, self.days, lags, first, np.inf)]
 
-    def _check_rows(self, before: Manifest, files: Sequence[ParquetSource], listing: Listing, rows: Sample) -> list[Problem]:
+    def _check_rows(
+        self, before: Manifest, files: Sequence[ParquetSource], listing: Listing, rows: Sample
+    ) -> list[Problem]:
         """Those of the training files that no `append` has let in."""
         new, changed = _arrivals([file for file in files if file.role == "train"], listing)
         names = {file_number(file.source): file.source.name for file in (*new, *changed)}
@@ -140,7 +149,9 @@ class FeedMonitor:
         profile = load_reference(watched, self._store, before.features).only(used - {watched.label})
         return Checker(profile, watched).problems(rows, names)
 
-    def check_score(self, manifest: Manifest, files: Sequence[ParquetSource], listing: Listing, batch: Sample) -> list[str]:
+    def check_score(
+        self, manifest: Manifest, files: Sequence[ParquetSource], listing: Listing, batch: Sample
+    ) -> list[str]:
         """`files` are those that `score` has read. It reads no labels, and its rows are not counted."""
         if not (tables := self.plan.tables[:-1]):
             return []
@@ -190,9 +201,7 @@ class FeedMonitor:
         except FileNotFoundError:
             return {}
 
-    def _check_tables(
-        self, files: Sequence[ParquetSource], listing: Listing, record: FeedRecord
-    ) -> list[Problem]:
+    def _check_tables(self, files: Sequence[ParquetSource], listing: Listing, record: FeedRecord) -> list[Problem]:
         """Of the files that have arrived."""
         problems = []
         for role, of_role in _tables(files).items():
@@ -210,7 +219,11 @@ class FeedMonitor:
         return problems
 
     def _check_labels(
-        self, manifest: Manifest, files: Sequence[ParquetSource], listing: Listing, fed: Sequence[tuple[RowReader, Sequence[Split]]]
+        self,
+        manifest: Manifest,
+        files: Sequence[ParquetSource],
+        listing: Listing,
+        fed: Sequence[tuple[RowReader, Sequence[Split]]],
     ) -> list[Problem]:
         """Those in the training files that have arrived. On the way it counts all the rows that fed."""
         new, changed = _arrivals([file for file in files if file.role in OWN_ROLES], listing)
@@ -267,9 +280,7 @@ def _tables(files: Sequence[ParquetSource]) -> dict[Role, list[ParquetSource]]:
     return {role: [file for file in files if file.role == role] for role in roles}
 
 
-def _arrivals(
-    files: Sequence[ParquetSource], listing: Listing
-) -> tuple[list[ParquetSource], list[ParquetSource]]:
+def _arrivals(files: Sequence[ParquetSource], listing: Listing) -> tuple[list[ParquetSource], list[ParquetSource]]:
     """Those that are new, and those that have changed."""
     by_source = {(file.role, file.source): file for file in files}
     arrived = [c for c in listing.added if (c.role, c.source) in by_source and not listing.is_reopened(c)]

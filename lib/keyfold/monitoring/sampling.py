@@ -4,7 +4,6 @@ import io
 import math
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -18,7 +17,6 @@ from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Counts, Flags, Floats
 from keyfold.engine.sinks import Sink
-from keyfold.errors import InputError
 from keyfold.io.arrays import Array, present, raw, text_bytes, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written

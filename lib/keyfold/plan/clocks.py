@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from keyfold.config.zones import is_utc
-from keyfold.features.resolver import Resolver
+from keyfold.features.resolver import DATES_IN_UTC, Resolver
 from keyfold.io.types import is_number
 
 
@@ -56,7 +56,7 @@ class Clock:
         zone = self.zone
         resolver.zones.update(filter(None, [zone, self._known_zone]))
         theirs = next((other._known_zone for other in others if other._known_zone), None)
-        if self._is_date and theirs and not is_utc(theirs) and not resolver.has_first_rules:
+        if self._is_date and theirs and not is_utc(theirs) and DATES_IN_UTC not in resolver.findings:
             resolver.defaults.setdefault(self.section, {})["time_zone"] = theirs
             zone = zone or theirs
         return zone if zone and not is_utc(zone) and (self._is_date or self._is_wall_time) else None

@@ -11,7 +11,9 @@ _OF_LABELS = ("target", "positive", "classes", "weight", "exposure", "label_dela
 
 def fingerprints(plan: Plan) -> dict[str, str]:
     """By each operator's name. Catalogs hold them, so what goes into one may not change."""
-    return {operator.name: digest(operator.name, operator.layout, _inputs(plan, operator)) for operator in plan.stateful}
+    return {
+        operator.name: digest(operator.name, operator.layout, _inputs(plan, operator)) for operator in plan.stateful
+    }
 
 
 def _inputs(plan: Plan, operator: Operator) -> list[object]:
@@ -21,7 +23,9 @@ def _inputs(plan: Plan, operator: Operator) -> list[object]:
     derived = {**source.selection.derived}
     if source.table == OWN_TABLE:
         needed, derived = plan.reader.with_sources(needed), {**plan.reader.selection.derived, **derived}
-    settings = _OF_TIMES + _OF_LABELS * bool(operator.label_tables and not all(a.is_plain for a in operator.aggregators))
+    settings = _OF_TIMES + _OF_LABELS * bool(
+        operator.label_tables and not all(a.is_plain for a in operator.aggregators)
+    )
     return [
         {name: expression.sql for name, expression in derived.items() if name in needed},
         source.timing and [source.timing.column, source.timing.unit, source.timing.zone],

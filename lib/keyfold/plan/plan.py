@@ -10,7 +10,6 @@ import pyarrow as pa
 from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.engine.aggregates.labels import LabelSums
 from keyfold.engine.execution import Execution, Stage, unseen_column
@@ -101,13 +100,8 @@ class Plan:
 
     @cached_property
     def side_joins(self) -> list[Stage]:
-        """Those of the tables that are used. A later one may be joined on what an earlier one adds."""
-        labels = [self.reader.label_source.source.table] if self.reader.label_source else []
-        used = {role: side for role, side in self.sides.items() if side.table in (*self.tables, *labels)}
-        return [
-            Stage(operators_for([side.columns(role)]), (), OWN_ROLES if side.table == OWN_TABLE else [side.table], True)
-            for role, side in used.items()
-        ]
+        """A later one may be joined on what an earlier one adds."""
+        return [side.join(role) for role, side in self.sides.items()]
 
     @cached_property
     def label_join(self) -> Stage | None:
@@ -118,9 +112,11 @@ class Plan:
 
     @cached_property
     def stateful(self) -> list[Operator]:
-        """Every operator, joins included."""
-        joins = [*self.side_joins, *filter(None, [self.label_join])]
-        return [*(operator for stage in joins for operator in stage.operators), *self.operators]
+        """Every operator, with the joins of the tables that are used."""
+        labels = self.label_join.operators if self.label_join else []
+        used = {*self.tables, *(join.source.table for join in labels)}
+        joins = (join for stage in self.side_joins for join in stage.operators)
+        return [*(join for join in joins if self.sides[join.source.table].table in used), *labels, *self.operators]
 
     @cached_property
     def state_tables(self) -> list[Role]:
@@ -168,7 +164,10 @@ class Plan:
     @cached_property
     def feeds_on_later_rows(self) -> bool:
         """Whether one of those features may change with a row that is later than its own."""
-        needed, has_shared_statistics = self.state_needs(OWN_TABLE), any(s.later is not Later.NOTHING for s in self.statistics)
+        needed, has_shared_statistics = (
+            self.state_needs(OWN_TABLE),
+            any(s.later is not Later.NOTHING for s in self.statistics),
+        )
         for feature in reversed(self.features):
             if feature.name not in needed:
                 continue
@@ -185,7 +184,9 @@ class Plan:
     @cached_property
     def feeds_on_label_table(self) -> bool:
         """Then new reports change what held rows have fed, and so do later rows, which make their labels final."""
-        return bool(self.reader.label_source) and any(isinstance(f, TargetEncoding | LabelsSoFar) for f in self.features)
+        return bool(self.reader.label_source) and any(
+            isinstance(f, TargetEncoding | LabelsSoFar) for f in self.features
+        )
 
     def sides_that_feed(self, table: Role) -> list[Role]:
         """The side tables that decide what a table feeds the state. Any other may change freely."""
@@ -207,9 +208,9 @@ class Plan:
         return found | ({labels.source.table: id_} if labels and is_stored and self.feeds_on_label_table else {})
 
     @cached_property
-    def made_names(self) -> set[str]:
-        """Folded, of the columns that the job makes of a row."""
-        return {folded(field.name) for field, origin in self.columns["train"] if origin in ("derived", "feature")}
+    def made(self) -> list[str]:
+        """The columns that the job makes of a row."""
+        return [field.name for field, origin in self.columns["train"] if origin in ("derived", "feature")]
 
     @property
     def joined(self) -> dict[Role, Types]:

@@ -9,8 +9,10 @@ from keyfold.config.faults import Faults
 from keyfold.config.job import Job
 from keyfold.config.patterns import folded, is_pattern
 from keyfold.config.tables import OWN_ROLES, Join, Role, joins_of, place_of
+from keyfold.engine.execution import Stage
 from keyfold.engine.input.source import OWN_TABLE, Selection, Source
 from keyfold.engine.kernels.hashing import hashes_alike
+from keyfold.engine.operators.base import operators_for
 from keyfold.engine.operators.join import JoinedColumns
 from keyfold.errors import suggest
 from keyfold.features.resolver import Resolver, TableResolver
@@ -28,9 +30,12 @@ class SideTable:
     key_types: Types  # As the key is hashed.
     casts: Types  # For keys whose two types hash differently, the type for both.
 
-    def columns(self, role: Role) -> JoinedColumns:
+    def join(self, role: Role) -> Stage:
         source = Source(role, role, key_types=self.casts, stored_names=self.names)
-        return JoinedColumns(role, self.key, tuple(map(pa.field, self.added, self.added.values())), source=source)
+        added = JoinedColumns(role, self.key, tuple(map(pa.field, self.added, self.added.values())), source=source)
+        return Stage(
+            operators_for([added]), asking=OWN_ROLES if self.table == OWN_TABLE else [self.table], is_join=True
+        )
 
 
 def side_tables(job: Job, inputs: Mapping[Role, Types], faults: Faults) -> dict[Role, SideTable]:

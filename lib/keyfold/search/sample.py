@@ -12,10 +12,8 @@ from keyfold.engine.input.labelling import REPLACED
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing, sums
-from keyfold.engine.kernels.grouping import Groups, code
 from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
 from keyfold.engine.operators.global_statistics import Findings
-from keyfold.errors import InputError
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded
 from keyfold.plan.target import MAX_CLASSES
@@ -84,10 +82,6 @@ def take_sample(
             parts[split.role].append(table)
             seen += rows.count * (split.role == "train")
             advance()
-    if reader.data.id:
-        delivered = pa.concat_tables(parts["train"], promote_options="default")
-        parts["train"] = [_once_each(delivered, reader.data.id)]
-        seen -= len(delivered) - len(parts["train"][0])
     whole = pa.concat_tables([*parts["train"], *parts["test"]], promote_options="default")
     return SearchSample(
         {name: whole[name].combine_chunks() for name in whole.column_names if name != REPLACED},
@@ -98,21 +92,6 @@ def take_sample(
         train_only=set(names["train"]) - in_test,
         replaced_labels=whole[REPLACED].combine_chunks() if REPLACED in whole.column_names else None,
     )
-
-
-def _once_each(table: pa.Table, id_: str) -> pa.Table:
-    """A row that was delivered twice counts once, as in a run."""
-    if (ids := Groups.of(code(table[id_].combine_chunks()))).count == len(table):
-        return table
-    firsts = np.unique(ids.ids, return_index=True)[1]
-    for name in (name for name in table.column_names if not pa.types.is_nested(table[name].type)):
-        codes = code(table[name].combine_chunks()).codes
-        if len(differing := np.flatnonzero(codes != codes[firsts[ids.ids]])):
-            raise InputError(
-                f'the id "{id_}" is {table[id_][differing[0]]} in training rows that differ in "{name}". Name a column '
-                f"that tells rows apart. To keep such rows in a fold, use --set folds.kind=group --set folds.by={id_}."
-            )
-    return table.take(np.sort(firsts))
 
 
 def _keep_every_class(kept: Flags, labels: Ids, fewest: int) -> None:

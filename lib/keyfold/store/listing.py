@@ -94,7 +94,9 @@ def _moved(new: Sequence[Chunk], missing: Iterable[Chunk]) -> dict[Chunk, Chunk]
     return moved
 
 
-def _copies(chunks: Sequence[Chunk], added: Sequence[Chunk], earlier: dict[Chunk, Chunk]) -> Iterator[tuple[Chunk, Chunk]]:
+def _copies(
+    chunks: Sequence[Chunk], added: Sequence[Chunk], earlier: dict[Chunk, Chunk]
+) -> Iterator[tuple[Chunk, Chunk]]:
     """Each copy, with its original. A lake table's log says which rows exist, and a frame has no bytes."""
     sizes, is_added, alike = {chunk.size for chunk in added}, set(added), defaultdict(list)
     for chunk in chunks:
@@ -104,7 +106,9 @@ def _copies(chunks: Sequence[Chunk], added: Sequence[Chunk], earlier: dict[Chunk
         if is_added.isdisjoint(same_size) or len({chunk.source.delivery for chunk in same_size}) == 1:
             continue
         by_end = defaultdict(list)  # Large files nearly always differ at their ends, so most need not be read.
-        for chunk in sorted(same_size, key=lambda c: (c in is_added and c not in earlier, c in is_added, c.modified_ns)):
+        for chunk in sorted(
+            same_size, key=lambda c: (c in is_added and c not in earlier, c in is_added, c.modified_ns)
+        ):
             by_end[_end_of(chunk.source) if chunk.size > _DIGESTED_BYTES else b""].append(chunk)
         first: dict[str, Chunk] = {}
         for chunk in (chunk for same in by_end.values() if len(same) > 1 for chunk in same):

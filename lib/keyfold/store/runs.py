@@ -51,7 +51,7 @@ class Store:
 
     @classmethod
     def of(cls, job_file: JobFile) -> "Store":
-        return cls(job_file.memory or Location.parse(job_file.job.output, job_file.folder))
+        return cls(job_file.output or Location.parse(job_file.job.output, job_file.folder))
 
     @property
     def own_folders(self) -> list[Location]:
@@ -98,7 +98,9 @@ class Store:
         """The parts of each table that came as data frames."""
         found: dict[Role, list[SourceFile]] = {}
         for chunk in (chunk for chunk in self.catalog(manifest.state).chunks if chunk.is_frame):
-            part = SourceFile(self.root / chunk.path, chunk.name, chunk.size, chunk.modified_ns, chunk.version, is_frame=True)
+            part = SourceFile(
+                self.root / chunk.path, chunk.name, chunk.size, chunk.modified_ns, chunk.version, is_frame=True
+            )
             part.table = part.location.get() if isinstance(part.location, MemoryFolder) else None
             found.setdefault(chunk.role, []).append(part)
         return {role: sorted(parts, key=lambda part: part.name) for role, parts in found.items()}
@@ -215,7 +217,9 @@ class Draft:
             rows[chunk.role] += chunk.rows
         appended = [chunk.rows for chunk in catalog.chunks if chunk.is_appended]
         needs = sorted({path.split("/")[1] for path in paths})
-        return StateRecord(run=self.run, needs=needs, rows=rows, appended={"files": len(appended), "rows": sum(appended)})
+        return StateRecord(
+            run=self.run, needs=needs, rows=rows, appended={"files": len(appended), "rows": sum(appended)}
+        )
 
     def publish(self, command: str, job: Job, seconds: dict[str, float], **changes: Any) -> Manifest:
         """Makes this run current. What `changes` does not replace is carried over from the run before."""

@@ -32,7 +32,7 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
         yield from _top_features(model["importances"])
     yield ""
     yield "Files"
-    yield from table([(name.replace("_", " "), shorten(path)) for name, path in overview["paths"].items()])
+    yield from table([(name.replace("_", " "), shorten(str(path))) for name, path in overview["paths"].items()])
     if live := overview.get("live"):
         yield ""
         yield from _live_scores(live)

@@ -49,8 +49,7 @@ class Schema:
         if not (job := self.job):
             return set(map(folded, self.saved))
         named = set(job.names())
-        in_tables = (sql for table in job.tables.values() for sql in (*table.derive.values(), table.where) if sql)
-        for sql in [*job.expressions(), *in_tables]:
+        for sql in job.all_expressions():
             with suppress(InputError):  # Reported later, with its place.
                 named |= names_in(sql)
         return set(map(folded, named))

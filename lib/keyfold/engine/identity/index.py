@@ -149,6 +149,12 @@ def in_memory(role: str, called: str, table: Columns, part: IndexPart | None = N
     return Chunk(role, called, called, rows=count, index=parts, index_at=MemoryIndex(table))
 
 
+def indexed(role: str, called: str, columns: IndexColumns, rows: Rows, times: Counts | None) -> Chunk:
+    """Rows in memory as such a chunk."""
+    table, [part] = describe(columns, rows, times, [range(rows.count)], np.arange(rows.count), "")
+    return in_memory(role, called, table, part)
+
+
 @dataclass(frozen=True)
 class Slice:
     """One part of a chunk's index, as a task needs it."""
@@ -177,7 +183,11 @@ def read_slices(slices: Sequence[Slice], names: Iterable[str] | None, places: Id
     chosen, numbers, rows = [], [], []
     for number, each in enumerate(slices):
         start, stop = each.part.start, each.part.start + each.part.rows
-        own = np.arange(start, stop, dtype=np.int32) if places is None else places[slice(*places.searchsorted([start, stop]))]
+        own = (
+            np.arange(start, stop, dtype=np.int32)
+            if places is None
+            else places[slice(*places.searchsorted([start, stop]))]
+        )
         in_chunk = (raw(stored["row"])[own] if "row" in stored else own - start) + np.int64(each.part.first_row)
         counts = ~each.skipped.holds(in_chunk) if each.skipped else slice(None)
         chosen.append(own[counts])

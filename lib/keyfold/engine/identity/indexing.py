@@ -96,5 +96,8 @@ class IndexingSink(Sink):
 
     @staticmethod
     def parts(written: Written) -> list[IndexPart]:
-        pairs = ({name: tuple(v) if isinstance(v, list) else v for name, v in part.items()} for part in written.details[_DETAIL])
+        pairs = (
+            {name: tuple(v) if isinstance(v, list) else v for name, v in part.items()}
+            for part in written.details[_DETAIL]
+        )
         return [IndexPart(**part) for part in pairs]

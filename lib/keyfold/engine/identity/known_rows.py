@@ -32,7 +32,7 @@ class KnownRows:
             return self._same_rows(search.run(old, new, self.context))
         return either(self._by_values(old, new, Match.PAIRED), self.copies(old, new, with_labels, among_new))
 
-    def training_rows(self, training: Chunks, new: Chunks, any_will_do: bool = True) -> Marked:
+    def training_rows(self, training: Chunks, new: Chunks, any_will_do: bool = False) -> Marked:
         """As `among`, but a training row is one however often it comes. With `any_will_do` some may be missed."""
         if self.columns.id:
             return self.among(training, new)
@@ -42,10 +42,10 @@ class KnownRows:
     def with_known_ids(self, old: Chunks, new: Chunks, among_new: bool = False) -> Marked:
         return self._search(By.ID, at_any_time=True, among_new=among_new).run(old, new, self.context)[Match.ID]
 
-    def outranked(self, old: Chunks, new: Chunks, section: str | None) -> Found:
+    def outranked(self, old: Chunks, new: Chunks, section: str | None) -> Marked:
         """Where an id names one row, all of its rows but one. `section` is given where those must not disagree."""
         ranking = Ranking(has_versions=bool(self.columns.version), section=section)
-        return self._search(By.ID, rank=ranking).run(old, new, self.context)
+        return self._search(By.ID, rank=ranking).run(old, new, self.context)[Match.OUTRANKED]
 
     def copies(self, old: Chunks, new: Chunks, with_labels: bool, among_new: bool = False) -> Marked:
         """Without an id, all rows of each chunk whose content is that of an earlier one, in whatever format."""
@@ -89,7 +89,7 @@ class KnownRows:
         if self.columns.id:
             return self.among(gone, new)
         found = self._search(By.VALUES).run(gone, new, self.context)
-        is_likely = self._compared > 1 and found.values.are_likely_same_rows
+        is_likely = self.compared > 1 and found.values.are_likely_same_rows
         same = found[Match.PAIRED] if is_likely else self._runs(gone, new, found)
         return either(same, self.copies(gone, new, with_labels=True))
 
@@ -111,7 +111,7 @@ class KnownRows:
         found = self._search(By.VALUES, verdict_only=verdict_only).run(old, new, self.context)
         new_rows = sum(part.rows for chunk in new for part in chunk.index)
         is_reordered = is_reordering(found.count(Match.PAIRED), new_rows, found.old_rows, found.values)
-        if is_reordered or found.values.are_same_rows(self._compared):
+        if is_reordered or found.values.are_same_rows(self.compared):
             return found[match]
         return self._runs(old, new, found, verdict_only)
 
@@ -122,7 +122,7 @@ class KnownRows:
         return found[Match.PAIRED] if found.values.are_same_runs else {}
 
     @property
-    def _compared(self) -> int:
+    def compared(self) -> int:
         """The number of columns."""
         return len(self.columns.needed) + (0 if self.lacks_others else len(self.columns.others))
 

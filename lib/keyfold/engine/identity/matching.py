@@ -168,9 +168,9 @@ class Ranking:
     has_versions: bool
     section: str | None  # Of the job. Where it is given, rows that tie must be the same row.
 
-    def match(self, table: Table, old: int, called: Callable[[int], str]) -> Array:
+    def match(self, table: Table, called: Callable[[int], str]) -> Array:
         ids = code(table["id"])
-        matches, first = np.zeros(len(ids.codes), np.uint8), first_rows(ids.codes, len(ids.vocabulary))
+        matches = np.zeros(len(ids.codes), np.uint8)
         if len(ids.vocabulary) == len(matches):
             return matches
         rivals = np.flatnonzero(gather(np.bincount(ids.codes), ids.codes) > 1).astype(np.int32)
@@ -182,7 +182,6 @@ class Ranking:
         rivals, ranks = rivals[order], ranks[order]
         best = first_rows(ids.codes[rivals], len(ids.vocabulary))
         matches[rivals] = (best != np.arange(len(rivals))) * Match.OUTRANKED
-        matches[rivals] |= (((rivals >= old) & (first[rivals] < old)) * Match.ID).astype(np.uint8)
         differs = np.any([values[rivals] != values[rivals[best]] for values in self._compared(table, rivals)], axis=0)
         if self.section and (clashes := differs & (ranks == ranks[best])).any():
             row, other = rivals[np.argmax(clashes)], rivals[best[np.argmax(clashes)]]

@@ -1,17 +1,28 @@
 """The row index of one role in memory, for a few rows at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.identity.index import Columns, MemoryIndex, by_file, in_memory, read_slices
+from keyfold.engine.identity.index import (
+    NEEDED_HALF,
+    WHOLE,
+    Columns,
+    MemoryIndex,
+    by_file,
+    hash_rows,
+    in_memory,
+    key_of,
+    read_slices,
+)
+from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.matching import RUN, ValueCounts
 from keyfold.engine.kernels.grouping import in_one_type
 from keyfold.engine.kernels.kernel import Flags, Hashes
-from keyfold.store.catalog import Chunk
+from keyfold.store.catalog import Chunk, IndexPart
 from keyfold.store.row_set import RowSet
 
 _SEARCHED = ("hash", "id", "key", "time")
@@ -26,10 +37,12 @@ class ResidentIndex:
 
     @classmethod
     def of(cls, chunks: Sequence[Chunk]) -> "ResidentIndex":
-        tables, parts, start = [], {chunk: [] for chunk in chunks}, 0  # type: ignore[var-annotated]
+        tables, start = [], 0
+        parts: dict[Chunk, list[IndexPart]] = {chunk: [] for chunk in chunks}
         for owners, slices in by_file(chunks):
             tables.append(read := read_slices(slices, _SEARCHED))
-            for chunk, each, rows in zip(owners, slices, np.bincount(read["slice"], minlength=len(slices)).tolist(), strict=True):
+            counts = np.bincount(read["slice"], minlength=len(slices)).tolist()
+            for chunk, each, rows in zip(owners, slices, counts, strict=True):
                 parts[chunk].append(replace(each.part, file="", start=start, rows=rows))
                 start += rows
         index = MemoryIndex(_joined(tables)) if start else None
@@ -50,21 +63,33 @@ class ResidentIndex:
             tables[-2:] = [_joined(tables[-2:])]
         return replace(self, levels=[*self.levels[: len(tables) - 1], in_memory(role, "the observed rows", tables[-1])])
 
-    def has_any(self, name: str, lows: Hashes, highs: Hashes) -> bool:
-        """Whether a row's "key" or "hash" lies in one of these ranges."""
-        return any(len(index.places_between(name, lows, highs)) for index in self._indexes)
-
     def holds(self, hashes: Hashes) -> Flags:
         found = np.zeros(len(hashes), bool)
         for words, _ in (index.sorted_by("hash") for index in self._indexes):
             found |= words.searchsorted(hashes) < words.searchsorted(hashes, "right")
         return found
 
-    def may_tell(self, count: int, mask: np.uint64, columns: int) -> bool:
-        """Without ids: whether so many rows could be told from chance, were each equal to one of these."""
+    def may_hold(self, known: KnownRows, values: Mapping[str, pa.Array], count: int) -> bool:
+        """Most rows are plainly new, which one look at a sorted array shows."""
+        if not (count and self._indexes):
+            return False
+        if known.columns.id:
+            return self._has_any("key", keys := key_of(values[known.columns.id]), keys)
+        mask = NEEDED_HALF if known.lacks_others else WHOLE
+        if count < RUN and not self._may_tell(count, mask, known.compared):
+            return False
+        hashes = hash_rows(known.columns, values, count)
+        return self._has_any("hash", hashes & mask, hashes | ~mask)
+
+    def _has_any(self, name: str, lows: Hashes, highs: Hashes) -> bool:
+        return any(len(index.places_between(name, lows, highs)) for index in self._indexes)
+
+    def _may_tell(self, count: int, mask: np.uint64, columns: int) -> bool:
+        """Without ids: whether so few rows could be told from chance, were each equal to one of these."""
         rows = sum(len(index.columns["hash"]) for index in self._indexes)
         counts = ValueCounts(count, count, rows, sum(index.repeating(mask) for index in self._indexes))
-        return count >= RUN or counts.are_same_rows(columns) or any(count == chunk.rows for chunk in self.loaded)
+        may_be_a_copy = any(count == chunk.rows for chunk in self.loaded)
+        return may_be_a_copy or counts.are_same_rows(columns)
 
 
 def _joined(tables: Sequence[Columns]) -> Columns:

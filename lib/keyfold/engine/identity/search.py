@@ -7,7 +7,7 @@ is left is compared here if it is small, and else in a shuffle job, so that no m
 import math
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, reduce
@@ -20,7 +20,16 @@ import pyarrow as pa
 
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity import matching
-from keyfold.engine.identity.index import NO_TIME, WHOLE, IndexFile, MemoryIndex, Slice, key_of, read_columns, read_slices
+from keyfold.engine.identity.index import (
+    NO_TIME,
+    WHOLE,
+    IndexFile,
+    MemoryIndex,
+    Slice,
+    key_of,
+    read_columns,
+    read_slices,
+)
 from keyfold.engine.identity.matching import RUN, IdCounts, Match, Table, ValueCounts
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import gather
@@ -264,7 +273,9 @@ class _SearchJob(ShuffleJob):
 
     def _places(self, file: IndexFile, filter_: _Filter) -> Ids:
         name, mask = ("key", WHOLE) if self.search.uses_ids else ("hash", self.search.mask)
-        if isinstance(file, MemoryIndex) and hashing.hashes_alike(file.columns.get("id", pa.nulls(0)).type, self.search.id_type):
+        if isinstance(file, MemoryIndex) and hashing.hashes_alike(
+            file.columns.get("id", pa.nulls(0)).type, self.search.id_type
+        ):
             return filter_.places_in(file, name, mask)
         if stored := read_columns(file, [name]):
             return filter_.places_among(raw(stored[name]) & mask)
@@ -279,8 +290,7 @@ class _SearchJob(ShuffleJob):
             matches, values = matching.match_by_values(table["hash"], old, sampled_below)
             return matches, _Result(values=values)
         if search.rank:
-            called: Callable[[int], str] = lambda row: self.slices[table["slice"][row]].called  # noqa: E731
-            return search.rank.match(table, old, called), _Result()
+            return search.rank.match(table, lambda row: self.slices[table["slice"][row]].called), _Result()
         matches, ids = matching.match_by_id(table, old, search.among_new)
         return matches, _Result(ids=ids)
 
@@ -294,14 +304,18 @@ class _SearchJob(ShuffleJob):
         for number, found in zip(numbers.tolist(), np.split(places, starts[1:]), strict=False):
             rows = table["row"][found]
             if "last_row" in table:  # Of a run.
-                edges = np.bincount(rows - rows.min(), minlength=(size := table["last_row"][found].max() - rows.min() + 2))
+                edges = np.bincount(
+                    rows - rows.min(), minlength=(size := table["last_row"][found].max() - rows.min() + 2)
+                )
                 edges -= np.bincount(table["last_row"][found] + 1 - rows.min(), minlength=size)
                 rows = rows.min() + np.flatnonzero(edges.cumsum())
             yield match, number, RowSet.at(rows)
 
     def summarise(self, split: int) -> list[pa.Buffer]:
         table = self._read(split)
-        order, _, bounds = sort_by(hashing.deal(hashing.seeded(1, table.pop("key")), self.bucket_count), self.bucket_count)
+        order, _, bounds = sort_by(
+            hashing.deal(hashing.seeded(1, table.pop("key")), self.bucket_count), self.bucket_count
+        )
         return pack([("", {"": Partitioned(_taken(table, order), bounds.astype(int))})], self.bucket_count)
 
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:

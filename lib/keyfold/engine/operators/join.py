@@ -87,9 +87,7 @@ class Join(Operator):
     def _stored(self, merger: Merger) -> tuple[Ids, list[pa.Array]]:
         """The key of each of the side table's rows, and their columns."""
         stack = merger.stack(_ROWS)
-        columns = [
-            stack.values(str(number)) if stack.parts else pa.nulls(0) for number in range(len(self.outputs))
-        ]
+        columns = [stack.values(str(number)) if stack.parts else pa.nulls(0) for number in range(len(self.outputs))]
         return merger.key_ids(_ROWS), columns
 
     def _row_of_each_key(self, merger: Merger, keys: Ids) -> Ids:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +63,22 @@ class MemorySegment(WritableSegment):
 
     def finish(self, facts: SegmentFacts, shares: Mapping[str, pa.Table], written: Sequence[Written]) -> None:
         self.known, self.shares = facts, dict(shares)
+
+    def stored(self) -> dict[str, Any]:
+        """With no class of keyfold's in it, so that any later release can unpickle it."""
+        tables = {
+            key: {name: (table.columns, table.rows_by_key) for name, table in bucket.stored.items()}
+            for key, bucket in self.by_operator.items()
+        }
+        return {"facts": self.known.model_dump(), "tables": tables, "shares": self.shares}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> "MemorySegment":
+        buckets = {
+            key: MemoryBucket({name: StoredTable(*table) for name, table in tables.items()})
+            for key, tables in stored["tables"].items()
+        }
+        return cls(SegmentFacts.model_validate(stored["facts"]), buckets, stored["shares"])
 
 
 @kernel

@@ -12,12 +12,12 @@ from keyfold.engine.kernels.arrays import narrowed
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids
 from keyfold.engine.operators.base import Operator
 from keyfold.engine.shuffle.payload import HASH, KEYS, Payload, Table
+from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.engine.state.segment import Bucket, SegmentFacts, WritableSegment, select, stored_tables
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.io.memory import MemoryFolder
-from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.io.parquet import Written, check_written, opened, part_name, read_table, write_own
 
 _ROWS_BY_KEY = "#"  # In the file of keys, the column that says how many rows each key has in a table.

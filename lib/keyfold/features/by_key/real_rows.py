@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.execution import Execution, Stage
 from keyfold.engine.datasets import SplitDataset
-from keyfold.engine.input.reader import RowReader, Sidecar
+from keyfold.engine.execution import Execution, Stage
+from keyfold.engine.input.reader import Sidecar
 from keyfold.engine.input.rows import REAL
 from keyfold.engine.input.source import Source
 from keyfold.engine.operators.base import operators_for
-from keyfold.engine.shuffle.job import Runner
 from keyfold.engine.sinks import Sink
 from keyfold.errors import InputError, listing
 from keyfold.features.by_key.count import Count
@@ -24,7 +23,6 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name, read_table, write_table
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded, without_nan
-from keyfold.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,10 @@ def find_real_rows(columns: Sequence[str], data: SplitDataset) -> SplitDataset:
     """The same rows, of which the test rows also say whether they are real."""
     if not (test := [split for split in data.splits if split.role == "test"]):
         return data
-    unique, folder = [Count(f" unique {column}", (column,), "unique") for column in columns], data.context.scratch / "real"
+    unique, folder = (
+        [Count(f" unique {column}", (column,), "unique") for column in columns],
+        data.context.scratch / "real",
+    )
     execution = Execution(Stage(operators_for(unique)), Source(), label_sums=(), is_pooled=True, spreads=False)
     context = replace(data.context, progress=data.context.progress.within("Finding the real rows"))
     _, outcome = replace(data, splits=test, context=context).run(execution, {}, _Judge(unique, folder))

@@ -24,7 +24,7 @@ from keyfold.engine.operators.by_time import PastFeature
 from keyfold.engine.operators.history import EVENTS, ROWS, History, Lookback, Values
 from keyfold.engine.operators.timeline import Timeline
 from keyfold.engine.shuffle.payload import Table
-from keyfold.features.resolver import Resolver
+from keyfold.features.resolver import LAGS_BY_COLUMN, Resolver
 from keyfold.io.arrays import to_arrow
 from keyfold.io.types import decoded, without_nan
 
@@ -184,7 +184,7 @@ def _earlier_values(
         for column, (key_name, key), word in product(table.columns(setting, getattr(spec, setting)), keys, lags):
             if timing:
                 name, type_ = f"{table.prefix}{column}_{word}_by_{key_name}", table.exact_type(column)
-                how = column, type_, lags[word], not resolver.has_first_rules
+                how = column, type_, lags[word], LAGS_BY_COLUMN not in resolver.findings
                 yield EarlierValue(name, key, timing, FOREVER, *how, source=table.source)
 
 

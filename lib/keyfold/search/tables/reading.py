@@ -1,6 +1,6 @@
 """Reads the other tables into memory: all of a small one, and of a large one the rows of the sampled entities."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.tables import Role
+from keyfold.engine.datasets import SplitDataset
 from keyfold.engine.kernels import hashing
 from keyfold.io.arrays import to_arrow
-from keyfold.io.splits import ParquetSource, cut
 from keyfold.io.types import common_type, decoded
 from keyfold.plan.plan import Plan
+from keyfold.plan.tables import joined_to
 from keyfold.progress import Progress
 from keyfold.search.sample import SearchSample
 from keyfold.search.tables.links import Link, links
@@ -23,16 +24,16 @@ MOST_ROWS = 2_000_000  # Of one table, where a key lets it be sampled.
 FEWEST_TRAINING_ROWS = 20_000  # A large table does not thin the sample below this.
 
 
-def with_tables(sample: SearchSample, plan: Plan, files: Sequence[ParquetSource], progress: Progress) -> SearchSample:
+def with_tables(sample: SearchSample, plan: Plan, data: SplitDataset, progress: Progress) -> SearchSample:
     """Each table has what the user joins and derives for it, and only the rows that its `where` takes."""
     job, tables = plan.job, {}
     labels = job.data.label_table and job.tables[job.data.label_table.table].path
     roles = {name: role for name in job.tables if (role := job.table_role(name)) and job.tables[name].path != labels}
-    sizes = {name: sum(file.rows for file in files if file.role == role) for name, role in roles.items()}
+    sizes = {name: sum(split.rows for split in data.splits if split.role == role) for name, role in roles.items()}
     with progress.stage("Reading the other tables", len(roles)) as advance:
         for name in sorted(roles, key=lambda name: -sizes[name]):
             parts, link = list[pa.Table](), None
-            for part in _shaped(plan, files, name, roles[name]):
+            for part in _shaped(plan, data, name, roles[name]):
                 if sizes[name] > MOST_ROWS and not parts and (link := _entity_link(sample, part)):
                     kept = _is_sampled(sample, part, link).true_count / max(part.rows.count, 1) * sizes[name]
                     sample = _thinned(sample, link.column, MOST_ROWS / max(kept, 1))
@@ -43,22 +44,11 @@ def with_tables(sample: SearchSample, plan: Plan, files: Sequence[ParquetSource]
     return replace(sample, tables={name: tables[name] for name in roles})
 
 
-def _parts(plan: Plan, files: Sequence[ParquetSource], role: Role, rows: int) -> Iterator[SampledTable]:
-    for split in cut([file for file in files if file.role == role], rows):
-        columns = plan.reader.read_stored(split, plan.reader.types[role])
-        yield SampledTable.of(role.partition(".")[2], {}, {name: decoded(column) for name, column in columns.items()})
-
-
-def _shaped(plan: Plan, files: Sequence[ParquetSource], name: str, role: Role) -> Iterator[SampledTable]:
-    settings, sides = plan.job.tables[name], []
-    for side_role, side in plan.sides.items():
-        if side.table == role:
-            whole = pa.concat_tables(pa.table(part.columns) for part in _parts(plan, files, side_role, MOST_ROWS))
-            sides.append((side, SampledTable.of("", {}, columns_of(whole))))
-    for part in _parts(plan, files, role, MOST_ROWS // 2):
-        for side, parent in sides:
-            places = part.parent_rows(parent, {column: side.names[column] for column in side.key})
-            part.columns.update({column: parent.columns[side.names[column]].take(places) for column in side.added})
+def _shaped(plan: Plan, data: SplitDataset, name: str, role: Role) -> Iterator[SampledTable]:
+    settings, names = plan.job.tables[name], [*plan.reader.types[role], *joined_to(role, plan.sides)]
+    for split in (split for split in data.splits if split.role == role):
+        read = data.reader.read(split, names).columns
+        part = SampledTable.of(name, {}, {column: decoded(read[column]) for column in names})
         for column, sql in settings.derive.items():
             part.columns[column] = part.evaluate(sql)
         yield part.where(name, "", part.evaluate(settings.where)) if settings.where else part
