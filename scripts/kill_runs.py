@@ -109,7 +109,8 @@ class Job:
         return json.loads(self.succeed("show", "--json"))
 
     def segments(self) -> int:
-        return len(json.loads((self.written / "out/runs" / self.shown()["run"] / "manifest.json").read_text())["state"])
+        catalog = self.written / "out/runs" / self.shown()["run"] / "state/catalog.json"
+        return len(json.loads(catalog.read_text())["segments"])
 
     def published(self) -> dict[str, pd.DataFrame]:
         """Every table that `show` lists, and what the state and the model make of the probe."""

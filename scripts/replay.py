@@ -12,10 +12,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from keyfold.commands.saved_state import SavedState
 
 import keyfold
-from keyfold.commands.published import published_for
+from keyfold.commands.published import open_state, published_for
 from keyfold.config.load import load_job
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import DAY, Timing
@@ -76,7 +75,7 @@ def judge(days: list[pa.Table], plan: Plan, threshold: float) -> tuple[float, fl
 
 def compare(job: str, later: pa.Table) -> str:
     job_file, model = load_job(job), keyfold.show(job).to_dict()["model"]
-    plan = SavedState(job_file, published_for(job_file).state).plan
+    plan = open_state(job_file, published_for(job_file)).plan
     if not (model and (timing := plan.reader.labelling.timing)):
         raise keyfold.InputError("a replay needs a job with `data.time`, and a model from `keyfold run`.")
     if absent := sorted({timing.column, plan.job.data.target}.difference(later.column_names)):

@@ -89,7 +89,7 @@ class Published:
         return self.overview["metrics"]
 
     def path(self, name):
-        return Path(self.overview["paths"][name])
+        return Path(str(self.overview["paths"][name]))
 
     def files(self, name):
         return sorted(self.path(name).glob("*.parquet"))

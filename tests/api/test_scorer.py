@@ -149,8 +149,8 @@ def test_contributions_add_up_to_the_log_odds(scorer):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ({"k": 1, "x": 1.0}, 'lack "at"'),
-        ({"k": "one", "x": 1.0, "at": "2024-05-05"}, '"k" is text'),
+        ({"k": 1, "x": 1.0}, 'lacks "at"'),
+        ({"k": "one", "x": 1.0, "at": "2024-05-05"}, '"k" is int8 .* but text'),
         ({"k": 1, "x": 1.0, "at": None}, "is missing"),
         ({"k": 1, "x": 1.0, "at": "2024-05-05", "k_count_1d": 3}, "makes itself"),
         ([{"k": 1}, {"k": "1"}], "holds both"),

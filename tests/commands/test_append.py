@@ -27,8 +27,9 @@ def ids(*tables):
 
 def segments(project):
     """The names of the input files in each segment of the job's own rows."""
-    state = Store.of(load_job(project.job_file)).published().state
-    return {(s.run, s.number): [file.name for file in s.files] for s in state.segments if s.table == "rows"}
+    store = Store.of(load_job(project.job_file))
+    held = store.catalog(store.published().state).segments
+    return {segment.folder: [chunk.name for chunk in segment.chunks] for segment in held if segment.table == "rows"}
 
 
 def test_twenty_daily_appends_equal_one_full_build(project):
@@ -58,7 +59,7 @@ def test_twenty_daily_appends_equal_one_full_build(project):
 def test_new_rows_are_scored_before_their_labels_join(project, runner):
     define_daily(project, engine=SEVERAL).run()
     expected = score(project, project.write("days/01.parquet", day(1, 250)))
-    appending.append(load_job(project.job_file), str(project.folder / "appended"), runner, SILENT)
+    appending.append(load_job(project.job_file), Location.parse(str(project.folder / "appended")), runner, SILENT)
     assert read(project.folder / "appended").equals(expected)
     assert_as_one_build(expected, [day(0, 300)], day(1, 250))
     assert_state_holds(project, [day(0, 300), day(1, 250)])
@@ -73,7 +74,7 @@ def test_new_test_files_count_once_and_their_labels_never(project):
     history = [day(0, 300), day(1).drop_columns("y"), day(3)]
     assert_as_one_build(score(project, file), history, day(2))
     assert_state_holds(project, [*history, day(2).drop_columns("y")])
-    assert "training file" in refused(
+    assert "holds training rows" in refused(
         project.command("score", project.folder / "days/03.parquet", "--out", file.parent.parent / "s")
     )
 
@@ -90,7 +91,7 @@ def test_with_nothing_new_nothing_is_written(project):
 
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize(
-    "step", ["/state/", "/_attempt-", "appended/01", "_rows/", "state.json", "manifest.json", "current.json"]
+    "step", ["/state/", "/_attempt-", "appended/01", "_rows/", "catalog.json", "manifest.json", "current.json"]
 )
 def test_an_interrupted_append_counts_once_though_more_files_arrive(project, monkeypatch, step, when):
     define_daily(project, engine={"split_rows": 100, "buckets": 1}).features()
@@ -250,7 +251,7 @@ def test_a_broken_batch_is_held_back_until_it_is_accepted(project):
     assert "contribution_base" in read(project.folder / "appended").column_names
 
 
-def test_late_labels_cost_only_the_rows_that_were_not_final(project):
+def test_late_labels_are_corrected_without_feeding_their_rows_again(project):
     def write_day(number):
         rows = {"id": range(10 * number, 10 * number + 10), "at": [86_400 * (20_000 + number)] * 10, "k": [1] * 10}
         return project.write(f"days/{number}.parquet", rows)
@@ -271,12 +272,12 @@ def test_late_labels_cost_only_the_rows_that_were_not_final(project):
     project.define(days[0].parent, data=data, tables=tables, features=features, folds={"kind": "random"}).features()
     write_day(6)
     done(append(project))
-    [(final, names), _] = segments(project).items()
-    assert names == [f"{number}.parquet" for number in range(4)]
+    [(built, names), *_] = segments(project).items()
+    assert names == [f"{number}.parquet" for number in range(6)]
     newest = write_day(7)
     report(55, 7)
     done(append(project))
-    assert final in segments(project)
+    assert built in segments(project)
     assert share() == pytest.approx(3 / 60)
     report(3, 6)  # Later than it should be.
     done(append(project))

@@ -5,6 +5,7 @@ import pytest
 
 from keyfold.commands import score as scoring
 from keyfold.config.load import load_job
+from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from tests.batches import EVERY_FAMILY, assert_as_one_build, day, define_daily, read, refused, score
 from tests.harness import SEVERAL, Project
@@ -26,7 +27,7 @@ def scored(fitted):
 
 def test_a_batch_is_pooled_with_the_state_and_changes_nothing(fitted, scored, runner, tmp_path):
     before = fitted.stored()
-    scoring.score(load_job(fitted.job_file), str(fitted.folder / "batch.parquet"), str(tmp_path), runner, SILENT)
+    scoring.score(load_job(fitted.job_file), str(fitted.folder / "batch.parquet"), Location.parse(str(tmp_path)), runner, SILENT)
     assert_as_one_build(read(tmp_path), [day(0, 300), day(1).drop_columns("y")], BATCH)
     assert read(tmp_path)["prediction"].equals(scored["prediction"])
     assert fitted.stored() == before
@@ -141,7 +142,7 @@ def test_an_earlier_score_is_replaced_and_other_files_stay(fitted):
 @pytest.mark.parametrize(
     ("name", "batch", "cause"),
     [
-        ("train.parquet", None, "is a training file"),
+        ("train.parquet", None, "holds training rows"),
         ("absent.parquet", None, "no file or folder"),
         ("empty.parquet", BATCH[:0], "is empty"),
         ("narrow.parquet", BATCH.drop_columns("card"), 'lacks "card"'),

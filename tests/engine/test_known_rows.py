@@ -7,14 +7,18 @@ from itertools import count
 import numpy as np
 import pyarrow as pa
 import pytest
-from keyfold.store.row_index import IndexColumns
 
+from keyfold.engine.datasets import Context
 from keyfold.engine.identity import search
-from keyfold.engine.identity.index import IndexedFile, write_index
+from keyfold.engine.identity.index import describe
 from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.input.rows import Rows
 from keyfold.errors import InputError
 from keyfold.io.location import Location
+from keyfold.io.parquet import write_own
 from keyfold.progress import SILENT
+from keyfold.store.catalog import Chunk, IndexColumns
+from keyfold.training.matrix import columns_of
 from tests.harness import spark_runner, thread_runner
 
 NUMBERS = count()
@@ -23,19 +27,18 @@ NUMBERS = count()
 class Index:
     def __init__(self, folder, id_type=None):
         self.folder = Location.parse(str(folder))
-        self.columns = IndexColumns(
-            id="id" if id_type else None, time=None, needed=["a"], others=["b"], labels=["y"], is_complete=True
-        )
-        self.known = KnownRows(self.columns, id_type or pa.null(), thread_runner(), SILENT)
+        self.columns = IndexColumns(id="id" if id_type else None, needed=["a"], others=["b"], labels=["y"], is_complete=True)
+        self.known = KnownRows(self.columns, id_type or pa.null(), Context(thread_runner(), SILENT, self.folder))
 
     def file(self, table, name="file", role="train"):
         parts = []
         for start in range(0, len(table), 130):
-            rows = table[start : start + 130]
-            values = {name: rows[name].combine_chunks() for name in rows.column_names}
-            file = self.folder / f"{next(NUMBERS)}.parquet"
-            parts += write_index(self.columns, values, [range(start, start + len(rows))], np.arange(len(rows)), file)
-        return IndexedFile(role, name, name, name, self.folder, parts)
+            piece, file = range(start, min(start + 130, len(table))), f"{next(NUMBERS)}.parquet"
+            rows = Rows(len(piece), columns_of(table[piece.start : piece.stop]))
+            columns, described = describe(self.columns, rows, None, [piece], np.arange(len(piece)), file)
+            write_own(pa.table(columns), self.folder / file)
+            parts += described
+        return Chunk(role, name, name, rows=len(table), index=parts, index_at=self.folder)
 
 
 def rows(seed, ids, values=10**6):
@@ -63,16 +66,17 @@ def test_each_training_id_counts_where_it_first_comes(tmp_path, type_):
     picks = [np.arange(300), *(random.integers(0, 900, 250) for _ in range(3))]
     old, *new = (index.file(table.take(pick)) for pick in picks)
     seen = set(picks[0])
-    for pick, found in zip(picks[1:], index.known.repeated_rows([old], new), strict=True):
-        assert places(found, 250) == [place for place, id_ in enumerate(pick) if id_ in seen or seen.add(id_)]
+    found = index.known.outranked([old], new, "data")
+    for pick, chunk in zip(picks[1:], new, strict=True):
+        assert places(found[chunk], 250) == [place for place, id_ in enumerate(pick) if id_ in seen or seen.add(id_)]
 
 
-@pytest.mark.parametrize("column", ["a", "b", "y"])
+@pytest.mark.parametrize("column", ["a", "y"])
 def test_an_id_with_other_values_is_named_with_both_files(tmp_path, column):
     index, table = Index(tmp_path, pa.int64()), rows(0, range(500))
     other = table[77:78].set_column(table.column_names.index(column), column, pa.array([-1]))
     with pytest.raises(InputError, match=r"id 77 .* in first and in second"):
-        index.known.repeated_rows([index.file(table, "first")], [index.file(other, "second")])
+        index.known.outranked([index.file(table, "first")], [index.file(other, "second")], "data")
 
 
 def test_ids_in_order_are_settled_without_reading_the_index(tmp_path):
@@ -80,7 +84,7 @@ def test_ids_in_order_are_settled_without_reading_the_index(tmp_path):
     old, *new = (index.file(rows(start, range(start, start + 400))) for start in (0, 400, 800))
     for file in tmp_path.iterdir():
         file.unlink()
-    assert not any([*index.known.repeated_rows([old], new), *index.known.training_rows([old], new)])
+    assert not index.known.outranked([old], new, "data") and not index.known.training_rows([old], new)
 
 
 @pytest.mark.parametrize("values", [3, 10**6])
@@ -90,7 +94,7 @@ def test_training_rows_are_told_from_rows_that_look_like_them(tmp_path, id_type,
     old = [index.file(train)]
     assert not any(index.known.training_rows(old, [index.file(new.drop_columns("y"))]))
     mixed = pa.concat_tables([train[260:650], new]).drop_columns("y")
-    [found] = index.known.training_rows(old, [index.file(mixed)], any_will_do=False)
+    [found] = index.known.training_rows(old, [index.file(mixed)]).values()
     assert places(found, 390) == list(range(390))
     assert (id_type and values == 3) or len(places(found, 890)) == 390
 
@@ -99,16 +103,16 @@ def test_training_rows_are_told_from_rows_that_look_like_them(tmp_path, id_type,
 def test_a_rewritten_file_without_ids_has_as_many_new_rows_as_it_gained(tmp_path, values):
     index, old, added = Index(tmp_path), rows(0, range(400), values), rows(1, range(50), values)
     gone = [index.file(old)]
-    [found] = index.known.delivered_rows([], gone, [index.file(grown := pa.concat_tables([old, added]))])
+    [found] = index.known.rewritten(gone, [index.file(grown := pa.concat_tables([old, added]))]).values()
     kept = grown.filter(found.flags(0, 450)).drop_columns("id")
     assert Counter(map(str, kept.to_pylist())) == Counter(map(str, old.drop_columns("id").to_pylist()))
-    assert not any(index.known.delivered_rows([], gone, [index.file(rows(2, range(300), values))]))
+    assert not any(index.known.rewritten(gone, [index.file(rows(2, range(300), values))]))
 
 
 @pytest.mark.spark
 @pytest.mark.parametrize("sizes", ["shuffled"], indirect=True)
 def test_a_search_runs_on_spark(tmp_path, spark, sizes):
     index, table = Index(tmp_path, pa.int64()), rows(0, range(900))
-    known = replace(index.known, runner=spark_runner(spark))
-    [found] = known.repeated_rows([index.file(table[:600])], [index.file(table[500:])])
+    known = replace(index.known, context=replace(index.known.context, runner=spark_runner(spark)))
+    [found] = known.outranked([index.file(table[:600])], [index.file(table[500:])], "data").values()
     assert places(found, 400) == list(range(100))

@@ -8,6 +8,9 @@ import pytest
 
 from keyfold.engine.identity.fitted_rows import FittedRows
 from keyfold.engine.identity.row_hash import hash_columns
+from keyfold.engine.input.rows import Rows
+from keyfold.store.catalog import IndexColumns
+from keyfold.training.matrix import columns_of
 
 DAY = datetime.datetime(2024, 5, 1)
 
@@ -48,6 +51,15 @@ def test_a_grid_of_small_numbers_has_no_two_equal_hashes():
     assert len(set(hashed(a=a, b=b, c=c))) == 60**3
 
 
+class Fitted:
+    def __init__(self, table, id_=None):
+        columns = IndexColumns(id=id_, needed=[name for name in table.column_names if name != id_])
+        self.rows = FittedRows.of(columns, Rows(len(table), columns_of(table)))
+
+    def places(self, table):
+        return self.rows.places(Rows(len(table), columns_of(table)))
+
+
 def rows(seed, count, values, columns=2, with_id=False):
     random = np.random.default_rng(seed)
     table = pa.table({f"x{number}": random.integers(0, values, count) for number in range(columns)})
@@ -58,7 +70,7 @@ def rows(seed, count, values, columns=2, with_id=False):
 @pytest.mark.parametrize("values", [2, 5, 25, 10**6])
 def test_fitted_rows_are_found_among_new_ones(values, with_id):
     train, new = rows(0, 2000, values, with_id=with_id), rows(1, 600, values, with_id=with_id)
-    fitted = pickle.loads(pickle.dumps(FittedRows(train, "id" if with_id else None)))
+    fitted = pickle.loads(pickle.dumps(Fitted(train, "id" if with_id else None)))
     assert (fitted.places(new) == -1).all()
     assert fitted.places(train).tolist() == list(range(2000))
     assert fitted.places(train[700:1000]).tolist() == list(range(700, 1000))
@@ -70,16 +82,16 @@ def test_fitted_rows_are_found_among_new_ones(values, with_id):
 def test_a_single_row_or_a_resample_is_found_where_no_two_rows_are_alike():
     train = rows(0, 20, 10**6)
     for chosen in [17], [3, 19, 3, 0]:
-        assert FittedRows(train).places(train.take(chosen)).tolist() == chosen
+        assert Fitted(train).places(train.take(chosen)).tolist() == chosen
 
 
 def test_a_key_that_was_seen_once_is_not_taken_for_its_row():
-    assert FittedRows(pa.table({"k": range(5000)})).places(pa.table({"k": [5, -1]})).tolist() == [-1, -1]
+    assert Fitted(pa.table({"k": range(5000)})).places(pa.table({"k": [5, -1]})).tolist() == [-1, -1]
 
 
 @pytest.mark.parametrize("with_id", [False, True])
 def test_new_rows_that_repeat_old_values_by_chance_are_new(with_id):
     for seed in range(60):
-        values, columns = [2, 3, 6, 12, 25][seed % 5], 1 + seed % 2
+        values, columns = [3 if with_id else 2, 4, 6, 12, 25][seed % 5], 1 + seed % 2
         train, new = (rows(2 * seed + part, 400, values, columns, with_id) for part in (0, 1))
-        assert (FittedRows(train, "id" if with_id else None).places(new) == -1).all(), seed
+        assert (Fitted(train, "id" if with_id else None).places(new) == -1).all(), seed

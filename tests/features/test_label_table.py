@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from keyfold.commands.saved_state import SavedState
 
 import keyfold
+from keyfold.commands.published import open_state
 from keyfold.config.load import load_job
 from keyfold.engine.state import merging
 from keyfold.io.location import Location
@@ -297,7 +297,7 @@ def test_a_fold_has_the_labels_as_they_stood_when_its_block_began(project):
     project.write("chargebacks/0.parquet", reports)
     define(project, tables=WITH_LABELS, features=[{"target": "k", "smoothing": 2}], engine={"split_rows": 100})
     published, job_file = project.features(), load_job(project.job_file)
-    saved = SavedState.as_built(job_file, Store.of(job_file).published().features)
+    saved = open_state(job_file, Store.of(job_file).published(), as_built=True)
     table, plan = PublishedTable(Location.parse(str(published.path("train"))), 300), saved.plan
     whole = read_rows(plan.job, plan, select_inputs(plan.job, plan), table, saved.state, [])[0]
     rows, column = published.table("train").to_pylist(), [each.name for each in whole.inputs].index("k_target")

@@ -1,7 +1,8 @@
 """The scikit-learn transformer: a job whose state is built and kept in memory."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import narwhals.stable.v2 as nw
@@ -91,11 +92,8 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike | None = None, **params: ArrayLike | None) -> Self:
         """Builds the state in memory. `sample_weight=` weights the labels in target encodings, and changes no count."""
-        try:
+        with _as_value_errors():
             self._fit(X, y, **params)
-        except InputError as error:
-            said = str(error).replace(_LABEL, "y").replace(_WEIGHT, "sample_weight")
-            raise type(error)(said) from None
         return self
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None, **params: ArrayLike | None) -> NDArray[Any]:
@@ -112,12 +110,14 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             made := pickles.features_if_fitted(self._first_fit, table, self._needed, build_features)
         ):
             return _matrix(made)
-        typed = self._state.typed(table.select(self._needed), "test", "X")
+        with _as_value_errors():
+            typed = self._state.typed(table.select(self._needed), "test", "X")
         places = self._places(table, typed, X) if self._indexes else np.full(len(table), -1)
         is_fitted, is_new = places >= 0, places < 0
         if is_fitted.all():
             return _matrix(self._fitted_features.take(places))
-        new = _matrix(self._features_among(self._state.ask(typed.where(is_new)).columns))
+        asking = typed.where(is_new)
+        new = _matrix(self._features_among(self._state.ask(asking, self._state.counted_already(asking)).columns))
         if not is_fitted.any():
             return new
         matrix = np.empty((len(table), new.shape[1]), new.dtype, order="F")
@@ -310,6 +310,15 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             self._columns = [f"{prefix}{place}" for place in range(array.shape[1])]
         columns = {name: array[:, place] for place, name in enumerate(self._columns)}
         return ColumnDict(columns, "X").table(Schema(dict.fromkeys(text, pa.string()), job))
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    """As scikit-learn expects them, and in its names."""
+    try:
+        yield
+    except InputError as error:
+        raise InputValueError(str(error).replace(_LABEL, "y").replace(_WEIGHT, "sample_weight")) from None
 
 
 def _index_of(X: Any) -> pa.Array | None:

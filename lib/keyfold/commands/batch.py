@@ -56,7 +56,7 @@ class Output:
     def __post_init__(self) -> None:
         if self.explain and not self.predictor:
             raise InputValueError(
-                "there is no prediction to explain, since no model is published. Run `keyfold train`."
+                "explaining needs a model, and none is published. Run `keyfold train`."
             )
 
     @property

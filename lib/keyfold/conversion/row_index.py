@@ -26,7 +26,7 @@ from keyfold.training.tables import PublishedTable
 
 def with_row_index(catalog: Catalog, plan: Plan, store: Store, manifest: Manifest) -> tuple[Catalog, list[Chunk]]:
     """Also returns chunks that stand for the rows which have no index. The next append reads their files again."""
-    unindexed = [chunk for chunk in catalog.chunks if chunk.role in OWN_ROLES and chunk.index is None]
+    unindexed = [chunk for chunk in catalog.chunks if chunk.role in OWN_ROLES and chunk.index_at is None]
     if not unindexed:
         return catalog, []
     columns = catalog.settings.index_columns.get(OWN_TABLE) or own_index_columns(plan, published_only=True)
@@ -38,7 +38,7 @@ def with_row_index(catalog: Catalog, plan: Plan, store: Store, manifest: Manifes
     found = [chunk for role, table in tables.items() for chunk in _of_table(role, table, columns, plan)]
     found += _of_appended([chunk for chunk in unindexed if chunk.is_appended], catalog, columns, plan)
     for chunk in unindexed:
-        chunk.index, chunk.version, chunk.digest = (), "not indexed", ""
+        chunk.version, chunk.digest = "not indexed", ""
     return catalog, found
 
 

@@ -45,7 +45,7 @@ class ResidentState:
 
     plan: Plan
     segments: Mapping[Role, Sequence[Segment]]  # By table.
-    settings: Settings = field(default_factory=lambda: Settings(split_rows=MOST_ROWS))
+    settings: Settings
     indexes: Mapping[Role, ResidentIndex] = field(default_factory=dict)  # Of the rows that it holds.
     events: Mapping[Role, ResidentIndex] = field(default_factory=dict)  # Of what was observed without an id.
 
@@ -64,7 +64,7 @@ class ResidentState:
         """As `keyfold features`. Returns the training rows too, with their features."""
         segments = {table: MemorySegment() for table in plan.tables}
         done = Pass(plan, State(), segments, asks=True, is_build=True).run(InlineDataset(plan.reader, tables))
-        return cls(done.plan, {table: [each] for table, each in segments.items()}), done.data.rows()["train"]
+        return cls._of_one_build(done.plan, segments), done.data.rows()["train"]
 
     def stored(self) -> dict[str, Any]:
         """A state that was just built, in plain values. The plan is left out, since later releases make others."""
@@ -78,7 +78,12 @@ class ResidentState:
         job_file = JobFile(job, ".", Faults("job"), range(len(job.features)))
         plan = compile_plan(job_file, stored["types"], findings=stored["statistics"])
         job_file.faults.raise_any()
-        return cls(plan, {table: [MemorySegment.restored(each)] for table, each in stored["segments"].items()})
+        return cls._of_one_build(plan, {table: MemorySegment.restored(each) for table, each in stored["segments"].items()})
+
+    @classmethod
+    def _of_one_build(cls, plan: Plan, segments: Mapping[Role, MemorySegment]) -> "ResidentState":
+        settings = Settings(split_rows=MOST_ROWS, index_columns=index_columns(plan))
+        return cls(plan, {table: [segment] for table, segment in segments.items()}, settings)
 
     @cached_property
     def state(self) -> State:

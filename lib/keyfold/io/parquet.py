@@ -211,10 +211,9 @@ def footer_of_table(table: pa.Table) -> Footer:
 
 def read_table(location: Location, columns: Sequence[str] | None = None, coded: Sequence[str] = ()) -> pa.Table:
     """One of keyfold's own files. Its text is plain however it was written, but for the `coded` columns."""
-    if not isinstance(location, MemoryFolder):
+    if (table := _kept(location)) is None:
         with opened(location, read_dictionary=list(coded)) as file:
             return file.read(columns)  # It passes over a column that the file lacks.
-    table: pa.Table = location.get()
     table = table if columns is None else table.select([n for n in columns if n in table.column_names])
     for place, column in enumerate(_with_plain_text(table.schema)):
         type_ = pa.dictionary(pa.int32(), column.type) if column.name in coded else column.type
@@ -225,25 +224,25 @@ def read_table(location: Location, columns: Sequence[str] | None = None, coded: 
 
 def read_batches(location: Location, columns: Sequence[str], rows: int = 1 << 16) -> Iterator[pa.RecordBatch]:
     """The same, so many rows at a time, for a reader that may stop early."""
-    if not isinstance(location, MemoryFolder):
+    if (table := _kept(location)) is None:
         with opened(location) as file:
             yield from file.iter_batches(rows, columns=list(columns))
         return
-    table = location.get().select(list(columns))
+    table = table.select(list(columns))
     for start in range(0, len(table), rows):
         yield from table.slice(start, rows).cast(_with_plain_text(table.schema)).combine_chunks().to_batches()
 
 
 def read_schema(location: Location) -> pa.Schema:
-    if isinstance(location, MemoryFolder):
-        return _with_plain_text(location.get().schema)
+    if (table := _kept(location)) is not None:
+        return _with_plain_text(table.schema)
     with opened(location) as file:
         return file.schema_arrow
 
 
 def count_rows(location: Location) -> int:
-    if isinstance(location, MemoryFolder):
-        return len(location.get())
+    if (table := _kept(location)) is not None:
+        return len(table)
     with opened(location) as file:
         return int(file.metadata.num_rows)
 
@@ -263,6 +262,10 @@ def write_own(table: pa.Table, location: Location) -> Written:
     if isinstance(location, MemoryFolder):
         return _keep(table, location)
     return _write(table, location, write_statistics=False, **encodings.writer_options(table, for_any_reader=False))
+
+
+def _kept(location: Location) -> pa.Table | None:
+    return location.get() if isinstance(location, MemoryFolder) and isinstance(location.get(), pa.Table) else None
 
 
 def _keep(table: pa.Table, location: MemoryFolder) -> Written:

@@ -85,6 +85,10 @@ class Chunk:
     def is_frame(self) -> bool:
         return self.path.startswith(f"{FRAMES_FOLDER}/")
 
+    @property
+    def is_rewrite(self) -> bool:
+        return bool(self.source and self.source.is_rewrite)
+
     def fits(self, file: SourceFile) -> bool:
         """Whether the listing alone shows that the file is unchanged."""
         if self.version:

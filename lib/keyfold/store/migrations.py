@@ -60,9 +60,8 @@ def upgraded_catalog(root: Location, run: str) -> Catalog:
 
     def segment(table: str, at: Location, files: list[Json], layers: list[str]) -> SegmentEntry:
         chunks = CHUNKS.validate_python([_chunk(file, _identity(file) not in built) for file in files])
-        for chunk, file in zip(chunks, files, strict=True):
-            chunk.index = None if file.get("index") is None and table == "rows" else chunk.index  # type: ignore[assignment]
-        return SegmentEntry(table, at, indexed_at(at, chunks), {run: root / "runs" / run / "state" for run in layers})
+        indexed_at(at, [chunk for chunk, file in zip(chunks, files, strict=True) if file.get("index") is not None])
+        return SegmentEntry(table, at, chunks, {run: root / "runs" / run / "state" for run in layers})
 
     segments = [
         segment(s["table"], root / "runs" / s["run"] / "state" / str(s["number"]), s["files"], s.get("layers", []))

@@ -78,8 +78,10 @@ class KnownRows:
         found = self._search(By.VALUES).run(removed, new, self.context)
         if not (paired := found.count(Match.PAIRED)):
             return {}
-        is_whole = paired == found.old_rows == sum(part.rows for chunk in new for part in chunk.index)
-        if is_whole or found.values.are_likely_same_rows or any(chunk.source.is_rewrite for chunk in new):
+        # A lake table's log may call a rewrite an overwrite, and a few new rows may have gone into it.
+        least_share = 0.9 if all(chunk.snapshot for chunk in new) else 1
+        is_whole = paired == found.old_rows >= least_share * _rows_in(new)
+        if is_whole or found.values.are_likely_same_rows or any(chunk.is_rewrite for chunk in new):
             return found[Match.PAIRED]
         in_place = self._search(By.PLACE).run(removed, new, self.context)
         return either(in_place[Match.EQUAL] if in_place.ids.are_same_rows else {}, self._runs(removed, new, found))
@@ -109,8 +111,7 @@ class KnownRows:
 
     def _by_values(self, old: Chunks, new: Chunks, match: Match, verdict_only: bool = False) -> Marked:
         found = self._search(By.VALUES, verdict_only=verdict_only).run(old, new, self.context)
-        new_rows = sum(part.rows for chunk in new for part in chunk.index)
-        is_reordered = is_reordering(found.count(Match.PAIRED), new_rows, found.old_rows, found.values)
+        is_reordered = is_reordering(found.count(Match.PAIRED), _rows_in(new), found.old_rows, found.values)
         if is_reordered or found.values.are_same_rows(self.compared):
             return found[match]
         return self._runs(old, new, found, verdict_only)
@@ -129,6 +130,10 @@ class KnownRows:
     def _search(self, by: By, **settings: object) -> Search:
         id_type = self.id_type if by is By.ID else pa.int64()
         return replace(Search(by, id_type, NEEDED_HALF if self.lacks_others else WHOLE), **settings)  # type: ignore[arg-type]
+
+
+def _rows_in(chunks: Chunks) -> int:
+    return sum(part.rows for chunk in chunks for part in chunk.index)
 
 
 def _starts_at_the_beginning(chunk: Chunk) -> bool:

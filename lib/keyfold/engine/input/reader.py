@@ -17,7 +17,7 @@ from keyfold.engine.kernels import hashing
 from keyfold.io.arrays import texts, to_arrow
 from keyfold.io.inputs import Types
 from keyfold.io.location import Location
-from keyfold.io.parquet import opened, part_name
+from keyfold.io.parquet import part_name, read_table
 from keyfold.io.split_reader import read_split
 from keyfold.io.splits import Split
 
@@ -37,8 +37,7 @@ class Sidecar:
     def read(self, split: Split, wanted: Collection[str]) -> dict[str, pa.Array]:
         if split.number not in self.splits or not (names := [name for name in self.names if name in wanted]):
             return {}
-        with opened(self.folder / part_name(split.number)) as file:
-            table = file.read(names, use_threads=False)
+        table = read_table(self.folder / part_name(split.number), names)
         return {name: table[name].combine_chunks() for name in names}
 
 
