@@ -52,7 +52,9 @@ class SparkRunner(Runner):
             return []
         return spark_worker.results(count, self._collect([(partial(spark_worker.call, task), count)], title, progress))
 
-    def _collect(self, stages: Sequence[tuple[Callable, int]], title: str, progress: Progress) -> spark_worker.Rows:
+    def _collect(
+        self, stages: Sequence[tuple[spark_worker.Step, int]], title: str, progress: Progress
+    ) -> spark_worker.Rows:
         """Runs one Spark job. A stage is a function and its number of tasks, and a shuffle lies between stages."""
         spark = self.session()
         _ship_code(spark)
@@ -60,7 +62,8 @@ class SparkRunner(Runner):
         for number, (step, tasks) in enumerate(stages):
             # With the number of partitions given, adaptive execution does not fold them into fewer tasks.
             rows = rows.repartition(tasks, "shuffle_key") if number else rows
-            rows = rows.mapInArrow(partial(spark_worker.run_step, MODELS, step), spark_worker.SPARK_SCHEMA)
+            addressees = stages[number + 1][1] if number + 1 < len(stages) else 1  # The last stage's is the driver.
+            rows = rows.mapInArrow(partial(spark_worker.run_step, MODELS, step, addressees), spark_worker.SPARK_SCHEMA)
         with (
             failures_explained(),
             configured(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": str(spark_worker.CHUNKS_PER_BATCH)}),

@@ -37,10 +37,18 @@ class Message(NamedTuple):
     content: pa.Buffer | bytes
 
 
-def run_step(models: object, step: Callable[[Batches], Batches], batches: Batches) -> Batches:
+Step = Callable[[int, Sequence[Message]], list[Message]]  # From a task's number and what it received, what it sends.
+
+
+def run_step(models: object, step: Step, addressees: int, batches: Batches) -> Batches:
     """`models` registered the driver's estimators as it was unpickled, so a task may load what they fitted."""
     _tune_worker()
-    return step(batches)
+    for number, received in _deserialize(batches).items():
+        try:
+            messages = step(number, received)
+        except _LASTING as error:
+            messages = _to_each(FAILURE, number, [str(error).encode()] * addressees)
+        yield from _serialize(messages, addressees)
 
 
 @functools.cache
@@ -49,45 +57,24 @@ def _tune_worker() -> None:
     gc.freeze()  # After every task Spark looks for cycles, and would go through all that has been imported.
 
 
-def call(task: Callable[[int], object], batches: Batches) -> Batches:
-    for number in _task_numbers(batches):
-        try:
-            message = Message(0, DATA, number, pickle.dumps(task(number)))
-        except _LASTING as error:
-            message = Message(0, FAILURE, number, str(error).encode())
-        yield from _serialize([message], 1)
+def call(task: Callable[[int], object], number: int, received: Sequence[Message]) -> list[Message]:
+    return [Message(0, DATA, number, pickle.dumps(task(number)))]
 
 
-def summarise(shuffle: ShuffleJob, batches: Batches) -> Batches:
-    for split in _task_numbers(batches):
-        try:
-            messages = _to_each(DATA, split, shuffle.summarise(split))
-        except _LASTING as error:
-            messages = _to_each(FAILURE, split, [str(error).encode()] * shuffle.bucket_count)
-        yield from _serialize(messages, shuffle.bucket_count)
+def summarise(shuffle: ShuffleJob, split: int, received: Sequence[Message]) -> list[Message]:
+    return _to_each(DATA, split, shuffle.summarise(split))
 
 
-def merge(shuffle: ShuffleJob, batches: Batches) -> Batches:
-    partitions = shuffle.split_count if shuffle.attaches else 1
-    for bucket, received in _deserialize(batches).items():
-        try:
-            answers, receipt = shuffle.merge(bucket, _contents(received, shuffle.split_count))
-            messages = _to_each(DATA, bucket, answers) if shuffle.attaches else []
-            messages.append(Message(0, BUCKET_RECEIPT, bucket, receipt))
-        except _LASTING as error:
-            messages = _to_each(FAILURE, bucket, [str(error).encode()] * partitions)
-        yield from _serialize(messages, partitions)
+def merge(shuffle: ShuffleJob, bucket: int, received: Sequence[Message]) -> list[Message]:
+    answers, receipt = shuffle.merge(bucket, _contents(received, shuffle.split_count))
+    messages = _to_each(DATA, bucket, answers) if shuffle.attaches else []
+    return [*messages, Message(0, BUCKET_RECEIPT, bucket, receipt)]
 
 
-def attach(shuffle: ShuffleJob, batches: Batches) -> Batches:
-    for split, received in _deserialize(batches).items():
-        messages = [message for message in received if message.kind == BUCKET_RECEIPT]
-        try:
-            receipt = shuffle.attach(split, _contents(received, shuffle.bucket_count))
-            messages.append(Message(0, SPLIT_RECEIPT, split, receipt))
-        except _LASTING as error:
-            messages.append(Message(0, FAILURE, split, str(error).encode()))
-        yield from _serialize(messages, 1)
+def attach(shuffle: ShuffleJob, split: int, received: Sequence[Message]) -> list[Message]:
+    receipt = shuffle.attach(split, _contents(received, shuffle.bucket_count))
+    of_buckets = [message for message in received if message.kind == BUCKET_RECEIPT]
+    return [*of_buckets, Message(0, SPLIT_RECEIPT, split, receipt)]
 
 
 def results(count: int, rows: Rows) -> list[Any]:
@@ -104,11 +91,7 @@ def receipts(shuffle: ShuffleJob, rows: Rows) -> Receipts:
 
 
 def _collected(rows: Rows) -> list[Message]:
-    return _assemble((*(row[name] for name in _COLUMNS), bytes(row["content"])) for row in rows)[0]
-
-
-def _task_numbers(batches: Batches) -> list[int]:
-    return [number for batch in batches for number in batch["id"].to_pylist()]
+    return _assemble([(*(row[name] for name in _COLUMNS), bytes(row["content"])) for row in rows])[0]
 
 
 def _to_each(kind: int, sender: int, contents: Sequence[pa.Buffer | bytes]) -> list[Message]:
@@ -150,23 +133,24 @@ def _batch(headers: Sequence[tuple[int, ...]], chunks: Sequence[memoryview]) -> 
 
 
 def _deserialize(batches: Batches) -> dict[int, list[Message]]:
-    return _assemble(
-        row
-        for batch in batches
-        for row in zip(
-            *(batch[name].to_pylist() for name in _COLUMNS),
-            (content.as_buffer() for content in batch["content"]),
-            strict=True,
-        )
-    )
+    """What each task received, by its number."""
+    tasks: dict[int, list[Message]] = {}
+    rows: list[tuple[Any, ...]] = []
+    for batch in batches:
+        if "id" in batch.schema.names:  # The first stage's tasks are given only their numbers.
+            tasks |= {number: [] for number in batch["id"].to_pylist()}
+        else:
+            contents = (content.as_buffer() for content in batch["content"])
+            rows += zip(*(batch[name].to_pylist() for name in _COLUMNS), contents, strict=True)
+    return tasks | _assemble(rows)
 
 
-def _assemble(rows: Iterable[tuple[Any, ...]]) -> dict[int, list[Message]]:
-    """Messages by partition, in order of kind and sender."""
+def _assemble(rows: list[tuple[Any, ...]]) -> dict[int, list[Message]]:
+    """Messages by partition, in order of kind and sender. It empties `rows`."""
     messages: dict[int, list[Message]] = defaultdict(list)
-    pending = sorted(rows, key=lambda row: row[:4], reverse=True)
+    rows.sort(key=lambda row: row[:4], reverse=True)
     # Popped, so that a chunk is freed once it is copied.
-    in_order = (pending.pop() for _ in range(len(pending)))
+    in_order = (rows.pop() for _ in range(len(rows)))
     for (partition, kind, sender), group in itertools.groupby(in_order, key=lambda row: row[:3]):
         chunks = [row[4] for row in group]
         content = pa.py_buffer(chunks[0] if len(chunks) == 1 else b"".join(chunks))
