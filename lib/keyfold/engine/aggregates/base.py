@@ -64,7 +64,8 @@ class Aggregator(ABC):
 
     def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
         """The same from earlier states."""
-        return self._named(*(sums.add_up(values, ids, count) for values in self._stacked(parts)))
+        stacked = (parts.numbers(name, np.int64 if name == "n" else np.float64) for name in self.fields)
+        return self._named(*(sums.add_up(values, ids, count) for values in stacked))
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         """The kernel behind `over_ranges`: `sliding.slide` with this aggregator's way to join two states."""
@@ -92,9 +93,6 @@ class Aggregator(ABC):
     def _counted(self, fields: Array) -> Numbers:
         """From what `sliding.merge` returns."""
         return self._named(fields[0].astype(np.int64), *fields[1:])
-
-    def _stacked(self, parts: Stack, dtype: type = np.float64) -> list[Array]:
-        return [parts.numbers(name, np.int64 if name == "n" else dtype) for name in self.fields]
 
 
 @dataclass(frozen=True)

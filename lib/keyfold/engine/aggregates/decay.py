@@ -24,13 +24,11 @@ class Decay(Aggregator):
     column: str | None  # None to count rows.
     half_life: int  # In ticks.
 
+    fields = ("n", "weight", "sum", "time")
+
     @property
     def identity(self) -> tuple[str, ...]:
         return (f"decay {self.half_life}", *filter(None, [self.column]))
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ("n", "weight", "sum", "time")
 
     def in_half_lives(self, ticks: Array) -> Floats:
         return ticks / self.half_life
@@ -64,10 +62,7 @@ def _join(a: State, b: State) -> State:
 
 @kernel
 def _merge(fields: Fields, ids: Ids, size: int) -> Array:
-    merged = sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
-    for group in range(size):  # A group with no value may have been given a missing one.
-        merged[2, group] = merged[2, group] if merged[0, group] else 0.0
-    return merged
+    return sliding.merge(_join, (0.0, 0.0, 0.0, 0.0), fields, ids, size)
 
 
 @kernel

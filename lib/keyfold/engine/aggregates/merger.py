@@ -24,7 +24,6 @@ class Merger:
     def __init__(self, payloads: Sequence[Payload]) -> None:
         self.payloads = payloads
         self._known: dict[Hashable, Any] = {}
-        self._stacks: dict[str, Stack] = {}
         keys = self.stack(KEYS)
         self.groups = Groups.of(*(keys.coded(name) for name in payloads[0][KEYS].columns if name != HASH))
         self.ids = [self.groups.ids[a:b] for a, b in pairwise(accumulate(map(len, keys.parts), initial=0))]
@@ -35,9 +34,7 @@ class Merger:
         return self._known[what]
 
     def stack(self, table: str) -> Stack:
-        if table not in self._stacks:
-            self._stacks[table] = Stack([payload[table] for payload in self.payloads if table in payload])
-        return self._stacks[table]
+        return self.once((Stack, table), lambda: Stack([each[table] for each in self.payloads if table in each]))
 
     def key_ids(self, table: str) -> Ids:
         """The key of each row of a table, over all payloads."""

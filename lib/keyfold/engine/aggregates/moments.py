@@ -24,13 +24,11 @@ class Moments(Aggregator):
 
     column: str
 
+    fields = ("n", "anchor", "offset", "m2")
+
     @property
     def identity(self) -> tuple[str, ...]:
         return ("moments", self.column)
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ("n", "anchor", "offset", "m2")
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         return self._named(*_moments(rows.floats(self.column), ids, count))

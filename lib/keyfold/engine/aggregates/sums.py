@@ -15,13 +15,11 @@ class Sum(Aggregator):
 
     column: str
 
+    fields = ("n", "sum")
+
     @property
     def identity(self) -> tuple[str, ...]:
         return ("sum", self.column)
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ("n", "sum")
 
     def each_row(self, rows: Rows) -> Array:
         return sliding.single_states(rows.floats(self.column), (True,))

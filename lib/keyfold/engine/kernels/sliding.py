@@ -13,7 +13,7 @@ from keyfold.engine.kernels.kernel import Counts, Floats, Ids, kernel
 from keyfold.io.arrays import Array
 
 State = tuple[Any, ...]  # Numbers of one type, of which the first is a count.
-Fields = tuple[Floats, ...]  # Many states, as an array for each field.
+Fields = tuple[Array, ...]  # Many states, as an array for each field. All have one type.
 Join = Callable[[State, State], State]
 
 
@@ -159,11 +159,12 @@ def _take_states(first: Array, second: Array, rows: Ids, like: State) -> Array:
 @register_jitable
 def merge(join: Join, empty: State, fields: Fields, ids: Ids, size: int) -> Array:
     """The join of each group's states. The result has a line for each field."""
-    result = np.zeros((len(empty), size))
+    result = np.zeros((len(empty), size), fields[0].dtype)
     by_group = result.T
     for i in range(len(ids)):
-        group = np.uint32(ids[i])
-        put(by_group, group, join(at(by_group, group, empty), at(fields, i, empty)))
+        if fields[0][i]:  # A state of no rows may hold a missing value.
+            group = np.uint32(ids[i])
+            put(by_group, group, join(at(by_group, group, empty), at(fields, i, empty)))
     return result
 
 
