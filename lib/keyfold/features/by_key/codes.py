@@ -117,9 +117,7 @@ class _Numbered(RowFeature):
 class Code(_Numbered):
     """Missing for a value that the saved state has never seen."""
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int32()
+    type = pa.int32()
 
     def compute(self, rows: Rows) -> pa.Array:
         numbers = self._numbers(rows)
@@ -130,13 +128,8 @@ class Code(_Numbered):
 class OneHot(_Numbered):
     place: int
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int8()
-
-    @property
-    def is_never_missing(self) -> bool:
-        return True
+    type = pa.int8()
+    is_never_missing = True
 
     def compute(self, rows: Rows) -> pa.Array:
         return to_arrow((self._numbers(rows) == self.place).view(np.int8))

@@ -32,13 +32,11 @@ class Count(KeyedFeature):
     form: Form
     only_real: bool = False
 
+    is_never_missing = True
+
     @property
     def type(self) -> pa.DataType:
         return {"count": pa.int64(), "freq": pa.float32(), "unique": pa.int8()}[self.form]
-
-    @property
-    def is_never_missing(self) -> bool:
-        return True
 
     @property
     def aggregator(self) -> Aggregator:
@@ -61,13 +59,8 @@ class Count(KeyedFeature):
 class EarlierShare(Windowed):
     """The key's rows in the window, over all rows in it. Missing while there are none."""
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.float32()
-
-    @property
-    def is_never_missing(self) -> bool:
-        return False
+    type = pa.float32()
+    is_never_missing = False
 
     @property
     def helpers(self) -> Sequence[Feature]:
@@ -84,9 +77,7 @@ class EarlierShare(Windowed):
 class IsFirst(Windowed):
     """1 if the window holds no row with the key, so that this row is its only one so far."""
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int8()
+    type = pa.int8()
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         return to_arrow((answer["value"] == 0).view(np.int8))

@@ -24,13 +24,8 @@ from keyfold.features.resolver import Resolver
 
 @dataclass(frozen=True)
 class Nunique(ValuesFeature):
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int64()
-
-    @property
-    def is_never_missing(self) -> bool:
-        return True
+    type = pa.int64()
+    is_never_missing = True
 
     @property
     def aggregator(self) -> Aggregator:

@@ -23,17 +23,12 @@ _OF_DEVIATIONS = frozenset(_OF_KERNEL[5:])
 class MissingCount(RowFeature):
     columns: tuple[str, ...]
 
+    type = pa.int32()
+    is_never_missing = True
+
     @property
     def needs(self) -> tuple[str, ...]:
         return self.columns
-
-    @property
-    def type(self) -> pa.DataType:
-        return pa.int32()
-
-    @property
-    def is_never_missing(self) -> bool:
-        return True
 
     def compute(self, rows: Rows) -> pa.Array:
         count = np.full(rows.count, len(self.columns), np.int32)

@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.aggregates.moments import merge_moments
+from keyfold.engine.aggregates.moments import Moments, merge_moments
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels.kernel import Floats, kernel
 from keyfold.engine.operators.global_statistics import GlobalStatistic, Later
 from keyfold.features.by_row.columns import numbers
 from keyfold.io.arrays import Array, raw, to_arrow
 
-FIELDS = ("n", "anchor", "offset", "m2")  # As in `engine.aggregates.moments.Moments`.
+FIELDS = Moments.fields
 
 
 @dataclass(frozen=True)

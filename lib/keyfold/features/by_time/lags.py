@@ -106,9 +106,7 @@ class Since(PastFeature):
 
     lag: int | None  # None for the first.
 
-    @property
-    def type(self) -> pa.DataType:
-        return pa.float64()
+    type = pa.float64()
 
     @property
     def lags(self) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
+from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
 
 from keyfold.engine.kernels.arrays import gather_ranges
 from keyfold.engine.kernels.grouping import Coded, Groups, Vocabulary
@@ -41,9 +43,6 @@ def find_brands(names: WordLists, brands: Sequence[str]) -> tuple[WordLists, Wor
 
 def _near(phrases: list[str], brands: list[str]) -> Iterator[tuple[Counts, Counts, Flags]]:
     """The places of each phrase and brand that are near each other, and whether they are equal."""
-    from rapidfuzz.distance import Levenshtein
-    from rapidfuzz.process import cdist
-
     allowed, step = np.array([len(brand) // LETTERS_PER_EDIT for brand in brands]), _CELLS // len(brands)
     for start in range(0, len(phrases), step):
         some = phrases[start : start + step]

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from rapidfuzz.distance import JaroWinkler, Levenshtein, Prefix
+from rapidfuzz.fuzz import token_set_ratio
+from rapidfuzz.process import cpdist
 
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.features.pair.brands import find_brands
@@ -22,34 +25,15 @@ class Texts:
         self._first, self._second = np.array(names.to_pylist(), object)[sides].tolist()
         self._lengths = raw(pc.utf8_length(names))[sides]
 
-    def _score(self, scorer: Any, dtype: type = np.float32) -> Array:
-        from rapidfuzz.process import cpdist
-
+    def score(self, scorer: Any, dtype: type = np.float32) -> Array:
         return cpdist(self._first, self._second, scorer=scorer, dtype=dtype) if self._first else np.empty(0, dtype)
 
     @cached_property
     def edits(self) -> Array:
-        from rapidfuzz.distance import Levenshtein
-
-        return self._score(Levenshtein.distance, np.int32)
+        return self.score(Levenshtein.distance, np.int32)
 
     def similarity(self) -> Floats:
         return 1 - self.edits / self._lengths.max(axis=0)
-
-    def jaro_winkler(self) -> Array:
-        from rapidfuzz.distance import JaroWinkler
-
-        return self._score(JaroWinkler.similarity)
-
-    def token_set(self) -> Array:
-        from rapidfuzz.fuzz import token_set_ratio
-
-        return self._score(token_set_ratio) / 100
-
-    def prefix(self) -> Array:
-        from rapidfuzz.distance import Prefix
-
-        return self._score(Prefix.similarity, np.int32)
 
 
 @dataclass(frozen=True)
@@ -110,9 +94,9 @@ MEASURES = {
     "full_similarity": Measure(lambda pairs: pairs.full.similarity()),
     "edits": Measure(lambda pairs: pairs.key.edits, is_count=True),
     "similarity": Measure(lambda pairs: pairs.key.similarity()),
-    "jaro_winkler": Measure(lambda pairs: pairs.key.jaro_winkler()),
-    "token_set": Measure(lambda pairs: pairs.key.token_set()),
-    "common_prefix": Measure(lambda pairs: pairs.key.prefix(), is_count=True),
+    "jaro_winkler": Measure(lambda pairs: pairs.key.score(JaroWinkler.similarity)),
+    "token_set": Measure(lambda pairs: pairs.key.score(token_set_ratio) / 100),
+    "common_prefix": Measure(lambda pairs: pairs.key.score(Prefix.similarity, np.int32), is_count=True),
     "shared_words": Measure(lambda pairs: pairs.plain.shared, is_count=True),
     "differing_words": Measure(lambda pairs: pairs.plain.differing, is_count=True),
     "word_overlap": Measure(lambda pairs: _share(pairs.plain.shared, pairs.plain.differing)),

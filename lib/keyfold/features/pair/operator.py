@@ -4,7 +4,7 @@ The counting is `nunique` of a name by word, on a row for each word of each dist
 over the buckets and saved like any key, and no machine holds all of it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,10 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from keyfold.engine.aggregates.base import Aggregator
 from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.aggregates.totals import Totals
-from keyfold.engine.input.rows import Key, Rows
+from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.grouping import Groups, code, invert
 from keyfold.engine.kernels.kernel import Ids
@@ -95,21 +94,13 @@ class Likeness(OperatorFeature):
 class PairOperator(Operator):
     features: Sequence[Likeness]
 
+    key = _NAMES_WITH.key
+    aggregators = _COUNTING.aggregators
+    can_spread = True
+
     @property
     def pairing(self) -> Pairing:
         return self.features[0].pairing
-
-    @property
-    def key(self) -> Key:
-        return _NAMES_WITH.key
-
-    @property
-    def aggregators(self) -> Collection[Aggregator]:
-        return _COUNTING.aggregators
-
-    @property
-    def can_spread(self) -> bool:
-        return True
 
     def hot_keys(self, samples: Sequence[Rows], buckets: int) -> list[int]:
         return Groups.of(code(texts([_EVERY_NAME]))).hashes().tolist()
