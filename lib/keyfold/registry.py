@@ -65,9 +65,13 @@ class Code:
             raise error_type(f"{self.called} {what}: {described(error)}. Mend its code.") from error
 
 
+def first_words(error: BaseException) -> str:
+    """What another library's error says, cut to fit within a sentence."""
+    return str(error).strip().partition("\n")[0][:300].rstrip(" .")
+
+
 def described(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0][:300].rstrip(" .")
-    return ": ".join(filter(None, [type(error).__name__, first_line]))
+    return ": ".join(filter(None, [type(error).__name__, first_words(error)]))
 
 
 class Registry(dict[str, Entry]):

@@ -28,8 +28,5 @@ class NamedBooster(lightgbm.Booster):
     def predict(self, data: Any, *arguments: Any, **settings: Any) -> Any:
         return super().predict(self._encode(data), *arguments, **settings)
 
-    def __copy__(self) -> "NamedBooster":
-        return self.__deepcopy__(None)
-
     def __deepcopy__(self, *_: Any) -> "NamedBooster":
         return NamedBooster(self.model_to_string(), self._names, self._encode)

@@ -13,6 +13,7 @@ import numpy as np
 from keyfold.config.model import Model, Recipe
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array
+from keyfold.registry import first_words
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.folds import Fold
 from keyfold.training.learners.amounts import Targets
@@ -171,8 +172,7 @@ class Booster(Kind):
         try:
             yield
         except refusals as error:
-            said = str(error).strip().splitlines()[0][:300].rstrip(" .")
-            raise InputError(f"{self.LIBRARY} refused the job: {said}. Check `model.params`.") from None
+            raise InputError(f"{self.LIBRARY} refused the job: {first_words(error)}. Check `model.params`.") from None
 
 
 def _judged(run: Iterator[Array], judge: Callable[[Array], float]) -> Iterator[tuple[Array, float]]:

@@ -14,6 +14,7 @@ from keyfold.config.model import Model, Range, Recipe
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError, listing
 from keyfold.io.arrays import Array
+from keyfold.registry import first_words
 from keyfold.runners.in_process import usable_cores
 from keyfold.training.explanation import Explanation, Link
 from keyfold.training.folds import Fold
@@ -256,9 +257,9 @@ class Scikit(Kind):
                     rows, labels, weights = _with_rare_classes_repeated(rows, labels, weights)
                 estimator.fit(rows, labels, **({} if weights is None else {"sample_weight": weights}))
         except (ValueError, np.linalg.LinAlgError) as error:
-            said = str(error).strip().splitlines()[0][:300].rstrip(" .")
             raise InputError(
-                f"scikit-learn refused the job: {said}. Check `model.kind`, {self.kind}, and its `params`."
+                f"scikit-learn refused the job: {first_words(error)}. "
+                f"Check `model.kind`, {self.kind}, and its `params`."
             ) from None
         fold.advance()
         if self.kind == "random_forest":

@@ -1,9 +1,9 @@
 """XGBoost, from the extra of that name."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,28 +80,19 @@ class XGBoostTrees(Fitted):
     trees: bytes
     SUFFIX = "xgboost.ubj"
 
-    @property
-    def _booster(self) -> "xgboost.Booster":
-        return self._on(1)
-
     def predict(self, matrix: Array, threads: int) -> Array:
         if self._is_linear:  # It cannot predict in place.
             return self._from_dmatrix(matrix, threads).astype(np.float64)
         return isolated(self._on(threads).inplace_predict, threads)(_finite(matrix)).astype(np.float64)
 
     @cached_property
-    def _by_threads(self) -> dict[int, "xgboost.Booster"]:
-        return {}
-
-    def _on(self, threads: int) -> "xgboost.Booster":
+    def _on(self) -> "Callable[[int], xgboost.Booster]":
         """The count of threads is a setting of the booster, which callers share. So each count has a copy."""
-        if threads not in self._by_threads:
-            self._by_threads[threads] = _loaded(self.trees, threads)
-        return self._by_threads[threads]
+        return cache(partial(_loaded, self.trees))
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        return json.loads(self._booster.save_config())["learner"]
+        return json.loads(self._on(1).save_config())["learner"]
 
     @property
     def _link(self) -> Link:
@@ -126,7 +117,7 @@ class XGBoostTrees(Fitted):
         if self._is_linear:
             return super().native(names)
         scale, shifts = on_raw_scale(scale, shift, self._link == "log")
-        saved = json.loads(self._booster.save_raw("json"))
+        saved = json.loads(self._on(1).save_raw("json"))
         booster, settings = saved["learner"]["gradient_booster"], saved["learner"]["learner_model_param"]
         if scale != 1:
             settings["base_score"] = repr(float(settings["base_score"].strip("[]")) * scale)
@@ -141,7 +132,7 @@ class XGBoostTrees(Fitted):
 
     @isolated
     def importances(self, width: int) -> Floats:
-        gains = self._booster.get_score(importance_type="weight" if self._is_linear else "total_gain")
+        gains = self._on(1).get_score(importance_type="weight" if self._is_linear else "total_gain")
         return shares([np.abs(gains.get(f"f{place}", 0)).sum() for place in range(width)])
 
 
