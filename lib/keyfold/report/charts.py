@@ -65,14 +65,6 @@ class Chart:
     y: Axis
     series: Sequence[Series]
 
-    @property
-    def x_marks(self) -> list[tuple[float, str]]:
-        return self.x.marks(LEFT, RIGHT)
-
-    @property
-    def y_marks(self) -> list[tuple[float, str]]:
-        return self.y.marks(BOTTOM, TOP)
-
     def points(self, series: Series) -> list[str]:
         """Those that the eye can tell apart, evenly spaced along the line."""
         x, y = self.x.places(series.x, LEFT, RIGHT), self.y.places(series.y, BOTTOM, TOP)

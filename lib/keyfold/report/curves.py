@@ -12,7 +12,7 @@ from keyfold.report.charts import Axis, Chart, Series
 from keyfold.training.bins import pooled
 from keyfold.training.metrics import Ranking
 from keyfold.training.profile import largest
-from keyfold.training.screening.statistics import resampled
+from keyfold.training.screening.statistics import crosstab, resampled
 from keyfold.wording import counted
 
 MOST_CURVES = 6  # One for each colour.
@@ -181,8 +181,7 @@ class Confusion:
             shown = largest(np.bincount(actual, minlength=len(names)), MOST_CONFUSED - 1)
             actual, predicted = pooled(actual, shown), pooled(predicted, shown)
             names = [*(names[place] for place in shown), f"{len(names) - len(shown)} others"]
-        counts = np.bincount(actual * len(names) + predicted, weights, len(names) ** 2)
-        return cls(names, counts.reshape(len(names), -1))
+        return cls(names, crosstab(actual, predicted, len(names), len(names), weights))
 
     @property
     def shares(self) -> Floats:
