@@ -19,26 +19,7 @@ SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 ZONE_VARIABLE = "KEYFOLD_PARTITION_TIME_ZONE"
 
 _DAY_TIME = ("interval day", "interval hour", "interval minute", "interval second")
-_SPARK_NAMES = {
-    pa.bool_(): "boolean",
-    pa.int8(): "byte",
-    pa.int16(): "short",
-    pa.int32(): "integer",
-    pa.int64(): "long",
-    pa.uint8(): "short",
-    pa.uint16(): "integer",
-    pa.uint32(): "long",
-    pa.uint64(): "decimal(20,0)",
-    pa.float32(): "float",
-    pa.float64(): "double",
-    pa.string(): "string",
-    pa.large_string(): "string",
-    pa.binary(): "binary",
-    pa.date32(): "date",
-    pa.null(): "integer",
-    pa.duration("us"): "interval day to second",
-}
-_ARROW_TYPES = {
+_IN_BOTH = {
     "boolean": pa.bool_(),
     "byte": pa.int8(),
     "short": pa.int16(),
@@ -47,11 +28,22 @@ _ARROW_TYPES = {
     "float": pa.float32(),
     "double": pa.float64(),
     "string": pa.string(),
-    "varchar": pa.string(),
     "binary": pa.binary(),
+    "date": pa.date32(),
+}
+_SPARK_NAMES = {type_: name for name, type_ in _IN_BOTH.items()} | {
+    pa.uint8(): "short",
+    pa.uint16(): "integer",
+    pa.uint32(): "long",
+    pa.uint64(): "decimal(20,0)",
+    pa.large_string(): "string",
+    pa.null(): "integer",
+    pa.duration("us"): "interval day to second",
+}
+_ARROW_TYPES = _IN_BOTH | {
+    "varchar": pa.string(),
     "geometry": pa.binary(),  # Well-known binary, as it is stored.
     "geography": pa.binary(),
-    "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "timestamp_ntz": pa.timestamp("us"),
     "void": pa.null(),
