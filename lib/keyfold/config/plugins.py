@@ -14,6 +14,7 @@ from typing import Any
 
 from keyfold.config.faults import Faults
 from keyfold.config.model import IMPORT_PATH
+from keyfold.config.section import items_of
 from keyfold.errors import InputError
 from keyfold.registry import REGISTRIES, described, register_estimator
 
@@ -23,7 +24,7 @@ _IS_PLUGIN = "__keyfold_plugin__"
 def import_code(settings: Mapping[str, Any], folder: str, faults: Faults) -> None:
     """`settings` are not validated yet, since that needs what the code registers. They never come from a stored run."""
     modules: list[ModuleType] = []
-    for number, plugin in enumerate(_listed(settings.get("plugins"))):
+    for number, plugin in enumerate(items_of(settings.get("plugins"))):
         if isinstance(plugin, str):
             with _reported(f"plugins[{number}]", plugin, "Check its name, and that Python can run it.", faults):
                 modules.append(_imported(plugin, folder, tuple(modules)))
@@ -39,18 +40,14 @@ def is_file(plugin: Any) -> bool:
 
 def from_working_folder(plugins: Any) -> list[Any]:
     """As a caller gave them, with each file's path made absolute."""
-    return [os.path.abspath(each) if is_file(each) else each for each in _listed(plugins or [])]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return [os.path.abspath(each) if is_file(each) else each for each in items_of(plugins or [])]
 
 
 def _estimator_paths(place: str, recipe: Any) -> Iterator[tuple[str, str]]:
     kind = recipe.get("kind") if isinstance(recipe, dict) else recipe
     if isinstance(kind, str) and IMPORT_PATH.fullmatch(kind):
         yield f"{place}.kind", kind
-    for number, member in enumerate(_listed(recipe.get("members")) if isinstance(recipe, dict) else ()):
+    for number, member in enumerate(items_of(recipe.get("members")) if isinstance(recipe, dict) else ()):
         yield from _estimator_paths(f"{place}.members[{number}]", member)
 
 

@@ -62,6 +62,11 @@ def _flatten(value: Any) -> Iterator[Any]:
         yield value
 
 
+def items_of(setting: Any) -> list[Any]:
+    """The items of a setting as it was written: none, one, or a list."""
+    return setting if isinstance(setting, list) else [] if setting is None else [setting]
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | dict) else value
 

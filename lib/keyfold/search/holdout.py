@@ -18,6 +18,7 @@ from keyfold.io.arrays import Array
 from keyfold.search import calendar
 from keyfold.search.roles import ColumnRole
 from keyfold.search.study import Study
+from keyfold.training.bins import quantile_edges
 from keyfold.training.profile import Profile
 from keyfold.training.splits import LabelledRows, ValidationSplit
 
@@ -119,7 +120,7 @@ def _by_time(study: Study) -> Holdout | None:
     labels, times, is_labelled = study.labels, study.times, ~np.isnan(study.labels)
     assert times is not None
     ordered = np.sort(times[is_labelled])
-    starts = np.unique(ordered[np.arange(1, PARTS) * len(ordered) // PARTS])
+    starts = quantile_edges(ordered, PARTS)
     labelling = replace(study.bench.labelling, folds=study.job.folds, block_starts=starts[starts > ordered[0]].tolist())
     blocks, stages = labelling.blocks(study.bench.rows), labelling.stages(study.bench.rows)
     parts, count = blocks + 1, len(labelling.block_starts) + 1

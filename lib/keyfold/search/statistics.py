@@ -77,7 +77,7 @@ def try_statistics(
         entry: (1 + place) * (2 + rank)
         for rank, key in enumerate(keys)
         for place, entry in enumerate(islice(space.candidates(key), 300))
-        if entry not in had and study.may_use(entry)
+        if entry not in had and study.constrained.isdisjoint([*entry.key, entry.column])
     }
     affordable = set(sorted(places, key=places.__getitem__)[: study.budget.affords(WORK, cost, most=400)])
     by_key = groupby(filter(affordable.__contains__, places), lambda entry: entry.key)

@@ -151,7 +151,8 @@ def _features_by_key(trials: Trials, residuals: Residuals, check: LeakCheck, pro
         entities = find_entities(study)
         others = study.named(ColumnRole.NUMBER, ColumnRole.DATE, ColumnRole.RESTATES_TIME)
         names = [*codes, *(key[-1] for key in entities), *others]
-        coded = {name: study.bench.rows.coded(name)[holdout.chosen_by] for name in names if study.may_read(name)}
+        usable = (name for name in names if name not in study.constrained)
+        coded = {name: study.bench.rows.coded(name)[holdout.chosen_by] for name in usable}
         entities = [key for key in entities if coded.keys() >= {*key}]
         proposal.keys = grow_keys(coded, entities, residuals, MOST_KEYS // study.bench.outputs or 1, study.budget)
 

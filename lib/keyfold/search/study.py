@@ -92,15 +92,9 @@ class Study:
     def _labels_and_weights(self) -> tuple[Floats, Floats | None]:
         return checked_rates_and_weights(self.bench.labels, self.job.data, self.bench.rows.floats)
 
-    def may_read(self, name: str | None) -> bool:
-        """A feature made from a column would break a monotone constraint on it."""
-        return name not in self._constrained
-
-    def may_use(self, entry: Entry) -> bool:
-        return all(map(self.may_read, [*entry.key, entry.column]))
-
     @cached_property
-    def _constrained(self) -> set[str]:
+    def constrained(self) -> set[str]:
+        """The columns with a monotone constraint, which a feature made from them would break."""
         return set(monotone_signs(self.job.model))
 
     def derive(self, name: str, sql: str, why: str, role: ColumnRole) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from keyfold.config.section import items_of
 from keyfold.engine.input.rows import Key
 from keyfold.io.inputs import folded
 from keyfold.search.proposal import Entry, FoundKey, Proposal
@@ -30,13 +31,13 @@ def job_text(given: Mapping[str, Any], proposal: Proposal, taken: Collection[str
         sections[section].setdefault(name, setting)
     sections["derive"] |= {name: (derived.sql, derived.why) for name, derived in proposal.derived.items()}
     if proposal.joins:
-        sections["data"]["join"] = [*_as_list(given["data"].get("join")), *proposal.joins], ""
+        sections["data"]["join"] = [*items_of(given["data"].get("join")), *proposal.joins], ""
     for key, name in names.items():
         if key != (name,):
             sections["keys"][name] = list(key), _why(found.get(key)) or "its statistics tell of the label"
     if dropped := proposal.dropped:
-        listed, reasons = _as_list(given.get("model", {}).get("drop")), dict.fromkeys(dropped.values())
-        sections["model"]["drop"] = [*listed, *(name for name in dropped if name not in listed)], "; ".join(reasons)
+        by_user, reasons = items_of(given.get("model", {}).get("drop")), dict.fromkeys(dropped.values())
+        sections["model"]["drop"] = [*by_user, *(name for name in dropped if name not in by_user)], "; ".join(reasons)
 
     lines = [*_heading(proposal)]
     for section, settings in sections.items():
@@ -49,10 +50,6 @@ def job_text(given: Mapping[str, Any], proposal: Proposal, taken: Collection[str
         lines += [f"{section}:", *body] if body else []
     others = {name: value for name, value in given.items() if name not in sections}
     return "\n".join([*lines, *(line for name, value in others.items() for line in _setting("", name, value, "")), ""])
-
-
-def _as_list(setting: Any) -> list[Any]:
-    return setting if isinstance(setting, list) else [setting] if setting else []
 
 
 def _heading(proposal: Proposal) -> Iterator[str]:

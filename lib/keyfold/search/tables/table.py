@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.config.patterns import folded
+from keyfold.config.section import items_of
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.kernels.grouping import Groups, code
 from keyfold.io.arrays import Array, present, to_arrow
@@ -141,12 +142,11 @@ class SampledTable:
         for join in reversed(self.joins):
             if columns := [name for name in join.columns if folded(name) in needed]:
                 joins, needed = [join.settings(columns), *joins], needed | {*map(folded, join.key)}
-        given_joins = self.given.get("join") or []
         conditions = [*filter(None, [self.given.get("where")]), *self.conditions]
         found = {
             "time": self.time,
             "time_unit": self.time_unit,
-            "join": [*(given_joins if isinstance(given_joins, list) else [given_joins]), *joins],
+            "join": [*items_of(self.given.get("join")), *joins],
             "derive": (self.given.get("derive") or {}) | derived,
             "where": " and ".join(f"({sql})" if len(conditions) > 1 else sql for sql in conditions),
         }
