@@ -482,7 +482,9 @@ class Schedule:
                 scorer.observe(inputs.table(name, rows).to_pylist(), table=None if name == "train" else name)
             tables[name] = tables[name] + new
         probe = self._probe()
-        self._assert_values(scorer.score(inputs.table("test", probe).to_pylist()), probe, tables)
+        # As with `score`, a held row keeps a feature that it has as a key, until an append feeds it again.
+        found = scorer.score(inputs.table("test", probe).to_pylist())
+        self._assert_values(found, probe, tables, but_for={"count": "card_count"})
 
     def finish(self):
         if self.in_state is None or not self.inputs.is_appended:
@@ -528,9 +530,10 @@ class Schedule:
             written = by_serial(self.written)
             self._assert_values([written[row["n"]] for row in new], new, before, regroup="time" in self.job["data"])
 
-    def _assert_values(self, found, rows, tables, regroup=False):
+    def _assert_values(self, found, rows, tables, regroup=False, but_for=None):
         """The loop knows no table of labels."""
         entries = [entry for entry in self.job["features"] if "target" not in entry or "labels" not in self.job["data"]]
+        entries = [entry for entry in entries if entry != but_for]
         assert_same(found, by_job.features(self.job | {"features": entries}, tables, rows, regroup=regroup))
 
     def _fresh_scorer(self):

@@ -71,5 +71,5 @@ def test_what_cannot_be_replayed_is_refused(project):
     project.define(rows[:500], data=data | {"time": "t"}, features=FEATURES).run()
     with pytest.raises(InputError, match='have no "y"'):
         compare(str(project.job_file), rows[500:].drop_columns("y"))
-    with pytest.raises(InputError, match="hold training rows"):
+    with pytest.raises(InputError, match="holds training rows"):
         compare(str(project.job_file), rows[400:])

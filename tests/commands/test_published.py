@@ -87,7 +87,7 @@ def test_only_open_formats_are_stored(project):
     assert {file.suffix for file in project.stored()} == {".parquet", ".json", ".txt", ".html"}
     assert list((published.path("train").parent / "state").rglob("*.parquet"))
     manifest = json.loads((published.path("train").parent / "manifest.json").read_text())
-    assert [entry["rows"] for entry in manifest["features"]["inputs"]] == [500, 200]
+    assert [entry["rows"] for entry in manifest["features"]["inputs"].values()] == [500, 200]
 
 
 def test_an_output_has_one_writer_at_a_time(project):

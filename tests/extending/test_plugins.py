@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import keyfold
 from keyfold.commands.score import score
+from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from tests.batches import read
 from tests.harness import ROOT, SEVERAL, InputError, load_job, process
@@ -48,7 +49,8 @@ def test_the_page(project, runner, forget, monkeypatch):
     predictions = published.values("prediction", "predictions")
     assert roc_auc_score([row["fraud"] for row in rows[300:]], predictions) > 0.9
 
-    score(load_job(project.job_file), str(project.folder / "today.parquet"), str(project.folder / "s"), runner, SILENT)
+    out = Location.parse(str(project.folder / "s"))
+    score(load_job(project.job_file), str(project.folder / "today.parquet"), out, runner, SILENT)
     assert read(project.folder / "s")["prediction"].to_pylist() == pytest.approx(predictions)
     forget()
     monkeypatch.chdir(project.folder)

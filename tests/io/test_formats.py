@@ -10,6 +10,8 @@ import yaml
 
 import keyfold
 from keyfold.engine.state import merging
+from keyfold.config.load import load_job
+from keyfold.store.runs import Store
 from tests import batches
 from tests.harness import ROOT, Project
 from tests.oracles import assert_same
@@ -76,9 +78,10 @@ def test_it_takes_appends_and_a_merge(stored, monkeypatch):
     monkeypatch.setattr(merging, "MOST_SEGMENTS", 3)
     restore_file_times(stored)
     append_later_days(stored)
-    first = next(segment for segment in manifest_of(stored)["state"]["segments"] if segment["table"] == "rows")
-    has_young_rows = (stored.folder / "reports").exists()  # Those are fed again with each day.
-    assert [file["name"] for file in first["files"]] == [f"{n}.csv" for n in range(5 if has_young_rows else 3)]
+    store = Store.of(load_job(stored.job_file))
+    held = [segment for segment in store.catalog(store.published().state).segments if segment.table == "rows"]
+    assert len(held) <= 3
+    assert sorted(chunk.name for segment in held for chunk in segment.chunks) == [f"{n}.csv" for n in range(5)]
     assert_scores_as(stored, "scored-later.parquet", left_out=[AUTO])
 
 

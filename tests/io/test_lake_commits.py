@@ -62,7 +62,7 @@ def test_append_scores_each_new_row_once_and_ends_as_a_full_build(project, forma
             assert_as_a_full_build(project, writer, data)
         assert newly_scored(project) == []
         newest = max(project.folder.glob("out/runs/*/manifest.json"), key=lambda file: file.stat().st_mtime_ns)
-        assert json.dumps(writer.snapshot()) in newest.read_text()
+        assert any(json.dumps(writer.snapshot()) in file.read_text() for file in newest.parent.glob("state/chunks-*"))
 
 
 @with_and_without_an_id

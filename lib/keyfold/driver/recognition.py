@@ -55,7 +55,7 @@ def _repeated_test_rows(known: KnownRows, listing: Listing) -> Marked:
 def _labelled_test_rows(known: KnownRows, held: Chunks, added: Chunks, listing: Listing) -> Marked:
     """A test row that comes again with its label is a training row alone. The other way round it is refused."""
     tests, remedy = of_role("test", listing.added), "Take them out of `data.test`."
-    labelled = known.among(added, of_role("test", listing.held))
+    labelled = known.stood_for(of_role("test", listing.held), added)
     may_be_rewritten = any(chunk.skipped for chunk in of_role("test", listing.removed))
     if may_be_rewritten:
         return labelled | known.among([*held, *added], tests)

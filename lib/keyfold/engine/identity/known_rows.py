@@ -18,7 +18,7 @@ Chunks = Sequence[Chunk]
 
 @dataclass(frozen=True)
 class KnownRows:
-    """Each answer marks rows of the `new` chunks."""
+    """An answer marks rows of the `new` chunks, unless it says otherwise."""
 
     columns: IndexColumns
     id_type: pa.DataType
@@ -31,6 +31,14 @@ class KnownRows:
             search = self._search(By.ID, among_new=among_new, at_any_time=bool(self.columns.version))
             return self._same_rows(search.run(old, new, self.context))
         return either(self._by_values(old, new, Match.PAIRED), self.copies(old, new, with_labels, among_new))
+
+    def stood_for(self, old: Chunks, new: Chunks) -> Marked:
+        """The other way round: the old rows that have come again among the new. Either side may show what chance is."""
+        marked = self.among(new, old)
+        if self.columns.id or not (again := self.among(old, new)):
+            return marked
+        only_those = [chunk.without(counted_rows(chunk) - rows) for chunk, rows in again.items()]
+        return either(marked, self._search(By.VALUES).run(only_those, old, self.context)[Match.PAIRED])
 
     def training_rows(self, training: Chunks, new: Chunks, any_will_do: bool = False) -> Marked:
         """As `among`, but a training row is one however often it comes. With `any_will_do` some may be missed."""
