@@ -80,7 +80,7 @@ class Scorer:
         kept = (
             [n for n, name in enumerate(frame.names) if folded(name) not in map(folded, renamed)] if renamed else None
         )
-        return frame.beside(pa.table({name: decoded(column) for name, column in made.items()}), asked.places, kept)
+        return frame.beside({name: decoded(column) for name, column in made.items()}, asked.places, kept)
 
     def observe(self, rows: Any, table: str | None = None) -> None:
         """Lets later rows see these, and their labels if they have any. Nothing is written.

@@ -1,6 +1,7 @@
 """Lengths of time, such as `90s`, `1h` and `14 days`."""
 
 import re
+import functools
 from datetime import timedelta
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -13,6 +14,7 @@ _FORM = re.compile(r"(\d{1,9}(?:\.\d{1,6})?) ?(s|secs?|seconds?|m|mins?|minutes?
 _LONGEST = 100 * 366 * 86_400
 
 
+@functools.lru_cache(maxsize=1024)
 def seconds(duration: str) -> Fraction:
     return Fraction(duration[:-1]) * _SECONDS[duration[-1]]
 

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from pyarrow import types as kinds
 
 Array = NDArray[Any]
+_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQefd")}  # Integers and floats.
 
 
 def raw(column: pa.Array) -> Array:
     """A view of a fixed-width column's values. What stands in a missing value's place is arbitrary."""
-    kind = "f" if kinds.is_floating(column.type) else "u" if kinds.is_unsigned_integer(column.type) else "i"
-    dtype = np.dtype(f"{kind}{column.type.byte_width}")
+    dtype = _DTYPES.get((type_ := column.type).id) or np.dtype(f"i{type_.byte_width}")
     if not len(column):
         return np.empty(0, dtype)
     return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)

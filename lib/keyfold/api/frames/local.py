@@ -24,6 +24,7 @@ from keyfold.io.types import conform, plain
 from keyfold.training.predictor import PREDICTION
 
 _MANY_ROWS = 100_000
+Made = Mapping[str, pa.Array | pa.ChunkedArray]
 
 
 class Arrow(Frame):
@@ -37,10 +38,11 @@ class Arrow(Frame):
         return nw.from_native(self.native).columns
 
     def table(self, schema: Schema) -> pa.Table:
-        saved = {folded(name): type_ for name, type_ in schema.saved.items()}
-        table, columns = self._table(schema, saved), []
+        table, columns = self._table(schema, saved := schema.by_folded_name), []
         if not table.num_columns and not len(self.native):
             return pa.schema(schema.saved).empty_table()
+        if all(schema.saved.get(field.name) == field.type for field in table.schema):
+            return table
         for name, column in zip(table.column_names, table.columns, strict=True):
             was = saved.get(folded(name), column.type)
             column = column if column.type == was and name in schema.saved else storable(column)
@@ -86,7 +88,7 @@ class Arrow(Frame):
         made = _read(folder, [name for name in written if folded(name) not in given])
         if places is None and len(made) != len(self) and (places := self._places(whole or folder, data)) is None:
             return self.read_alone(folder)
-        return self.beside(made, places, kept)
+        return self.beside(dict(zip(made.column_names, made.columns, strict=True)), places, kept)
 
     def _places(self, folder: Location, data: Data) -> np.ndarray | None:
         """Which of the frame's rows a build has published, if their values tell."""
@@ -117,12 +119,12 @@ class Arrow(Frame):
         """The levels of an index that are read as columns, by their folded names."""
         return {}
 
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         """The frame's `rows` and `columns`, both by place and by default all, and then the `made` columns."""
         given = self.native if columns is None else self.native.select(columns)
         kept = [column if rows is None else taken(column, rows) for column in given.columns]
-        schema = pa.schema([*given.schema, *made.schema], given.schema.metadata)
-        return pa.Table.from_arrays([*kept, *made.columns], schema=schema)
+        schema = pa.schema([*given.schema, *pa.table(made).schema], given.schema.metadata)
+        return pa.Table.from_arrays([*kept, *made.values()], schema=schema)
 
     def _of(self, table: pa.Table) -> Any:
         return table
@@ -150,12 +152,12 @@ class Pandas(Arrow):
         names = [*self.names, *(_name_of(level.name) for level in levels)]
         return self._of_values([*(values for _, values in self.native.items()), *levels], names, saved)
 
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         import pandas as pd
 
         frame = self.native if columns is None or len(columns) == len(self.names) else self.native.iloc[:, columns]
-        frame, added = frame if rows is None else frame.iloc[rows], self._of(made)
-        if frame.columns.nlevels > 1 and made.num_columns:
+        frame, added = frame if rows is None else frame.iloc[rows], self._of(pa.table(made))
+        if frame.columns.nlevels > 1 and made:
             added.columns = pd.MultiIndex.from_tuples([(name, *[""] * (frame.columns.nlevels - 1)) for name in added])
         # By position, since an index may repeat.
         return pd.concat([frame.reset_index(drop=True), added], axis=1).set_axis(frame.index)
@@ -177,11 +179,11 @@ class Pandas(Arrow):
 
 
 class Polars(Arrow):
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         if columns == []:
-            return self._of(made)
+            return self._of(pa.table(made))
         kept = self.native if columns is None else self.native[:, columns]
-        return (kept if rows is None else kept[rows, :]).hstack(self._of(made))
+        return (kept if rows is None else kept[rows, :]).hstack(self._of(pa.table(made)))
 
     def _of(self, table: pa.Table) -> Any:
         import polars as pl
@@ -190,7 +192,7 @@ class Polars(Arrow):
 
 
 class LazyPolars(Polars):
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         return super().beside(made, rows, columns).lazy()
 
 
@@ -210,18 +212,21 @@ class RowDicts(Arrow):
     def _table(self, schema: Schema, saved: Mapping[str, pa.DataType]) -> pa.Table:
         return self._of_values(([row.get(key) for row in self.native] for key in self._keys), self.names, saved)
 
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         keys = self._keys if columns is None else [self._keys[place] for place in columns]
         given = self.native if rows is None else [self.native[place] for place in rows]
-        added = made.to_pylist() if made.num_columns else [{}] * len(given)
-        return [{key: row[key] for key in keys if key in row} | more for row, more in zip(given, added, strict=True)]
+        scored = [{key: row[key] for key in keys if key in row} for row in given]
+        for name, column in made.items():
+            for row, value in zip(scored, column.to_pylist(), strict=True):
+                row[name] = value
+        return scored
 
     def _of(self, table: pa.Table) -> Any:
         return table.to_pylist()
 
 
 class RowDict(RowDicts):
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         return next(iter(super().beside(made, rows, columns)), None)
 
 
@@ -241,12 +246,12 @@ class ColumnDict(Arrow):
     def _table(self, schema: Schema, saved: Mapping[str, pa.DataType]) -> pa.Table:
         return self._of_values(self.native.values(), self.names, saved)
 
-    def beside(self, made: pa.Table, rows: Any = None, columns: list[int] | None = None) -> Any:
+    def beside(self, made: Made, rows: Any = None, columns: list[int] | None = None) -> Any:
         given = {
             key: [*values] for n, (key, values) in enumerate(self.native.items()) if columns is None or n in columns
         }
         kept = given if rows is None else {key: [values[place] for place in rows] for key, values in given.items()}
-        return kept | self._of(made)
+        return kept | self._of(pa.table(made))
 
     def _of(self, table: pa.Table) -> Any:
         return table.to_pydict()

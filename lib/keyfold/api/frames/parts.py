@@ -44,6 +44,10 @@ class Schema:
     role: Role = "train"
 
     @cached_property
+    def by_folded_name(self) -> Types:
+        return {folded(name): type_ for name, type_ in self.saved.items()}
+
+    @cached_property
     def named(self) -> set[str]:
         """The folded names of those that the job may read."""
         if not (job := self.job):

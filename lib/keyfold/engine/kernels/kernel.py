@@ -100,7 +100,8 @@ class _Cache(FunctionCache):
 
 def read_only(value: Any) -> Any:
     """numba compiles anew for each mix of writable, read-only and strided arrays, so all are made alike."""
-    if type(value) is np.ndarray:
-        value = value.view() if value.flags.c_contiguous else value.copy()
-        value.setflags(False)
-    return tuple(map(read_only, value)) if type(value) is tuple else value
+    if type(value) is not np.ndarray:
+        return tuple(map(read_only, value)) if type(value) is tuple else value
+    value = value.view() if value.flags.c_contiguous else value.copy()
+    value.setflags(False)
+    return value
