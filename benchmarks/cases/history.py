@@ -84,7 +84,11 @@ def two_hops(bench: Bench) -> None:
     """The same day, where a card's previous shop is the key of other features"""
     hops = [{"previous": "shop", "by": "card"}, {"count": "shop_previous_by_card", "window": ["1d", "past"]}]
     job = {"data": {"train": str(bench.folder / "train"), "id": "id", "time": "at", "target": "y"}}
-    time_a_day(bench, job | {"features": [*USUAL, *hops]}, lambda day: write(bench, "train", day, payments(day, bench.rows(50_000))))
+    time_a_day(
+        bench,
+        job | {"features": [*USUAL, *hops]},
+        lambda day: write(bench, "train", day, payments(day, bench.rows(50_000))),
+    )
 
 
 @case
@@ -94,7 +98,9 @@ def many_files(bench: Bench) -> None:
         name, days = f"after {files} files", count(files)
         for day in range(files):
             write(bench, name, day, payments(day, 50))
-        bench.define({"data": {"train": str(bench.folder / name), "id": "id", "time": "at", "target": "y"}, "features": USUAL})
+        bench.define(
+            {"data": {"train": str(bench.folder / name), "id": "id", "time": "at", "target": "y"}, "features": USUAL}
+        )
         bench.clear()
         keyfold.build_features(bench.job_file)
 
@@ -106,6 +112,8 @@ def many_files(bench: Bench) -> None:
             keyfold.append(bench.job_file, bench.folder / f"scored {name}", accept=True)
 
         bench.record(f"{name}, in Python", measure_here(in_python))
-        bench.time(name, ["keyfold", "append", bench.job_file, "--out", bench.folder / f"scored {name}", "--accept"], deliver)
+        bench.time(
+            name, ["keyfold", "append", bench.job_file, "--out", bench.folder / f"scored {name}", "--accept"], deliver
+        )
     for how in "", ", in Python":
         bench.compare(f"after 30 files{how}", f"{name}{how}")

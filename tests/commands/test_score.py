@@ -27,7 +27,9 @@ def scored(fitted):
 
 def test_a_batch_is_pooled_with_the_state_and_changes_nothing(fitted, scored, runner, tmp_path):
     before = fitted.stored()
-    scoring.score(load_job(fitted.job_file), str(fitted.folder / "batch.parquet"), Location.parse(str(tmp_path)), runner, SILENT)
+    scoring.score(
+        load_job(fitted.job_file), str(fitted.folder / "batch.parquet"), Location.parse(str(tmp_path)), runner, SILENT
+    )
     assert_as_one_build(read(tmp_path), [day(0, 300), day(1).drop_columns("y")], BATCH)
     assert read(tmp_path)["prediction"].equals(scored["prediction"])
     assert fitted.stored() == before

@@ -27,7 +27,9 @@ NUMBERS = count()
 class Index:
     def __init__(self, folder, id_type=None):
         self.folder = Location.parse(str(folder))
-        self.columns = IndexColumns(id="id" if id_type else None, needed=["a"], others=["b"], labels=["y"], is_complete=True)
+        self.columns = IndexColumns(
+            id="id" if id_type else None, needed=["a"], others=["b"], labels=["y"], is_complete=True
+        )
         self.known = KnownRows(self.columns, id_type or pa.null(), Context(thread_runner(), SILENT, self.folder))
 
     def file(self, table, name="file", role="train"):

@@ -284,7 +284,7 @@ def test_a_setting_gets_it_through_an_ambiguous_file_and_is_kept(project, monkey
         ({"y": [1] * 6}, [], "has one class only"),
         ({"x": [1, 2, None, 4, 5, 6]}, ["--time", "x"], 'the time "x" is missing in some rows'),
         ({"id": [1, 2, None, 4, 5, 6]}, ["--id", "id"], 'the id "id" is missing'),
-        ({"id": [1, 2, 2, 4, 5, 6]}, ["--id", "id"], 'the id 2 has two different rows'),
+        ({"id": [1, 2, 2, 4, 5, 6]}, ["--id", "id"], "the id 2 has two different rows"),
         ({}, ["--set", "model.metrc=auc"], 'Did you mean "metric"?'),
         ({}, ["--set", "model.drop=[id, k, x]"], "no column to learn from"),
         ({}, ["--out", "train.parquet"], "ends in .yaml"),

@@ -55,9 +55,7 @@ class Output:
 
     def __post_init__(self) -> None:
         if self.explain and not self.predictor:
-            raise InputValueError(
-                "explaining needs a model, and none is published. Run `keyfold train`."
-            )
+            raise InputValueError("explaining needs a model, and none is published. Run `keyfold train`.")
 
     @property
     def renamed(self) -> dict[str, str]:

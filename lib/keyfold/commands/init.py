@@ -83,7 +83,9 @@ def init(
     try:
         result = propose_job(given, path, seconds, progress)
     except InputError as error:
-        setting = re.search(r"(?<!, )\b(data\.(?!target|id\b)[a-z_.]*[a-z]|tables\.[\w-]+\.time_(unit|zone))", str(error))
+        setting = re.search(
+            r"(?<!, )\b(data\.(?!target|id\b)[a-z_.]*[a-z]|tables\.[\w-]+\.time_(unit|zone))", str(error)
+        )
         if setting and "--set" not in str(error):
             raise InputError(f"{error}\nTo give init a setting, add --set {setting[0]}=VALUE.") from None
         raise

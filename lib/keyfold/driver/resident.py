@@ -78,7 +78,9 @@ class ResidentState:
         job_file = JobFile(job, ".", Faults("job"), range(len(job.features)))
         plan = compile_plan(job_file, stored["types"], findings=stored["statistics"])
         job_file.faults.raise_any()
-        return cls._of_one_build(plan, {table: MemorySegment.restored(each) for table, each in stored["segments"].items()})
+        return cls._of_one_build(
+            plan, {table: MemorySegment.restored(each) for table, each in stored["segments"].items()}
+        )
 
     @classmethod
     def _of_one_build(cls, plan: Plan, segments: Mapping[Role, MemorySegment]) -> "ResidentState":
