@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import keyfold
-from keyfold.engine.state import merging
 from keyfold.config.load import load_job
+from keyfold.engine.state import merging
 from keyfold.store.runs import Store
 from tests import batches
 from tests.harness import ROOT, Project

@@ -10,6 +10,7 @@ import pytest
 
 from keyfold.commands.append import append as append_rows
 from keyfold.config.load import load_job
+from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from tests.batches import append, done, score
 from tests.harness import Project, spark_runner
@@ -95,7 +96,8 @@ def test_append_takes_the_new_rows_of_a_catalog_table(project, spark):
         job = replace(project, runner=spark_runner(spark))
         job.define(data={"train": "table:daily", "id": "id"}, features=FEATURES[:1]).features()
         insert("append", rows(100, 120))
-        append_rows(load_job(job.job_file), str(out := project.folder / "appended"), job.runner, SILENT)
+        out = project.folder / "appended"
+        append_rows(load_job(job.job_file), Location.parse(str(out)), job.runner, SILENT)
         assert sorted(pq.read_table(out)["id"].to_pylist()) == [*range(100, 120)]
     finally:
         spark.sql("DROP TABLE daily")

@@ -110,7 +110,7 @@ def test_sparks_tasks_read_and_write_s3(project, spark, s3, bucket, monkeypatch)
     (bucket / "train.parquet").write((project.folder / "train.parquet").read_bytes())
     project.define(data={"id": "id", "train": f"{bucket}train.parquet"}, output=f"{bucket}out", **sections)
     found = replace(project, runner=spark_runner(spark)).features().overview["paths"]["train"]
-    assert pq.read_table(found.removeprefix("s3://"), filesystem=s3).equals(expected)
+    assert pq.read_table(str(found).removeprefix("s3://"), filesystem=s3).equals(expected)
 
 
 @pytest.mark.parametrize("setting", ["data.train", "output"])

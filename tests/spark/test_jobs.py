@@ -16,6 +16,7 @@ from keyfold.commands.score import score
 from keyfold.config.load import load_job
 from keyfold.engine.shuffle.job import ShuffleJob
 from keyfold.errors import InputError, KeyfoldError
+from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from keyfold.runners import spark_worker
 from tests import harness
@@ -41,7 +42,7 @@ def database(spark):
 
 def scored(project, source, runner):
     out = project.folder / "scored"
-    score(load_job(project.job_file), str(source), str(out), runner, SILENT)
+    score(load_job(project.job_file), str(source), Location.parse(str(out)), runner, SILENT)
     return pq.read_table(out)
 
 
@@ -55,7 +56,7 @@ def test_a_join_a_score_and_an_append_give_the_in_process_values(tmp_path, on_sp
         project.define(days, None, data, features=FEATURES, engine=TWO)
         tables = [project.run().table("train")]
         project.write("days/2.parquet", train[500:])
-        append(load_job(project.job_file), str(project.folder / "appended"), project.runner, SILENT)
+        append(load_job(project.job_file), Location.parse(str(project.folder / "appended")), project.runner, SILENT)
         batch = project.write("batch.parquet", test)
         return [*tables, pq.read_table(project.folder / "appended"), scored(project, batch, project.runner)]
 

@@ -1,5 +1,6 @@
 """`keyfold.load`: scores rows from memory, one or a few at a time."""
 
+import sys
 from functools import lru_cache
 from typing import Any
 
@@ -12,13 +13,14 @@ from keyfold.api.frames.parts import Schema
 from keyfold.commands import loading
 from keyfold.commands.batch import Output
 from keyfold.config.patterns import folded
-from keyfold.config.tables import Role
+from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.reading import check_columns
 from keyfold.driver.resident import ResidentState
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.engine.datasets import Context
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputValueError, suggest
+from keyfold.io import catalog
 from keyfold.io.forks import ForkSafeLock
 from keyfold.io.types import decoded
 from keyfold.plan.tables import joined_to
@@ -30,7 +32,7 @@ _CALLED = "the batch"
 def load(job: JobLike = None, *, spark: Any = None, **settings: Any) -> "Scorer":
     """Reads a job's published state and model into memory, to score rows with no files and no delay.
 
-    `spark` is the session that reads a `table:` among the job's other tables.
+    `spark` is the session that reads a `table:` among the job's other tables. By default it is the active one.
 
     >>> import keyfold, pandas as pd
     >>> built = keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}])
@@ -42,9 +44,17 @@ def load(job: JobLike = None, *, spark: Any = None, **settings: Any) -> "Scorer"
     {'card': 'a', 'card_count': 4}
     """
     call = _call(job, settings, spark)
+    paths = call.published().job.paths()
+    needs_spark = any(catalog.is_table(path) for role, path in paths.items() if role not in OWN_ROLES)
+    call.spark = (call.spark or _active_session()) if needs_spark else None
     with call.for_scoring() as job_file, call.scratch(for_files=not call.store.root.is_memory) as scratch:
         context = Context(call.runner(), call.progress, scratch)
         return Scorer(*loading.load(_as_in(job, job_file), context))
+
+
+def _active_session() -> Any:
+    sql = sys.modules.get("pyspark.sql")
+    return sql and sql.SparkSession.getActiveSession()
 
 
 class Scorer:

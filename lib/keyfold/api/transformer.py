@@ -29,9 +29,8 @@ from keyfold.driver.indexing import index_columns
 from keyfold.driver.reading import needed_by
 from keyfold.driver.resident import ResidentState, counted_once, times_of
 from keyfold.driver.typed_rows import TypedRows, read_tables
-from keyfold.engine.datasets import Columns
 from keyfold.engine.identity.fitted_rows import FittedRows
-from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.kernels.grouping import code
 from keyfold.errors import InputError, InputValueError, LeakWarning, listing
@@ -229,10 +228,10 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         """For each row, the fitted row that it is, or -1."""
         fitted, rows = self._indexes["rows"], self._comparable(table)
         places = fitted.places(rows, times_of(self._state.plan, typed) if fitted.columns.id else None)
-        if "needed" in self._indexes and rows.count == len(self._fitted_features) and (places < 0).any():
-            # The fitted table with a change in a column that no feature reads.
-            if np.array_equal(self._indexes["needed"].places(rows), in_order := np.arange(rows.count)):
-                return in_order
+        # It may be the fitted table with a change in a column that no feature reads.
+        may_be_all = "needed" in self._indexes and rows.count == len(self._fitted_features) and (places < 0).any()
+        if may_be_all and np.array_equal(self._indexes["needed"].places(rows), in_order := np.arange(rows.count)):
+            return in_order
         if fitted.columns.id:
             return places
         # Of several equal fitted rows, a pandas index tells which is meant, and so does the order of its neighbours.

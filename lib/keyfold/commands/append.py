@@ -1,7 +1,7 @@
 """`keyfold append`: scores the rows that are new, and brings the state up to date with all the inputs."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, warn_of
 from keyfold.commands.gates import Gatekeeper
@@ -19,8 +19,9 @@ from keyfold.driver.reading import ChunkReader
 from keyfold.driver.recognition import came_before, with_rows
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
-from keyfold.engine.datasets import Context, SplitDataset
-from keyfold.engine.identity.known_rows import KnownRows, without
+from keyfold.engine.datasets import Context
+from keyfold.engine.identity.known_rows import without
+from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError, listing
@@ -31,8 +32,18 @@ from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.catalog import Catalog, Chunk, of_role
 from keyfold.store.listing import LATER_BUDGET, Listing, add_digests, compare
-from keyfold.store.manifest import Deliveries, Manifest
+from keyfold.store.manifest import AppendHistory, Manifest
 from keyfold.store.runs import Store
+
+
+@dataclass(frozen=True)
+class _Due:
+    """The rows that `--out` is to get. In each chunk the others are skipped."""
+
+    new: list[Chunk]  # Every one of the job's own that has arrived.
+    counted: Marked  # Those of their rows that the state seems to hold already.
+    unwritten: list[Chunk]  # Of the last build.
+    ledger: Ledger
 
 
 def append(
@@ -47,44 +58,31 @@ def append(
     with store.writing() as draft, out_folder(job_file, out) as folder:
         before = published_for(job_file)  # Read again, now that no other run can replace it.
         saved, context = open_state(job_file, before), Context(runner, progress, folder.work)
-        if not (changed := _compare(saved, before, context)) and not before.deliveries.unwritten:
+        if not (changed := _compare(saved, before, context)) and not before.history.unwritten:
             return None
         with progress.stage("Checking the new files"):
             reader, changes = survey(saved, changed, context)
             _note_arrivals(changed := changes.listing)
             batch = Batch(Update(saved, _as_written(reader, changed), draft.folder / "state"), before, folder, explain)
-            known = known_rows(reader.plan, OWN_TABLE, saved.catalog.settings.index_columns[OWN_TABLE], context)
-            owed = unwritten_chunks(store, before, saved.catalog)
-            ledger = Ledger.open(out, before, [*owed, *changed.added])
-            gone = [*_withdrawn(store, before, saved), *ledger.written(but_for=changed.held)]
             change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
-            change, new = _with_new_rows(change, known, changed, gone)
-            owed = (
-                with_rows(without(owed, came_before(known, Listing(owed, owed, [], {}), [], ledger.written())))
-                if owed
-                else []
-            )
-        counts = _write(batch, change, owed, ledger)
-        monitor, feeds = batch.monitor, feed_monitor(reader.plan, reader)
-        problems = monitor.problems if monitor else []
+            due = _due(batch, changed)
+        counts = _write(batch, replace(change, ask=with_rows(due.new), counted=due.counted), due)
+        problems = batch.monitor.problems if batch.monitor else []
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
         state = draft.commit(_committed(batch.update)) if changed else before.state
-        fed = [(data.reader, data.own) for data in batch.update.fed]
-        of_feeds = feeds.check_append(
-            before, reader.files(changed.added), changed, fed, monitor.sample if monitor else None
-        )
-        feeds.save_days(draft.folder)
+        of_feeds = _check_feeds(batch, changed, draft.folder)
         warn_of([*(problem.text for problem in problems if not problem.is_certain), *of_feeds], progress)
-        ledger.save(draft.run)
+        due.ledger.save(draft.run)
+        rows = sum(counts.values())
         if counts:
-            rows = sum(counts.values())
-            folder.finish(monitor.summary(rows, of_feeds) if monitor else bare_summary(before, rows, of_feeds), counts)
+            summarise = batch.monitor.summary if batch.monitor else partial(bare_summary, before)
+            folder.finish(summarise(rows, of_feeds), counts)
         _log(batch, changed)
-        deliveries = Deliveries(origin=ledger.origin, appends=ledger.append)
-        draft.publish("append", job, progress.seconds, state=state, deliveries=deliveries)
+        history = AppendHistory(origin=due.ledger.origin, appends=due.ledger.append)
+        draft.publish("append", job, progress.seconds, state=state, history=history)
         _say_what_changed(changed, progress)
         arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
-        return batch.scored(len(counts), sum(counts.values()), arrived, new) if any(counts.values()) else None
+        return batch.scored(len(counts), rows, arrived, due.new) if rows else None
 
 
 def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
@@ -128,22 +126,28 @@ def _withdrawn(store: Store, before: Manifest, saved: SavedState) -> list[Chunk]
     return [chunk for chunk in built if chunk.role in OWN_ROLES and (chunk.path, chunk.version) not in held]
 
 
-def _with_new_rows(
-    change: ChangeSet, known: KnownRows, changed: Listing, gone: Sequence[Chunk]
-) -> tuple[ChangeSet, list[Chunk]]:
-    """The rows that ask are those that have not come before. Also returns their chunks, with those that have none."""
+def _due(batch: Batch, changed: Listing) -> _Due:
+    saved, before, store = batch.update.saved, batch.manifest, Store.of(batch.update.plan.job_file)
+    columns = saved.catalog.settings.index_columns[OWN_TABLE]
+    known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
+    unwritten = unwritten_chunks(store, before, saved.catalog)
+    ledger = Ledger.open(batch.out.folder, before, [*unwritten, *changed.added])
+    if unwritten:
+        in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
+        unwritten = with_rows(without(unwritten, in_folder))
     # Without versions, an added row that a training row stands for is skipped already.
-    held = changed.held if known.columns.version else of_role("test", changed.held)
+    held = changed.held if columns.version else of_role("test", changed.held)
+    gone = [*_withdrawn(store, before, saved), *ledger.written(but_for=changed.held)]
     arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES]
     new = without(arrived, came_before(known, changed, held, gone))
-    ask = with_rows(new)
-    # Without an id, rows that seem to be held count again, as in a full build. They are asked as `score` would ask them.
-    counted = {} if known.columns.id else known.among(of_role("test", held), of_role("test", ask))
-    return replace(change, ask=ask, counted=counted), new
+    # Without an id, rows that seem to be held count again, as in a full build. They ask as they would in `score`.
+    counted = {} if columns.id else known.among(of_role("test", held), of_role("test", new))
+    return _Due(new, counted, unwritten, ledger)
 
 
-def _write(batch: Batch, change: ChangeSet, owed: Sequence[Chunk], ledger: Ledger) -> dict[str, int]:
+def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     """Runs the change set. Returns the rows of each file that it wrote: one for each split, and each part owed."""
+    owed, ledger = due.unwritten, due.ledger
     # The same from day to day, whatever the day's files add or lack.
     inputs = [field for field, origin in batch.update.plan.columns["train"] if origin in ("input", "kept")]
     schema, splits = batch.output.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
@@ -154,16 +158,21 @@ def _write(batch: Batch, change: ChangeSet, owed: Sequence[Chunk], ledger: Ledge
     by_place = {chunk.source.location: chunk for chunk in change.ask}
     scored = [name for place, rows in first_rows.items() for name in ledger.add(by_place[place], rows)]
     emptied = sorted({*ledger.replaced}.difference(copied, scored))
-    files = dict(zip(names, batch.out.start(names), strict=True)) if (names := [*copied, *scored, *emptied]) else {}
+    names = [*copied, *scored, *emptied]
+    files = dict(zip(names, batch.out.start(names), strict=True)) if names else {}
     written = copy_unwritten(batch, owed, schema, [files[name] for name in copied])
-
-    def files_for(_: SplitDataset) -> list[Location]:
-        return [files[name] for name in scored]
-
-    written += batch.run(change, schema, files_for)
+    written += batch.run(change, schema, lambda _: [files[name] for name in scored])
     # A reader may be about to open a file that is to go, so it is emptied instead.
     written += [write_table(schema.empty_table(), files[name]) for name in emptied]
     return {name: file.rows for name, file in zip(names, written, strict=True)}
+
+
+def _check_feeds(batch: Batch, changed: Listing, run_folder: Location) -> list[str]:
+    reader, fed = batch.update.reader, [(data.reader, data.own) for data in batch.update.fed]
+    feeds, scored = feed_monitor(reader), batch.monitor.sample if batch.monitor else None
+    problems = feeds.check_append(batch.manifest, reader.files(changed.added), changed, fed, scored)
+    feeds.save_days(run_folder)
+    return problems
 
 
 def _committed(update: Update) -> Catalog:

@@ -125,8 +125,8 @@ class Batch:
         return Scored(str(self.out.folder), files, rows, left_out, bool(self.model), places if is_whole else None)
 
 
-def feed_monitor(plan: Plan, reader: ChunkReader) -> FeedMonitor:
-    return FeedMonitor(plan, reader.reader, reader.context)
+def feed_monitor(reader: ChunkReader) -> FeedMonitor:
+    return FeedMonitor(reader.plan, reader.reader, reader.context)
 
 
 def warn_of(problems: Sequence[str], progress: Progress) -> None:

@@ -31,7 +31,15 @@ from keyfold.progress import Progress, Stopwatch
 from keyfold.store import pruning
 from keyfold.store.catalog import Catalog, Chunk, SegmentEntry, Settings, of_role
 from keyfold.store.listing import LATER_BUDGET, Listing, add_digests
-from keyfold.store.manifest import CURRENT, Deliveries, FeatureTables, InputSummary, Manifest, StateRecord, TrainedModel
+from keyfold.store.manifest import (
+    CURRENT,
+    AppendHistory,
+    FeatureTables,
+    InputSummary,
+    Manifest,
+    StateRecord,
+    TrainedModel,
+)
 from keyfold.store.runs import Draft
 from keyfold.training.selection import check_output_names
 
@@ -41,13 +49,13 @@ class Built:
     saved: SavedState
     features: FeatureTables
     state: StateRecord
-    deliveries: Deliveries
+    history: AppendHistory
 
     def publish(self, draft: Draft, command: str, progress: Stopwatch, model: TrainedModel | None) -> Manifest:
         # The log is rebuilt while the last run's files are still there. It forgets the rows that have left the inputs.
         plan, tables = self.saved.plan, self.features
         PredictionLog.of(draft.store, plan.job, tables).rebuild(plan.reader.labelling, tables, draft.before)
-        made = {"features": tables, "state": self.state, "deliveries": self.deliveries}
+        made = {"features": tables, "state": self.state, "history": self.history}
         return draft.publish(command, plan.job, progress.seconds, models={CURRENT: model} if model else {}, **made)
 
 
@@ -58,9 +66,9 @@ def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
         if (before := draft.before) and before.model:
             is_renumbered = any(statistic.binds_model for statistic in prepared.plan.statistics)
             if before.features.suits_later_builds and before.features.are_like(built.features) and not is_renumbered:
-                model, was = before.model, before.deliveries
+                model, was = before.model, before.history
                 has_seen_unwritten = bool(was.unwritten) and model.features_run == before.features.run
-                built.deliveries.were_fitted_on = was.were_fitted_on or has_seen_unwritten
+                built.history.were_fitted_on = was.were_fitted_on or has_seen_unwritten
             else:
                 progress.note(
                     "The published model was fitted on other features, and is set aside. Run `keyfold train`."
@@ -81,7 +89,7 @@ def build_features(
     build.run(expects_repeats=any(chunk.skipped for chunk in (*prepared.listing.held, *prepared.listing.removed)))
     say_repeats(chunks, progress)
     catalog, plan, [data] = build.update.catalog(), build.update.plan, build.update.fed
-    feeds, files = feed_monitor(plan, reader), reader.files(chunks)
+    feeds, files = feed_monitor(replace(reader, plan=plan)), reader.files(chunks)
     record = feeds.record_build(files, data.reader, data.own, draft.folder)
     record.faults = feeds.faults_since(before, files, prepared.listing, build.reference.save(), record)
     record.write(draft.folder)
@@ -97,7 +105,7 @@ def build_features(
         rows=build.counts,
         columns=plan.records(),
     )
-    was = before.deliveries if before else Deliveries(origin=draft.run)
+    was = before.history if before else AppendHistory(origin=draft.run)
     # A job that has never appended may be one that is still being tried out, on one table after another.
     is_in_service = before and (is_scheduled or was.appends or was.unwritten)
     unwritten = find_unwritten(before, prepared, reader) if before and is_in_service else {}
@@ -105,8 +113,8 @@ def build_features(
     unused = [role for role in job.paths() if table_of(role) not in plan.state_tables]
     entries = [SegmentEntry(role, draft.folder / "state", of_role(role, chunks), {}) for role in unused]
     state = draft.commit(catalog := replace(catalog, segments=[*catalog.segments, *entries]))
-    deliveries = Deliveries(origin=was.origin, appends=was.appends, unwritten=unwritten)
-    return Built(SavedState(catalog, plan), tables, state, deliveries)
+    history = AppendHistory(origin=was.origin, appends=was.appends, unwritten=unwritten)
+    return Built(SavedState(catalog, plan), tables, state, history)
 
 
 @dataclass

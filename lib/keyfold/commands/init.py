@@ -172,7 +172,7 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample
         count_each_once(reader, Listing(chunks, chunks, [], {}), with_ids)
         plan, data, _ = Pass(reader.plan, State(), {}, is_build=True).labelled(reader.dataset(chunks, "sample"))
         sample = take_sample(data.reader, data.own, names, progress)
-        sample = replace(sample, name=Path(plan.job.data.train).name.partition(".")[0], findings=prepared.plan.findings)
+        sample = replace(sample, name=Path(plan.job.data.train).name.partition(".")[0], learned=prepared.plan.learned)
         return prepared, with_tables(sample, plan, data, progress) if plan.job.tables else sample
 
 

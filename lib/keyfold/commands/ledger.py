@@ -56,8 +56,8 @@ class Ledger:
 
     @classmethod
     def open(cls, out: Location, before: Manifest, arriving: Sequence[Chunk]) -> "Ledger":
-        deliveries = before.deliveries
-        ledger = cls(out, deliveries.origin or before.features.run, deliveries.appends + 1, before.job["data"]["id"])
+        history = before.history
+        ledger = cls(out, history.origin or before.features.run, history.appends + 1, before.job["data"]["id"])
         entries = _ENTRIES.validate_json(ledger._file.read()) if ledger._file.exists() else []
         names, has_undone = {(c.role, c.name) for c in arriving}, any(e.append >= ledger.append for e in entries)
         present = out.entries(recursive=False).keys() if has_undone else set()

@@ -66,13 +66,9 @@ def score(
 
         written = batch.run(change, _schema(batch), files_for)
         assert batch.monitor
-        counts, feeds = (
-            {name: f.rows for name, f in zip(names, written, strict=True)},
-            feed_monitor(reader.plan, reader),
-        )
-        of_feeds = feeds.check_score(
-            manifest, reader.files(changes.listing.added), changes.listing, batch.monitor.sample
-        )
+        counts, listing = {name: file.rows for name, file in zip(names, written, strict=True)}, changes.listing
+        feeds = feed_monitor(reader)
+        of_feeds = feeds.check_score(manifest, reader.files(listing.added), listing, batch.monitor.sample)
         summary = batch.monitor.summary(sum(counts.values()), of_feeds)
         warn_of([f"the batch looks broken: {p}" if p in summary.broken else p for p in summary.problems], progress)
         folder.finish(summary, counts, replaces=r"scored-\d{6,}\.parquet")
@@ -92,12 +88,10 @@ def _counted_already(saved: SavedState, reader: ChunkReader, asking: Sequence[Ch
         for chunk in (chunk for chunk in asking if (role, chunk.path) in by_path):
             if is_intact(was := by_path[role, chunk.path], chunk.source):
                 marked[chunk] = counted_rows(chunk)
+            elif columns.id and role == "train":
+                marked |= known.with_known_ids([was], [chunk])
             else:
-                marked |= (
-                    known.with_known_ids([was], [chunk])
-                    if columns.id and role == "train"
-                    else known.rewritten([was], [chunk])
-                )
+                marked |= known.rewritten([was], [chunk])
         return marked
 
     refuse(as_before("train"), known, SCORING_REMEDY)

@@ -4,7 +4,7 @@ By then their labels are in the state and the model, so they cannot be scored as
 features, which are out of fold, and their out-of-fold predictions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from keyfold.commands.batch import Batch
 from keyfold.commands.prepare import Prepared
 from keyfold.config.tables import OWN_ROLES
-from keyfold.driver.indexing import filters_on_joins, index, index_columns, known_rows
+from keyfold.driver.indexing import index, index_columns, known_rows
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.recognition import came_before
 from keyfold.engine.identity.index import Slice, counted_rows, read_slices
@@ -37,15 +37,13 @@ from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
 def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) -> dict[int, RowSet]:
     """The rows of a build that had not come before it, or had not been written then either, by their chunks' places."""
     plan, store, listing = prepared.plan, Store.of(prepared.plan.job_file), prepared.listing
-    catalog = replace(
-        store.catalog(before.state),
-        segments=[SegmentEntry(OWN_TABLE, store.root, [*listing.held, *listing.removed], {})],
-    )
+    in_state = SegmentEntry(OWN_TABLE, store.root, [*listing.held, *listing.removed], {})
+    catalog = replace(store.catalog(before.state), segments=[in_state])
     waiting = {(chunk.role, chunk.path): counted_rows(chunk) for chunk in unwritten_chunks(store, before, catalog)}
-    built = [pair for pair in zip(listing.chunks, prepared.chunks, strict=True) if pair[0].role in OWN_ROLES]
+    built = {was: now for was, now in zip(listing.chunks, prepared.chunks, strict=True) if now.role in OWN_ROLES}
     # Which of two deliveries counts may have changed, so a chunk with repeats is looked at again.
-    settled = {listed for listed in listing.held if not listed.skipped}
-    arriving = {new: replace(new) for listed, new in built if listed not in settled and not new.is_frame}
+    settled = dict.fromkeys(chunk for chunk in listing.held if not chunk.skipped)
+    arriving = {was: replace(now) for was, now in built.items() if was not in settled and not now.is_frame}
     gone = [*listing.removed, *(chunk for chunk in listing.held if chunk.skipped)]
     if before.state.format < FORMAT:
         from keyfold.conversion.row_index import with_row_index
@@ -53,29 +51,26 @@ def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) ->
         catalog, published = with_row_index(catalog, plan, store, before)
         gone += published
     columns = catalog.settings.index_columns.get(OWN_TABLE) or index_columns(plan)[OWN_TABLE]
-    if arriving and columns != index_columns(plan)[OWN_TABLE]:
-        sides = [chunk for chunk in prepared.chunks if chunk.role in plan.joined] if filters_on_joins(plan) else []
-        index(reader, [*arriving.values()], {OWN_TABLE: columns}, sides, "as before")
-    held, gone = ([c.without(waiting.get((c.role, c.path))) for c in chunks] for chunks in (listing.held, gone))
-    held = [chunk for chunk, listed in zip(held, listing.held, strict=True) if listed in settled]
-    earlier = {
-        arriving[new]: listing.earlier[listed] for listed, new in built if new in arriving and listed in listing.earlier
-    }
+    if arriving and columns != index_columns(plan)[OWN_TABLE]:  # Rows are compared as the earlier job compared them.
+        index(reader, [*arriving.values()], {OWN_TABLE: columns}, prepared.chunks, "as before")
+
+    def written(chunks: Iterable[Chunk]) -> list[Chunk]:
+        return [chunk.without(waiting.get((chunk.role, chunk.path))) for chunk in chunks]
+
+    earlier = {now: listing.earlier[was] for was, now in arriving.items() if was in listing.earlier}
     known = known_rows(plan, OWN_TABLE, columns, reader.context)
-    seen = came_before(known, Listing([], [*arriving.values()], gone, earlier), held)
-    rows = [
-        counted_rows(new.without(seen.get(arriving[new]))) if new in arriving else waiting.get((new.role, listed.path))
-        for listed, new in built
-    ]
-    return {place: each for place, each in enumerate(rows) if each}
+    seen = came_before(known, Listing([], [*arriving.values()], written(gone), earlier), written(settled))
+    rows = {was: waiting.get((was.role, was.path)) for was in built}
+    rows |= {was: counted_rows(built[was].without(seen.get(now))) for was, now in arriving.items()}
+    return {place: each for place, each in enumerate(rows.values()) if each}
 
 
 def unwritten_chunks(store: Store, manifest: Manifest, state: Catalog) -> list[Chunk]:
     """Their other rows are skipped."""
-    if not manifest.deliveries.unwritten:
+    if not manifest.history.unwritten:
         return []
     built = [chunk for chunk in store.catalog(manifest.features, state.segments).chunks if chunk.role in OWN_ROLES]
-    return [built[n].without(counted_rows(built[n]) - rows) for n, rows in manifest.deliveries.unwritten.items()]
+    return [built[n].without(counted_rows(built[n]) - rows) for n, rows in manifest.history.unwritten.items()]
 
 
 def copy_unwritten(
@@ -96,7 +91,7 @@ def copy_unwritten(
         labels=job_file.job.data.labels,
         model=batch.model.parent if batch.model else None,
         has_out_of_fold=is_of_tables,
-        were_fitted_on=is_of_tables or manifest.deliveries.were_fitted_on,
+        were_fitted_on=is_of_tables or manifest.history.were_fitted_on,
         explain=batch.output.explain,
     )
     written = context.runner.map(task, len(parts), "Writing the rows that the last build took in", context.progress)

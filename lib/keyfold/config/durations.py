@@ -1,7 +1,7 @@
 """Lengths of time, such as `90s`, `1h` and `14 days`."""
 
-import re
 import functools
+import re
 from datetime import timedelta
 from fractions import Fraction
 from typing import Annotated, Literal

@@ -155,7 +155,7 @@ class Job(Section):
         return settings
 
     def table_role(self, name: str) -> Role | None:
-        """Tables with one path and the same joins and id share a role, and are read once. None for the job's own rows."""
+        """Tables with one path, joins and id share a role, and are read once. None for the job's own rows."""
         if (table := self.tables[name]).path is None:
             return None
         return next(f"tables.{name}" for name, other in self.tables.items() if other.stored_as == table.stored_as)

@@ -2,7 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ Attributes = dict[str, Any]
 
 def upgraded(attributes: Attributes) -> Attributes:
     """Only the plain values are taken from the objects in it, whose classes may have changed since."""
-    old = {"tables": None, "_earlier_fit": None} | attributes
+    old: Attributes = {"tables": None, "_earlier_fit": None} | attributes
     new = {name: value for name, value in old.items() if name in ("_columns", "_needed") or name[0] != "_"}
     new |= {name: value for name, value in old.items() if name.startswith(("_sklearn", "_metadata"))}
     new["_types"] = dict.fromkeys(old["_text"], pa.string())
@@ -71,7 +71,7 @@ def _from_format_2(old: Attributes) -> Attributes:
     return {"_state": state, "_fitted_features": old["_fitted_features"], "_indexes": indexes, "_first_fit": fit}
 
 
-def _index(rows: Attributes) -> tuple[Attributes, Attributes]:
+def _index(rows: Mapping[str, Any]) -> tuple[Attributes, Attributes]:
     ids = {"id": to_arrow(rows["_id_hashes"])} if rows["_id"] else {}
     return {"id": next(iter(rows["_id"]), None), "needed": rows["_names"]}, {"hash": to_arrow(rows["_hashes"])} | ids
 

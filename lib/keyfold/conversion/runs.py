@@ -11,7 +11,7 @@ from keyfold.conversion.layers import Layer
 from keyfold.conversion.row_index import with_row_index
 from keyfold.driver.saved_state import SavedState
 from keyfold.engine.input.source import OWN_TABLE
-from keyfold.engine.operators.global_statistics import Later
+from keyfold.engine.operators.global_statistics import OnUpdate
 from keyfold.engine.state.in_parquet import segment_at
 from keyfold.engine.state.state import State
 from keyfold.features.by_key.target import FIXED_SMOOTHINGS
@@ -55,7 +55,7 @@ def _entries(stored: SegmentEntry, plan: Plan) -> list[SegmentEntry]:
         newest = times.times[1] if times and times.times else None
         return [replace(stored, operators=dict.fromkeys(held, stored.folder), newest=newest)]
     # Layers are read in place. None is committed: each has a chunk that the inputs lack, so an append feeds them again.
-    entries = []
+    entries: list[SegmentEntry] = []
     for layer in _layers(stored, plan):
         ((folder := MemoryFolder.new()) / "segment").put(layer)
         chunks = [*(() if entries else stored.chunks), Chunk("train", str(layer.folder), "")]
@@ -65,5 +65,5 @@ def _entries(stored: SegmentEntry, plan: Plan) -> list[SegmentEntry]:
 
 def _layers(stored: SegmentEntry, plan: Plan) -> list[Layer]:
     folders = [*stored.operators.values()]
-    pooled = [statistic.name for statistic in plan.statistics if statistic.later is Later.POOL]
+    pooled = [statistic.name for statistic in plan.statistics if statistic.on_update is OnUpdate.POOL]
     return [Layer(folder, plan.operators, folder == folders[-1], pooled) for folder in folders]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from keyfold.config.tables import Role
 from keyfold.driver.diff import Changes
-from keyfold.driver.indexing import filters_on_joins, index, known_rows
+from keyfold.driver.indexing import deciding_sides, filters_on_joins, index, known_rows
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.recognition import count_once
 from keyfold.driver.saved_state import SavedState
@@ -19,7 +19,7 @@ from keyfold.engine.identity.search import MOST_IN_ONE_PROCESS, Marked
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import OWN_TABLE, Source, table_of
 from keyfold.engine.skew import sample_rows
-from keyfold.io.types import decoded, is_number
+from keyfold.io.types import decoded
 from keyfold.store.catalog import Chunk, IndexColumns, of_role
 from keyfold.store.listing import Listing
 
@@ -31,15 +31,13 @@ def survey(
     columns = saved.catalog.settings.index_columns
     listing = listing.reopening(_in_doubt(saved, listing))
     own = [chunk for chunk in (*asking, *listing.added) if table_of(chunk.role) == OWN_TABLE]
-    needs_sides = bool(own) and filters_on_joins(saved.plan)
-    sides = [chunk for chunk in listing.chunks if needs_sides and chunk.role in saved.plan.joined]
+    sides = deciding_sides(saved.plan, listing.chunks) if own else []
     reader = ChunkReader.beside(saved, [*dict.fromkeys([*asking, *listing.added, *sides])], context)
     plan = reader.plan
     index(reader, [*asking, *listing.added], columns, sides, "index")
     tables = {table_of(chunk.role) for chunk in listing.added}
-    superseded = either(
-        *(count_once(known_rows(plan, t, columns[t], context), t, listing) for t in columns if t in tables)
-    )
+    known = {table: known_rows(plan, table, columns[table], context) for table in columns if table in tables}
+    superseded = either(*(count_once(each, table, listing) for table, each in known.items()))
     changes = Changes(listing, superseded, outgrown=[*outgrown(plan, saved.plan, reader.inputs.conventions)])
     if not any(table_of(chunk.role) == OWN_TABLE for chunk in listing.held):
         return reader, changes
@@ -54,11 +52,9 @@ def survey(
 
 def count_each_once(reader: ChunkReader, listing: Listing, columns: Mapping[Role, IndexColumns]) -> None:
     """For a build: indexes the chunks of these tables, and skips the rows that another delivery stands for."""
-    plan, chunks = reader.plan, listing.chunks
-    sides = [chunk for chunk in chunks if chunk.role in plan.joined] if filters_on_joins(plan) else []
-    index(reader, chunks, columns, sides, "index")
+    index(reader, listing.chunks, columns, listing.chunks, "index")
     for table, of_table in columns.items():
-        count_once(known_rows(plan, table, of_table, reader.context), table, listing)
+        count_once(known_rows(reader.plan, table, of_table, reader.context), table, listing)
 
 
 def _in_doubt(saved: SavedState, listing: Listing) -> Iterator[Chunk]:
@@ -81,10 +77,8 @@ def _rows_named(saved: SavedState, reader: ChunkReader, listing: Listing, role: 
     if not known.columns.id or sum(chunk.rows for chunk in added) > MOST_IN_ONE_PROCESS:
         return None
     data = reader.dataset(added, "ids")
-    ids = pa.concat_arrays(
-        [decoded(data.reader.read(split, [name]).columns[name]) for split in data.splits] or [pa.nulls(0)]
-    )
-    ids = ids.cast(known.id_type, safe=False)
+    parts = [decoded(data.reader.read(split, [name]).columns[name]) for split in data.splits]
+    ids = pa.concat_arrays(parts or [pa.nulls(0)]).cast(known.id_type, safe=False)
     naming = in_memory(role, role, index_rows(IndexColumns(id=name, needed=[]), {name: ids}, len(ids), None))
     held = [chunk for chunk in listing.held if table_of(chunk.role) == OWN_TABLE]
     return known.with_known_ids([naming], held if role in plan.sides else of_role("train", held))
@@ -102,9 +96,8 @@ def _first_times(reader: ChunkReader, listing: Listing) -> Iterator[int]:
         if added and not is_stored:
             yield NO_TIME
         elif added and timing:
-            yield from (
-                timing.microseconds(int(timing.times(r).min())) for r in _rows(reader, source, added) if r.count
-            )
+            for rows in (rows for rows in _rows(reader, source, added) if rows.count):
+                yield timing.microseconds(int(timing.times(rows).min()))
 
 
 def _rows(reader: ChunkReader, source: Source, chunks: Sequence[Chunk]) -> Iterator[Rows]:
@@ -116,7 +109,5 @@ def _has_whole_labels(saved: SavedState) -> bool:
     labelling, labels = saved.plan.reader.labelling, saved.plan.reader.label_source
     assert labels
     are_classes = labelling.target.positive is not None or labelling.target.classes is not None
-    are_fractions = is_number(labels.type) and not (
-        pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type)
-    )
+    are_fractions = pa.types.is_floating(labels.type) or pa.types.is_decimal(labels.type)
     return are_classes or not are_fractions or saved.state.totals().labels_are_binary

@@ -30,7 +30,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Feed:
+class NewSegment:
     """The chunks of one new segment."""
 
     table: Role
@@ -41,7 +41,7 @@ class Feed:
 @dataclass(frozen=True)
 class ChangeSet:
     drop: Sequence[SegmentEntry] = ()
-    feed: Sequence[Feed] = ()  # Each after those that it may need.
+    feed: Sequence[NewSegment] = ()  # Each after those that it may need.
     ask: Sequence[Chunk] = ()  # The rows that get features. Their other rows are skipped.
     counted: Marked = field(default_factory=dict)  # Those of them that the state holds already.
     # Held rows with new reports. Their labels are corrected in place, as are those that become final. None if none are.
@@ -65,7 +65,7 @@ class _Diff:
     def __init__(self, catalog: Catalog, plan: Plan, changes: Changes) -> None:
         self.catalog, self.plan, self.changes, self.listing = catalog, plan, changes, changes.listing
         self.drop: list[SegmentEntry] = []
-        self.feed: list[Feed] = []
+        self.feed: list[NewSegment] = []
         self.relabel: Marked | None = None
         self.recounts = False
         self._removed = set(self.listing.removed)
@@ -80,24 +80,26 @@ class _Diff:
             stale = self._with_labels(segments, stale)
         if table == OWN_TABLE and self.plan.feeds_on_features:
             stale = self._with_features(segments, stale)
+        self.drop += stale
         kept = [chunk for segment in stale for chunk in segment.chunks if chunk not in self._removed]
         added = [chunk for chunk in self.listing.added if table_of(chunk.role) == table]
         changed = [chunk for chunk in added if chunk in self.listing.earlier]
-        again, new = (
-            [*without(kept, self.changes.superseded), *changed],
-            [c for c in added if c not in self.listing.earlier],
-        )
-        self.drop += stale
-        feeds = [Feed(table, again, is_again=True), Feed(table, new)]
+        new = [chunk for chunk in added if chunk not in self.listing.earlier]
+        planned = self._new_segments(table, [*without(kept, self.changes.superseded), *changed], new)
+        self.feed += [segment for segment in planned if segment.chunks]
+
+    def _new_segments(self, table: Role, again: list[Chunk], new: list[Chunk]) -> list[NewSegment]:
         if table == OWN_TABLE and again and self.plan.feeds_on_features:  # Each may change what the other feeds.
-            feeds = [Feed(table, [*again, *new], is_again=True)]
-        elif table == OWN_TABLE and self.plan.feeds_on_label_table and not self.plan.padded:
-            # Rows whose labels are final are set apart, so that they need not feed again with the young ones.
-            young = {chunk for chunk in again if self._is_young(chunk)}
-            feeds[:1] = [
-                Feed(table, [c for c in again if (c in young) == is_young], True) for is_young in (False, True)
-            ]
-        self.feed += [feed for feed in feeds if feed.chunks]
+            return [NewSegment(table, [*again, *new], is_again=True)]
+        # Rows whose labels are final are set apart, so that they need not feed again with the young ones.
+        sets_apart = table == OWN_TABLE and self.plan.feeds_on_label_table and not self.plan.padded
+        young = [chunk for chunk in again if sets_apart and self._is_young(chunk)]
+        final = [chunk for chunk in again if not (sets_apart and self._is_young(chunk))]
+        return [
+            NewSegment(table, final, is_again=True),
+            NewSegment(table, young, is_again=True),
+            NewSegment(table, new),
+        ]
 
     def _stale(self, table: Role, segments: list[SegmentEntry]) -> list[SegmentEntry]:
         """Those that hold rows which have changed, or that lack an operator's state."""
@@ -152,8 +154,5 @@ class _Diff:
             return segments
         if (earliest := self.changes.earliest) is None or not timing:
             return []
-        return [
-            s
-            for s in segments
-            if s.newest is None or timing.microseconds(s.newest) + (timing.ticks_per_second > 10**6) > earliest
-        ]
+        rounding = timing.ticks_per_second > 10**6  # A microsecond, where times are finer.
+        return [s for s in segments if s.newest is None or timing.microseconds(s.newest) + rounding > earliest]

@@ -1,6 +1,6 @@
 """Which columns the row index covers, and how chunks that have arrived are indexed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -80,14 +80,19 @@ def filters_on_joins(plan: Plan) -> bool:
     return not plan.reader.with_sources(time).isdisjoint(joined_to(OWN_TABLE, plan.sides))
 
 
+def deciding_sides(plan: Plan, inputs: Iterable[Chunk]) -> list[Chunk]:
+    return [chunk for chunk in inputs if chunk.role in plan.joined] if filters_on_joins(plan) else []
+
+
 def index(
     reader: ChunkReader,
     chunks: Sequence[Chunk],
     columns: Mapping[Role, IndexColumns],
-    sides: Sequence[Chunk],
+    inputs: Sequence[Chunk],
     name: str,
 ) -> None:
-    """Gives each chunk its index, in a scratch folder. `sides` are all the side tables' chunks, if rows need them."""
+    """Gives each chunk its index, in a scratch folder. `inputs` has the side tables' chunks, if rows need them."""
+    sides = deciding_sides(reader.plan, inputs)
     for table, of_table in columns.items():
         if chosen := [chunk for chunk in chunks if table_of(chunk.role) == table]:
             data = reader.dataset_of(reader.files([*chosen, *(sides if table == OWN_TABLE else ())]), (name, table))

@@ -29,9 +29,8 @@ def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
         files = [chunk for chunk in added if not chunk.snapshot]
         refuse(known.training_rows(held, files, any_will_do=True), known, "Deliver each row once.")
     superseded |= _skip_added(_repeated_test_rows(known, listing), listing)
-    return either(
-        superseded, _skip_added(_labelled_test_rows(known, without(held, superseded), added, listing), listing)
-    )
+    labelled = _labelled_test_rows(known, without(held, superseded), added, listing)
+    return either(superseded, _skip_added(labelled, listing))
 
 
 def _skip_added(marked: Marked, listing: Listing) -> Marked:

@@ -17,13 +17,13 @@ from keyfold.driver.recognition import count_once, refusal
 from keyfold.driver.stages import Pass
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.driver.widening import for_asking, widened
-from keyfold.engine.datasets import Columns, InlineDataset
+from keyfold.engine.datasets import InlineDataset
 from keyfold.engine.identity.index import index_rows, indexed, microseconds_of
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.resident import ResidentIndex
 from keyfold.engine.identity.row_hash import hash_columns
 from keyfold.engine.identity.search import Marked
-from keyfold.engine.input.rows import HELD, Rows
+from keyfold.engine.input.rows import HELD, Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.kernels.kernel import Counts, Flags
 from keyfold.engine.sizing import MOST_ROWS
@@ -70,13 +70,13 @@ class ResidentState:
         """A state that was just built, in plain values. The plan is left out, since later releases make others."""
         plan, segments = self.plan, {table: segment.stored() for table, [segment] in self.segments.items()}  # type: ignore[attr-defined]
         job = {"job": plan.job.model_dump(mode="json"), "code": plan.job.code}
-        return job | {"types": plan.reader.types, "statistics": plan.findings, "segments": segments}
+        return job | {"types": plan.reader.types, "statistics": plan.learned, "segments": segments}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "ResidentState":
         job = Job.with_code(stored["job"], stored["code"])
         job_file = JobFile(job, ".", Faults("job"), range(len(job.features)))
-        plan = compile_plan(job_file, stored["types"], findings=stored["statistics"])
+        plan = compile_plan(job_file, stored["types"], learned=stored["statistics"])
         job_file.faults.raise_any()
         return cls._of_one_build(
             plan, {table: MemorySegment.restored(each) for table, each in stored["segments"].items()}
@@ -156,8 +156,8 @@ class ResidentState:
         resident = ResidentState(plan, segments, self.settings, self._indexes_with(rows, role), events)
         if not statistics:
             return resident
-        found = {**plan.findings, **statistics, **plan.merged_shares(resident.state, {})}
-        return resident if found == plan.findings else replace(resident, plan=plan.knowing(found))
+        found = {**plan.learned, **statistics, **plan.merged_shares(resident.state, {})}
+        return resident if found == plan.learned else replace(resident, plan=plan.knowing(found))
 
     def _not_held(self, rows: TypedRows, role: Role) -> Flags:
         found = []

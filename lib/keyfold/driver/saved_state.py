@@ -19,7 +19,7 @@ class SavedState:
 
     @classmethod
     def of(cls, job_file: JobFile, catalog: Catalog) -> "SavedState":
-        plan = compile_plan(job_file, catalog.types, findings=catalog.statistics)
+        plan = compile_plan(job_file, catalog.types, learned=catalog.statistics)
         job_file.faults.raise_any()
         return cls(catalog, plan)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from keyfold.config.tables import OWN_ROLES
 from keyfold.engine.datasets import Dataset, Segments, SplitDataset
@@ -11,7 +11,7 @@ from keyfold.engine.feature_job import Outcome
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.source import OWN_TABLE, Source, table_of
 from keyfold.engine.input.watermark import Activity, Watermark
-from keyfold.engine.operators.global_statistics import Findings, Later
+from keyfold.engine.operators.global_statistics import OnUpdate, StatisticValues
 from keyfold.engine.sinks import Sink
 from keyfold.engine.skew import sample_rows
 from keyfold.engine.state.segment import SegmentFacts
@@ -29,7 +29,7 @@ class Evaluated(Generic[Data]):
     plan: Plan  # With what it has learned of the rows.
     data: Data  # With what was joined to the rows. Without a sink, with their features too.
     outcome: Outcome
-    statistics: Findings  # Of these rows: their shares of the pooled ones, and the others as they have extended them.
+    statistics: StatisticValues  # These rows' shares of the pooled ones, and the others as they have extended them.
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,21 @@ class Pass:
     def run(self, data: Data, sink_for: Callable[[Plan, Data], Sink] | None = None) -> Evaluated[Data]:
         plan, data, watermark = self.labelled(data)
         statistics = self._statistics(plan, data)
-        if (learned := self._knowing(plan, statistics)) is not self.plan:
-            plan, data = learned, data.reading_as(learned.reader_at(watermark))
+        if (knowing := self._knowing(plan, statistics)) is not self.plan:
+            plan, data = knowing, data.reading_as(knowing.reader_at(watermark))
         if plan.padded and (self.is_build or self.has_all_test_rows) and isinstance(data, SplitDataset):
-            data = find_real_rows(plan.padded, data)
-        if not any(table_of(role) in plan.tables for role in data.roles):
+            data = cast(Data, find_real_rows(plan.padded, data))
+        if not any(table_of(role) in plan.tables for role in data.roles):  # Only side tables or labels have come.
             return Evaluated(plan, data, Outcome(1, {}), statistics)
-        needs_features = self.asks or (plan.feeds_on_features and not {*OWN_ROLES}.isdisjoint(data.roles))
+        has_own_rows = any(role in OWN_ROLES for role in data.roles)
+        needs_features = self.asks or (plan.feeds_on_features and has_own_rows)
         stages = plan.stages if needs_features else [Stage(plan.operators)]
         data, outcome = self._run_stages(plan, stages, data, self.asks, sink_for(plan, data) if sink_for else None)
         if self.is_build:
             outcome.totals[""].check(plan.reader.labelling)
             check_tables_meet(plan.job, outcome.totals, [operator.source for operator in plan.operators])
-        shares = {s.name: statistics[s.name] for s in plan.statistics if s.later is Later.POOL and s.name in statistics}
-        self._finish(plan, plan.tables, outcome, shares)
+        pooled = [statistic.name for statistic in plan.statistics if statistic.on_update is OnUpdate.POOL]
+        self._finish(plan, plan.tables, outcome, {name: statistics[name] for name in pooled if name in statistics})
         return Evaluated(plan, data, outcome, statistics)
 
     def labelled(self, data: Data) -> tuple[Plan, Data, Watermark | None]:
@@ -72,7 +73,8 @@ class Pass:
         if self.is_build:
             plan = plan.having_seen(data.sample)
             watermark = watermark_after(Watermark(), data.reading_as(plan.reader))
-        if plan.label_join and (watermark or not self.segments.keys() <= {OWN_TABLE}):
+        feeds_other_tables = any(table != OWN_TABLE for table in self.segments)
+        if plan.label_join and (watermark or feeds_other_tables):
             data = self._join(plan, plan.label_join, data.reading_as(plan.reader_at(watermark)))
         return plan, data, watermark
 
@@ -82,7 +84,7 @@ class Pass:
         return data
 
     def _join(self, plan: Plan, stage: Stage, data: Data) -> Data:
-        table, asks = stage.operators[0].source.table, not {*stage.asking}.isdisjoint(data.roles)
+        table, asks = stage.operators[0].source.table, any(role in data.roles for role in stage.asking)
         if asks or (table in self.segments and table in data.roles):
             data, outcome = self._run_stages(plan, [stage], data, asks, None)
             self._finish(plan, [table], outcome, {})
@@ -108,29 +110,33 @@ class Pass:
         assert outcome
         return data, outcome
 
-    def _statistics(self, plan: Plan, data: Dataset) -> Findings:
+    def _statistics(self, plan: Plan, data: Dataset) -> StatisticValues:
         if not plan.statistics:
             return {}
-        kinds = [Later.POOL] if plan.job.data.is_pooled else []
-        kinds = [*Later] if self.is_build else [Later.POOL, Later.EXTEND] if OWN_TABLE in self.segments else kinds
-        wanted = [statistic for statistic in plan.statistics if statistic.later in kinds]
-        extended = [s.name for s in wanted if s.later is Later.EXTEND and not self.is_build]
-        return data.statistics(wanted, plan.feeding_roles, {name: plan.findings[name] for name in extended})
+        if self.is_build:
+            kinds = [*OnUpdate]
+        elif OWN_TABLE in self.segments:
+            kinds = [OnUpdate.POOL, OnUpdate.EXTEND]
+        else:
+            kinds = [OnUpdate.POOL] if plan.job.data.is_pooled else []
+        wanted = [statistic for statistic in plan.statistics if statistic.on_update in kinds]
+        extended = [s.name for s in wanted if s.on_update is OnUpdate.EXTEND and not self.is_build]
+        return data.statistics(wanted, plan.feeding_roles, {name: plan.learned[name] for name in extended})
 
-    def _knowing(self, plan: Plan, statistics: Findings) -> Plan:
+    def _knowing(self, plan: Plan, statistics: StatisticValues) -> Plan:
         """A batch is told nothing new, but that in a pooled job it is among the rows."""
         if not statistics:
             return plan
         if self.is_build:
-            return plan.knowing({**plan.findings, **statistics})
+            return plan.knowing({**plan.learned, **statistics})
         if self.asks:
             shares = plan.merged_shares(self.state, statistics) if plan.job.data.is_pooled else {}
-            return plan.knowing({**plan.findings, **shares}) if shares else plan
+            return plan.knowing({**plan.learned, **shares}) if shares else plan
         if plan.feeds_on_features:
-            return plan.knowing({**plan.findings, **statistics, **plan.merged_shares(self.state, statistics)})
+            return plan.knowing({**plan.learned, **statistics, **plan.merged_shares(self.state, statistics)})
         return plan
 
-    def _finish(self, plan: Plan, tables: Iterable[str], outcome: Outcome, shares: Findings) -> None:
+    def _finish(self, plan: Plan, tables: Iterable[str], outcome: Outcome, shares: StatisticValues) -> None:
         for table in (table for table in tables if table in self.segments):
             operators = [operator for operator in plan.stateful if operator.source.table == table]
             sources = {operator.source.name for operator in operators} | ({""} if table == OWN_TABLE else set())

@@ -9,8 +9,7 @@ import pyarrow as pa
 from keyfold.config.job import Job
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.reading import reconcile_tables
-from keyfold.engine.datasets import Columns
-from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.kernels.kernel import Flags
 from keyfold.io.inputs import InputFile, Types, footer_if_parquet
 from keyfold.io.memory import MemoryFolder

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from keyfold.config.tables import Role
 from keyfold.driver.corrections import rows_to_relabel
-from keyfold.driver.diff import ChangeSet, Feed
+from keyfold.driver.diff import ChangeSet, NewSegment
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.saved_state import SavedState, state_of
 from keyfold.driver.stages import Evaluated, Pass, watermark_after
@@ -16,6 +16,7 @@ from keyfold.engine.identity.indexing import Marks
 from keyfold.engine.input.rows import HELD
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.input.watermark import Watermark
+from keyfold.engine.operators.global_statistics import StatisticValues
 from keyfold.engine.sinks import Sink
 from keyfold.engine.state.in_parquet import segment_at
 from keyfold.engine.state.merging import merge, to_merge
@@ -23,6 +24,7 @@ from keyfold.engine.state.segment import SegmentFacts
 from keyfold.engine.state.state import State
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
+from keyfold.io.splits import ParquetSource
 from keyfold.plan.fingerprints import fingerprints
 from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Catalog, Chunk, SegmentEntry, of_role
@@ -67,7 +69,7 @@ class Update:
             state = for_asking(self.state, self.plan, self.saved.plan, self.reader.inputs.conventions)
             return self._pass(change.feed, state, change, sink_for)
         feeds = [feed for feed in change.feed if feed.table == OWN_TABLE]
-        for feed in change.feed[: len(change.feed) - len(feeds)]:
+        for feed in (feed for feed in change.feed if feed.table != OWN_TABLE):
             self._pass([feed], self.state)
         self._move_watermark(change)
         # As a rule the rows that ask are just the new ones that count. One pass then does both.
@@ -85,14 +87,15 @@ class Update:
 
     def _pass(
         self,
-        feeds: Sequence[Feed],
+        feeds: Sequence[NewSegment],
         state: State,
         change: ChangeSet | None = None,
         sink_for: SinkFor | None = None,
         is_build: bool = False,
     ) -> Evaluated[SplitDataset]:
         ask = change.ask if change else ()
-        chunks = [*ask, *(chunk for feed in feeds if not (ask and feed.table == OWN_TABLE) for chunk in feed.chunks)]
+        only_feeding = [feed for feed in feeds if not (ask and feed.table == OWN_TABLE)]
+        chunks = [*ask, *(chunk for feed in only_feeding for chunk in feed.chunks)]
         # What is written of one file must not depend on which others came with it, or a rerun could repeat its rows.
         share_files = is_build or not (ask and self.folder)
         data = self.reader.dataset(chunks, ("pass", len(self._made), bool(ask)), share_files)
@@ -107,16 +110,16 @@ class Update:
             labels = done.data.reader.label_source
             self.plan, self.watermark = done.plan, labels.watermark if labels else None
         elif OWN_TABLE in segments and done.statistics:
-            self.plan = self.plan.knowing({**self.plan.findings, **done.statistics, **self._shares(self.segments)})
+            self.plan = self.plan.knowing({**self.plan.learned, **done.statistics, **self._shares()})
         self.fed += [done.data] if OWN_TABLE in segments else []
         for entry in entries:
             entry.operators = self._operators(entry)
         return done
 
-    def _shares(self, segments: Sequence[SegmentEntry]) -> dict:
-        return dict(self.plan.merged_shares(self._state_of([s for s in segments if s.table == OWN_TABLE]), {}))
+    def _shares(self) -> StatisticValues:
+        return self.plan.merged_shares(self._state_of([s for s in self.segments if s.table == OWN_TABLE]), {})
 
-    def _add_segment(self, feed: Feed) -> SegmentEntry:
+    def _add_segment(self, feed: NewSegment) -> SegmentEntry:
         """What is fed again is older than all that is new."""
         assert self.folder
         number = sum(entry.table == feed.table for entry in self._made)
@@ -130,7 +133,7 @@ class Update:
         named = fingerprints(self.plan)
         return {named[op.name]: entry.folder for op in self.plan.stateful if op.source.table == entry.table}
 
-    def _fed_anew(self, change: ChangeSet, feeds: Sequence[Feed]) -> tuple[ChangeSet, list[SegmentEntry]]:
+    def _fed_anew(self, change: ChangeSet, feeds: Sequence[NewSegment]) -> tuple[ChangeSet, list[SegmentEntry]]:
         """The job's own segments as the rows that ask must see them, which is without their own labels.
 
         Where features feed the state, those rows are there as test rows, since they may change what held rows feed.
@@ -139,18 +142,13 @@ class Update:
         chunks = [chunk.without(asked.get(chunk.source.location)) for feed in feeds for chunk in feed.chunks]
         if self.plan.feeds_on_features and not self.plan.feeds_on_later_rows:
             tests = of_role("test", (chunk for feed in feeds for chunk in feed.chunks))
-            chunks = [
-                *of_role("train", chunks),
-                *tests,
-                *(replace(c, role="test") for c in of_role("train", change.ask)),
-            ]
+            unlabelled = [replace(chunk, role="test") for chunk in of_role("train", change.ask)]
+            chunks = [*of_role("train", chunks), *tests, *unlabelled]
             change = replace(change, counted={chunk: asked[chunk.source.location] for chunk in change.ask})
         aside = Update(self.saved, self.reader, self.reader.context.scratch / "anew")
-        aside.segments, aside.watermark = (
-            [s for s in self.segments if not (s in self._made and s.table == OWN_TABLE)],
-            self.watermark,
-        )
-        aside._pass([Feed(OWN_TABLE, chunks, is_again=True)], aside.state)
+        aside.segments = [s for s in self.segments if not (s in self._made and s.table == OWN_TABLE)]
+        aside.watermark = self.watermark
+        aside._pass([NewSegment(OWN_TABLE, chunks, is_again=True)], aside.state)
         return change, [segment for segment in aside.segments if segment.table == OWN_TABLE]
 
     def _move_watermark(self, change: ChangeSet) -> None:
@@ -168,35 +166,34 @@ class Update:
 
     def _relabel(self, change: ChangeSet) -> None:
         """Takes the labels that some held rows had out of the sums, and puts in those that they have now."""
-        labelling, before = self.plan.reader.labelling, self._watermark_before
-        assert labelling.timing and before and self.watermark and change.relabel is not None and self.folder
+        labelling, labels, before = self.plan.reader.labelling, self.plan.reader.label_source, self._watermark_before
+        assert labelling.timing and labels and before and self.watermark and change.relabel is not None
         first, last = (labelling.timing.microseconds(w.now - labelling.final_after) for w in (before, self.watermark))
+        newly_final = (first, last) if self.watermark != before else (first, first - 1)
         held = of_role("train", (chunk for segment in self.segments for chunk in segment.chunks))
-        columns, final = (
-            self.saved.catalog.settings.index_columns[OWN_TABLE],
-            (first, last if self.watermark != before else first - 1),
-        )
-        if not (files := rows_to_relabel(held, change.relabel, final, columns, self.reader.context)):
+        columns = self.saved.catalog.settings.index_columns[OWN_TABLE]
+        if not (files := rows_to_relabel(held, change.relabel, newly_final, columns, self.reader.context)):
             return
-        labels = self.plan.label_join.operators[0].source.table if self.plan.label_join else None
-        as_before = [s for s in self.segments if s.table != labels] + [
-            s for s in self.saved.catalog.segments if s.table == labels
-        ]
-        for retracts, segments, watermark in (True, as_before, before), (False, [*self.segments], self.watermark):
-            plan, entry = self.plan.correcting(retracts), self._add_segment(Feed(OWN_TABLE, ()))
-            data = self.reader.dataset_of(files, ("relabel", retracts)).reading_as(plan.reader)
-            done = Pass(plan, self._state_of(segments), {OWN_TABLE: segment_at(entry.folder)}, watermark=watermark).run(
-                data
-            )
-            entry.operators, entry.has_corrections = self._operators(entry), True
-        self.fed.append(done.data)
+        earlier_reports = [segment for segment in self.saved.catalog.segments if segment.table == labels.source.table]
+        others = [segment for segment in self.segments if segment.table != labels.source.table]
+        self._correct(files, [*others, *earlier_reports], before, retracts=True)
+        self.fed.append(self._correct(files, [*self.segments], self.watermark, retracts=False))
+
+    def _correct(
+        self, files: Sequence[ParquetSource], seen: Sequence[SegmentEntry], watermark: Watermark, retracts: bool
+    ) -> SplitDataset:
+        plan, entry = self.plan.correcting(retracts), self._add_segment(NewSegment(OWN_TABLE, ()))
+        data = self.reader.dataset_of(files, ("relabel", retracts)).reading_as(plan.reader)
+        done = Pass(plan, self._state_of(seen), {OWN_TABLE: segment_at(entry.folder)}, watermark=watermark).run(data)
+        entry.operators, entry.has_corrections = self._operators(entry), True
+        return done.data
 
     def _merge(self, table: Role) -> None:
         entries = [segment for segment in self.segments if segment.table == table]
         if not (run := to_merge([sum(chunk.rows for chunk in entry.chunks) for entry in entries])):
             return
         merged, context = entries[run], self.reader.context
-        entry = self._add_segment(Feed(table, [chunk for segment in merged for chunk in segment.chunks]))
+        entry = self._add_segment(NewSegment(table, [chunk for segment in merged for chunk in segment.chunks]))
         self.segments[self.segments.index(merged[0])] = self.segments.pop()
         self.segments = [segment for segment in self.segments if segment not in merged]
         entry.operators, entry.has_corrections = self._operators(entry), any(each.has_corrections for each in merged)
@@ -217,10 +214,10 @@ class Update:
         settings = self.saved.catalog.settings
         conventions = {**settings.conventions, **self.reader.inputs.conventions}
         settings = settings.model_copy(update={"conventions": conventions, "watermark": watermark})
-        statistics = {**self.plan.findings, **self._shares(self.segments)}
+        statistics = {**self.plan.learned, **self._shares()}
         return Catalog(settings, self.plan.reader.types, statistics, self.segments)
 
 
-def _are_the_same(feed: Feed, ask: Sequence[Chunk]) -> bool:
+def _are_the_same(feed: NewSegment, ask: Sequence[Chunk]) -> bool:
     rows = [[(chunk.source, chunk.skipped) for chunk in chunks] for chunks in (feed.chunks, ask)]
     return not feed.is_again and rows[0] == rows[1]

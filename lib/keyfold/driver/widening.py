@@ -36,7 +36,7 @@ def widened(built: Plan, read: Mapping[Role, Types]) -> Plan:
     }
     if types == built.reader.types:
         return built
-    plan = compile_plan(built.job_file, types, findings=built.findings)
+    plan = compile_plan(built.job_file, types, learned=built.learned)
     built.job_file.faults.raise_any()
     return plan
 

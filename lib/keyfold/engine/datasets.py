@@ -14,10 +14,10 @@ from keyfold.engine.aggregates.totals import merge_by_source
 from keyfold.engine.execution import Execution, Sent
 from keyfold.engine.feature_job import FeatureJob, Outcome
 from keyfold.engine.input.reader import ColumnSource, RowReader, Sidecar
-from keyfold.engine.input.rows import HELD, PLACE, Rows
+from keyfold.engine.input.rows import HELD, PLACE, Columns, Rows
 from keyfold.engine.input.source import Source, table_of
 from keyfold.engine.operators.base import Use
-from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic, compute_statistics
+from keyfold.engine.operators.global_statistics import GlobalStatistic, StatisticValues, compute_statistics
 from keyfold.engine.shuffle.job import Result, Runner
 from keyfold.engine.shuffle.payload import Payload
 from keyfold.engine.sinks import SidecarSink, Sink
@@ -29,7 +29,6 @@ from keyfold.io.location import Location
 from keyfold.io.splits import Split
 from keyfold.progress import SILENT, Progress
 
-Columns = dict[str, pa.Array]
 Segments = Mapping[Role, WritableSegment]  # By table, where its rows are saved.
 _SAMPLED_ROWS = 1_000_000
 
@@ -65,7 +64,9 @@ class Dataset(ABC):
         """Without a sink, the rows keep what they asked for."""
 
     @abstractmethod
-    def statistics(self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: Findings) -> Findings:
+    def statistics(
+        self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: StatisticValues
+    ) -> StatisticValues:
         """Of the rows that have these roles, and that the state does not hold already."""
 
     @abstractmethod
@@ -120,7 +121,9 @@ class SplitDataset(Dataset):
         progress = self.context.progress.within("Joining") if stage.is_join else self.context.progress
         return replace(self, reader=reader), job.run(self.context.runner, progress)
 
-    def statistics(self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: Findings) -> Findings:
+    def statistics(
+        self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: StatisticValues
+    ) -> StatisticValues:
         splits = [split for split in self.splits if split.role in roles]
         return compute_statistics(statistics, self.reader, splits, saved, self.context.runner, self.context.progress)
 
@@ -167,7 +170,9 @@ class InlineDataset(Dataset):
         outcome = execute(execution, parts, segments)
         return replace(self, tables={**self.tables, **{role: rows.columns for role, rows in parts.items()}}), outcome
 
-    def statistics(self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: Findings) -> Findings:
+    def statistics(
+        self, statistics: Sequence[GlobalStatistic], roles: Collection[Role], saved: StatisticValues
+    ) -> StatisticValues:
         if not statistics:
             return {}
         parts = [rows.without(HELD) for role, rows in self.rows(in_folds=False).items() if role in roles]

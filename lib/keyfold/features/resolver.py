@@ -15,14 +15,14 @@ from keyfold.engine.input.source import Source
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels.hashing import hashes_alike
 from keyfold.engine.operators.base import Feature
-from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic
+from keyfold.engine.operators.global_statistics import GlobalStatistic, StatisticValues
 from keyfold.errors import InputError, suggest
 from keyfold.io.expressions import Expression, compile_expression, names_in
 from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, describe, is_number
 
 NAME_IT = 'Give this entry a "name" of its own.'  # The remedy for a clash, in a family that has that setting.
-# A state may pin these among its findings, so that its features stay as its model was fitted on them.
+# A state may pin these among its statistics, so that its features stay as its model was fitted on them.
 FLOAT32_VALUES, LAGS_BY_COLUMN, DATES_IN_UTC = "float32-values", "lags-by-column", "dates-in-utc"
 
 
@@ -35,7 +35,7 @@ class Resolver:
         inputs: Mapping[Role, Types],
         why_text: Callable[[str], str | None],
         faults: Faults,
-        findings: Findings,
+        learned: StatisticValues,
     ) -> None:
         self.job, self.faults = job, faults
         self.types: MutableMapping[str, pa.DataType] = dict(inputs["train"])  # With what is made so far.
@@ -50,7 +50,7 @@ class Resolver:
         self.place = ""
         self.labelling = Labelling(Target(job.data.target), job.folds, job.data.id or PLACE)
         self.statistics: dict[str, GlobalStatistic] = {}
-        self.findings, self._why_text = findings, why_text
+        self.learned, self._why_text = learned, why_text
         self.defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default follows from the data.
         self.zones: set[str] = set()  # Those that the job's times have, or are given.
         self._train_only = inputs["train"].keys() - inputs.get("test", inputs["train"]).keys()
@@ -105,7 +105,7 @@ class Resolver:
     def found(self, statistic: GlobalStatistic) -> pa.Table | None:
         """Asks for a global statistic. A job is compiled before they are computed, when this is None, and after."""
         self.statistics[statistic.name] = statistic
-        return self.findings.get(statistic.name)
+        return self.learned.get(statistic.name)
 
     def timing_for(self, setting: str) -> Timing | None:
         if not self.job.data.time:
@@ -127,7 +127,7 @@ class Resolver:
 
     def _foresee(self, names: set[str]) -> None:
         """Until the rows are read, a feature such as `size_is_*` stands for each name that it may come to."""
-        are_read = self.statistics.keys() <= self.findings.keys()
+        are_read = self.statistics.keys() <= self.learned.keys()
         patterns = [] if are_read else [name for name in self.features if name.endswith("_*")]
         for name in names.difference(map(folded, self.types)) if patterns else ():
             for pattern in (pattern for pattern in patterns if name.startswith(folded(pattern[:-1]))):
@@ -138,12 +138,12 @@ class Resolver:
     @property
     def sum_type(self) -> pa.DataType:
         """For sums and extremes, which people check against their books. float32 has only seven digits."""
-        return pa.float32() if FLOAT32_VALUES in self.findings else pa.float64()
+        return pa.float32() if FLOAT32_VALUES in self.learned else pa.float64()
 
     def exact_type(self, column: str) -> pa.DataType:
         """For a feature that repeats a column's values."""
         is_float = pa.types.is_floating(type_ := self.types[column])
-        return pa.float32() if is_float and FLOAT32_VALUES in self.findings and column != self.time_column else type_
+        return pa.float32() if is_float and FLOAT32_VALUES in self.learned and column != self.time_column else type_
 
     def exists(self, setting: str, name: str, others: Iterable[str] = ()) -> bool:
         if name not in self.types and name not in self.broken:
@@ -266,7 +266,7 @@ class TableResolver(Resolver):
         super().__init__(
             rows.job, {"train": dict(rows.types) if types is None else types}, rows._why_text, rows.faults, {}
         )
-        self._rows, self.name, self.holds_labels, self.findings = rows, name, False, rows.findings
+        self._rows, self.name, self.holds_labels, self.learned = rows, name, False, rows.learned
         self.labelling, self.broken = rows.labelling, set(rows.broken) if types is None else set()
         if types is None:
             self.types, self._train_only = ChainMap({}, rows.types), rows._train_only

@@ -136,10 +136,6 @@ def is_frame(path: str) -> bool:
     return path.startswith(FRAME)
 
 
-def real_location(file: SourceFile) -> Location:
-    return file.location.real()
-
-
 def changed_in_mid_run(what: str) -> InputError:
     return InputError(f"{what} changed while the job ran, or not every executor sees it. Run again once it is settled.")
 

@@ -35,7 +35,7 @@ class Monitor:
         self, plan: Plan, manifest: Manifest, splits: Sequence[Split], work: Location, renamed: Mapping[str, str]
     ) -> None:
         """`renamed` is that of the `PredictingSink`."""
-        self._plan, self._manifest, self._store = plan, manifest, Store.of(plan.job_file)
+        self._manifest, self._store = manifest, Store.of(plan.job_file)
         self._splits = [split for split in splits if split.role in OWN_ROLES]
         self._watched, self._unseen = watched_rows(plan), plan.unseen_columns()
         model = manifest.model

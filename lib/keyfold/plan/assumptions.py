@@ -3,7 +3,7 @@
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.operators.by_key import ByKey
-from keyfold.engine.operators.global_statistics import Later
+from keyfold.engine.operators.global_statistics import OnUpdate
 from keyfold.errors import listing
 from keyfold.plan.plan import Plan
 
@@ -17,7 +17,7 @@ def rows_seen(plan: Plan) -> str:
     # What is worked out over the job's own rows with no regard to their times, labels apart.
     timeless = [op for op in plan.operators if op.source.table == OWN_TABLE and not op.looks_back]
     is_counted = any(not isinstance(operator, ByKey) or operator.counts_asking_row for operator in timeless)
-    has_pooled_statistics = any(statistic.later is Later.POOL for statistic in plan.statistics)
+    has_pooled_statistics = any(statistic.on_update is OnUpdate.POOL for statistic in plan.statistics)
     if not data.time:
         rows = "the training rows and its whole batch" if data.is_pooled else "the training rows and itself"
     elif data.is_pooled and (is_counted or has_pooled_statistics):

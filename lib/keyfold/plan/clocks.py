@@ -56,7 +56,7 @@ class Clock:
         zone = self.zone
         resolver.zones.update(filter(None, [zone, self._known_zone]))
         theirs = next((other._known_zone for other in others if other._known_zone), None)
-        if self._is_date and theirs and not is_utc(theirs) and DATES_IN_UTC not in resolver.findings:
+        if self._is_date and theirs and not is_utc(theirs) and DATES_IN_UTC not in resolver.learned:
             resolver.defaults.setdefault(self.section, {})["time_zone"] = theirs
             zone = zone or theirs
         return zone if zone and not is_utc(zone) and (self._is_date or self._is_wall_time) else None

@@ -20,7 +20,7 @@ from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.operators.base import Feature, Operator, OperatorFeature, RowFeature, operators_for
 from keyfold.engine.operators.by_key import ByKey
 from keyfold.engine.operators.by_time import ByTime, PastFeature
-from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic, Later
+from keyfold.engine.operators.global_statistics import GlobalStatistic, OnUpdate, StatisticValues
 from keyfold.engine.operators.join import JoinedColumns, LabelJoin
 from keyfold.engine.state.state import State
 from keyfold.features.by_key.target import TargetEncoding
@@ -40,7 +40,7 @@ from keyfold.store.manifest import ColumnRecord, Origin
 
 MAX_FEATURES = 20_000
 
-Columns = list[tuple[pa.Field, Origin]]
+PublishedColumns = list[tuple[pa.Field, Origin]]
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class Plan:
     sides: Mapping[Role, tables.SideTable]
     padded: Sequence[str]  # The columns that tell real test rows from synthetic ones.
     statistics: Sequence[GlobalStatistic]
-    findings: Findings
+    learned: StatisticValues
     features: Sequence[Feature]
     named_keys: Mapping[str, Key]
     column_types: Mapping[str, Mapping[str, pa.DataType]]  # By source, with features, and keys as hashed.
-    columns: Mapping[Role, Columns]  # Of the published tables.
+    columns: Mapping[Role, PublishedColumns]  # Of the published tables.
     known_names: frozenset[str]  # Every name that the job may mention, published or not, sound or faulty.
     defaults: Mapping[str, Mapping[str, str]] | None = None  # By section, those that follow from the data.
     zones: frozenset[str] = frozenset()  # Those of its times.
@@ -66,11 +66,11 @@ class Plan:
     def job(self) -> Job:
         return self.job_file.job
 
-    def knowing(self, findings: Findings) -> "Plan":
+    def knowing(self, learned: StatisticValues) -> "Plan":
         """Compiled again with the values of its global statistics."""
-        if not (self.statistics or findings):
+        if not (self.statistics or learned):
             return self
-        plan = compile_plan(self.job_file, self.reader.types, findings=findings)
+        plan = compile_plan(self.job_file, self.reader.types, learned=learned)
         self.job_file.faults.raise_any()
         return plan
 
@@ -82,11 +82,11 @@ class Plan:
         sources = [*{op.source: None for op in self.operators if op.source.name}, *([labels.source] if labels else [])]
         check_untimed(self.job, timing, {source: self.column_types[source.name] for source in sources}, sample)
         delays = date_delays(replace(timing, label_known=self.job.data.label_known), sources, self.zones, sample)
-        return self.knowing({**self.findings, **delays}) if delays else self
+        return self.knowing({**self.learned, **delays}) if delays else self
 
-    def merged_shares(self, state: State, more: Findings) -> Findings:
+    def merged_shares(self, state: State, more: StatisticValues) -> StatisticValues:
         """The pooled statistics of a state's rows, and of the rows whose shares are `more`."""
-        pooled = [statistic for statistic in self.statistics if statistic.later is Later.POOL]
+        pooled = [statistic for statistic in self.statistics if statistic.on_update is OnUpdate.POOL]
         shares = {s: [*state.shares_of(s.name), *([more[s.name]] if s.name in more else [])] for s in pooled}
         return {s.name: s.merge(pa.concat_tables(parts), None) for s, parts in shares.items() if parts}
 
@@ -164,10 +164,8 @@ class Plan:
     @cached_property
     def feeds_on_later_rows(self) -> bool:
         """Whether one of those features may change with a row that is later than its own."""
-        needed, has_shared_statistics = (
-            self.state_needs(OWN_TABLE),
-            any(s.later is not Later.NOTHING for s in self.statistics),
-        )
+        needed = self.state_needs(OWN_TABLE)
+        has_shared_statistics = any(statistic.on_update is not OnUpdate.NOTHING for statistic in self.statistics)
         for feature in reversed(self.features):
             if feature.name not in needed:
                 continue
@@ -295,13 +293,13 @@ class Plan:
 
 
 def resolve(
-    job_file: JobFile, inputs: Mapping[Role, Types], why_text: Callable[[str], str | None], findings: Findings
+    job_file: JobFile, inputs: Mapping[Role, Types], why_text: Callable[[str], str | None], learned: StatisticValues
 ) -> tuple[Resolver, RowReader, dict[Role, tables.SideTable]]:
     """All of a job but its features."""
     job, sides = job_file.job, tables.side_tables(job_file.job, inputs, job_file.faults)
     added = tables.joined_to(OWN_TABLE, sides)
     rows = {role: inputs[role] | added for role in OWN_ROLES if role in inputs}
-    resolver = Resolver(job, rows, why_text, job_file.faults, findings)
+    resolver = Resolver(job, rows, why_text, job_file.faults, learned)
     selection = tables.selection(resolver, "data", job.derive, job.data.where)
     tables.name_keys(resolver)
     resolver.labelling = replace(resolver.labelling, timing=timing_for(resolver, inputs))
@@ -316,11 +314,11 @@ def compile_plan(
     job_file: JobFile,
     inputs: Mapping[Role, Types],
     why_text: Callable[[str], str | None] = lambda _: None,
-    findings: Findings | None = None,
+    learned: StatisticValues | None = None,
 ) -> Plan:
     """Adds what is wrong to `job_file.faults`, for the caller to raise."""
     job = job_file.job
-    resolver, reader, sides = resolve(job_file, inputs, why_text, findings or {})
+    resolver, reader, sides = resolve(job_file, inputs, why_text, learned or {})
     padded = resolver.columns("data.padded", job.data.padded)
     features = expand(zip(job_file.entry_numbers, job.features, strict=True), resolver)
     for name in [*resolver.waiting_keys]:
@@ -334,9 +332,9 @@ def compile_plan(
     # The trainer works out what is out of fold again for each split, from the published columns.
     kept = {*job.data.with_roles, job.folds.column, *resolver.labelling.group}
     kept |= {name for feature in out_of_fold(features) for name in feature.needs}
-    made: Columns = [(pa.field(name, sql.type), "derived") for name, sql in reader.selection.derived.items()]
+    made: PublishedColumns = [(pa.field(name, sql.type), "derived") for name, sql in reader.selection.derived.items()]
     made += [(pa.field(f.name, f.type, nullable=not f.is_never_missing), "feature") for f in features]
-    columns: dict[Role, Columns] = {}
+    columns: dict[Role, PublishedColumns] = {}
     for role, types in given.items():
         published = [pa.field(name, type_) for name, type_ in types.items() if name in chosen or name in kept]
         columns[role] = [*((field, "input" if field.name in chosen else "kept") for field in published), *made]
@@ -350,7 +348,7 @@ def compile_plan(
         sides=sides,
         padded=padded,
         statistics=[*resolver.statistics.values()],
-        findings=findings or {},
+        learned=learned or {},
         features=features,
         named_keys=resolver.keys,
         column_types={"": resolver.types}

@@ -14,7 +14,7 @@ from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.input.timing import DAY, Timing
 from keyfold.engine.kernels.kernel import Counts
-from keyfold.engine.operators.global_statistics import Findings
+from keyfold.engine.operators.global_statistics import StatisticValues
 from keyfold.errors import InputError
 from keyfold.io.arrays import raw, texts, to_arrow
 from keyfold.io.types import decoded, is_number, is_time
@@ -25,7 +25,9 @@ from keyfold.plan.times import DATE_DELAYS, LABEL_KNOWN, seen_whole
 SampleReader = Callable[[Source, Collection[str]], Sequence[Rows]]  # Some columns of a source's rows, from all over it.
 
 
-def date_delays(timing: Timing, sources: Sequence[Source], zones: Collection[str], sample: SampleReader) -> Findings:
+def date_delays(
+    timing: Timing, sources: Sequence[Source], zones: Collection[str], sample: SampleReader
+) -> StatisticValues:
     """For each source whose times are coarser than the job's, the time by which they are surely past.
 
     A row with only a date may have happened at any time of that day, so no row of that day may see it. `zones` are

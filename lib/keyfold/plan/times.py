@@ -16,7 +16,7 @@ from keyfold.engine.input.labelling import LATEST
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import Source
 from keyfold.engine.input.timing import DAY, FOREVER, Timing, ticks_per_second
-from keyfold.engine.operators.global_statistics import Findings, GlobalStatistic
+from keyfold.engine.operators.global_statistics import GlobalStatistic, StatisticValues
 from keyfold.errors import InputError
 from keyfold.features.resolver import Resolver, TableResolver
 from keyfold.io.arrays import raw, texts, to_arrow
@@ -185,18 +185,18 @@ def seen_whole(column: str) -> str:
 
 
 def _date_delay(resolver: Resolver, setting: str) -> str | None:
-    found = resolver.findings.get(DATE_DELAYS)
+    found = resolver.learned.get(DATE_DELAYS)
     return None if found is None else dict(zip(*found.to_pydict().values(), strict=True)).get(setting)
 
 
-def written_zone(job: Job, inputs: Inputs) -> Findings:
+def written_zone(job: Job, inputs: Inputs) -> StatisticValues:
     """For a full build. Times with an offset in a CSV file become UTC, but dates beside them are that zone's days."""
     zone = job.data.time and job.tables and inputs.written_zone(job.data.time)
     return {_WRITTEN_ZONE: pa.table({"zone": texts([zone])})} if zone else {}
 
 
 def _own_clock(resolver: Resolver) -> Clock:
-    data, found = resolver.job.data, resolver.findings.get(_WRITTEN_ZONE)
+    data, found = resolver.job.data, resolver.learned.get(_WRITTEN_ZONE)
     column, written = str(data.time), None if found is None else found["zone"][0].as_py()
     return Clock("data", column, resolver.types.get(column), data.time_unit, data.time_zone, written)
 

@@ -13,7 +13,7 @@ from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing, sums
 from keyfold.engine.kernels.kernel import Flags, Hashes, Ids
-from keyfold.engine.operators.global_statistics import Findings
+from keyfold.engine.operators.global_statistics import StatisticValues
 from keyfold.io.splits import Split
 from keyfold.io.types import decoded
 from keyfold.plan.target import MAX_CLASSES
@@ -40,7 +40,7 @@ class SearchSample:
     name: str = "train"  # The training file's, which may say what its rows are of.
     tables: Mapping[str, dict[str, pa.Array]] = field(default_factory=dict)  # The other tables' columns.
     replaced_labels: pa.Array | None = None  # For each row, those that it had before its last.
-    findings: Findings = field(default_factory=dict)  # What the files showed that their rows do not.
+    learned: StatisticValues = field(default_factory=dict)  # What the files showed that their rows do not.
 
     def lacks_in_test(self, name: str) -> bool:
         """Whether the test table has no such column, or leaves it empty where the training table seldom does."""

@@ -48,7 +48,7 @@ class Workbench:
         )
         self._faults, self._train_rows = faults, sample.train_rows
         self._tables: dict[Role, Rows] = {}
-        self._findings = dict(sample.findings)
+        self._findings = dict(sample.learned)
         self.keys: dict[str, tuple[str, ...]] = {}  # Further named keys, for entries to use.
         self.rows = Rows(count, dict(columns))
         self._find_dates()

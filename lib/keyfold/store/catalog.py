@@ -17,8 +17,6 @@ from keyfold.io.parquet import read_table, write_own
 from keyfold.io.sources import FRAMES_FOLDER, SourceFile
 from keyfold.store.row_set import RowSet
 
-Source = tuple[Role, SourceFile]
-
 
 class IndexColumns(BaseModel):
     """The input columns that tell a table's rows apart."""

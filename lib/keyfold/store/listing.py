@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from keyfold.config.tables import Role
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.io.sources import SourceFile
 from keyfold.progress import SILENT, Progress
-from keyfold.store.catalog import Chunk, Source, path_of
+from keyfold.store.catalog import Chunk, path_of
 from keyfold.store.row_set import RowSet
 
-Sources = Sequence[Source]
+Sources = Sequence[tuple[Role, SourceFile]]
 _DIGESTED_BYTES = 32 << 20  # Of a run's files, newest first. A file without a digest counts as changed when touched.
 LATER_BUDGET = 16  # Times as many for `append` and `refresh`, beside whose other work it is little.
 _SAMPLED_BYTES = 1 << 16
@@ -54,7 +55,7 @@ class Listing:
 def compare(held: Sequence[Chunk], sources: Sources, progress: Progress = SILENT) -> Listing:
     """Of a table's files that have the same content, one counts: the one that is held, or else the oldest."""
     by_path = {(chunk.role, chunk.path): chunk for chunk in held}
-    chunks, added, earlier = [], [], {}
+    chunks, added, earlier = [], [], dict[Chunk, Chunk]()
     for role, file in sources:
         was = by_path.pop((role, path_of(file)), None)
         if was and is_intact(was, file):
@@ -99,6 +100,11 @@ def _copies(
 ) -> Iterator[tuple[Chunk, Chunk]]:
     """Each copy, with its original. A lake table's log says which rows exist, and a frame has no bytes."""
     sizes, is_added, alike = {chunk.size for chunk in added}, set(added), defaultdict(list)
+
+    def seniority(chunk: Chunk) -> tuple[bool, bool, int]:
+        """Held files come first, then those that have changed, then new ones."""
+        return chunk in is_added and chunk not in earlier, chunk in is_added, chunk.modified_ns
+
     for chunk in chunks:
         if chunk.size in sizes and not (chunk.snapshot or chunk.is_frame):
             alike[chunk.role, chunk.size, *chunk.source.partitions(whole_path=True).items()].append(chunk)
@@ -106,9 +112,7 @@ def _copies(
         if is_added.isdisjoint(same_size) or len({chunk.source.delivery for chunk in same_size}) == 1:
             continue
         by_end = defaultdict(list)  # Large files nearly always differ at their ends, so most need not be read.
-        for chunk in sorted(
-            same_size, key=lambda c: (c in is_added and c not in earlier, c in is_added, c.modified_ns)
-        ):
+        for chunk in sorted(same_size, key=seniority):
             by_end[_end_of(chunk.source) if chunk.size > _DIGESTED_BYTES else b""].append(chunk)
         first: dict[str, Chunk] = {}
         for chunk in (chunk for same in by_end.values() if len(same) > 1 for chunk in same):

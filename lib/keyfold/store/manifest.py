@@ -153,7 +153,7 @@ class StateRecord(BaseModel):
     appended: dict[str, int]  # The "files" and "rows" that have joined it, or changed in it, since the build.
 
 
-class Deliveries(BaseModel):
+class AppendHistory(BaseModel):
     """What `append` has to know of earlier runs, to write every row once."""
 
     origin: str = ""  # The job's first run.
@@ -171,7 +171,7 @@ class Manifest(BaseModel):
     features: FeatureTables
     state: StateRecord
     models: dict[str, TrainedModel] = {}  # By name. Each lies in the folder of the run that fitted it.
-    deliveries: Deliveries = Deliveries()
+    history: AppendHistory = AppendHistory()
     seconds: dict[str, float]
 
     @property

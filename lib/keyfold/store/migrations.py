@@ -47,6 +47,7 @@ def upgraded_manifest(stored: Json) -> Json:
             "rows": _rows_by_role(held),
             "appended": {"files": len(appended), "rows": sum(file["rows"] for file in appended)},
         },
+        "history": manifest.get("deliveries", {}),
         "models": {"current": manifest["model"]} if manifest.get("model") else {},
     }
 

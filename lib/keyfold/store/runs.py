@@ -103,7 +103,9 @@ class Store:
             )
             part.table = part.location.get() if isinstance(part.location, MemoryFolder) else None
             found.setdefault(chunk.role, []).append(part)
-        return {role: sorted(parts, key=lambda part: part.name) for role, parts in found.items()}
+        # In the order in which the frames came. A frame's parts are written side by side, so there the names tell.
+        came = {part.delivery: part.modified_ns for parts in found.values() for part in parts}
+        return {role: sorted(parts, key=lambda p: (came[p.delivery], p.name)) for role, parts in found.items()}
 
     def current(self) -> Manifest | None:
         pointer = self.pointer()

@@ -8,17 +8,10 @@ import pyarrow as pa
 
 from keyfold.api.frames.columns import is_column
 from keyfold.api.frames.local import Arrow, ColumnDict, LazyPolars, Pandas, Polars, RowDict, RowDicts
-from keyfold.api.frames.parts import Frame, Schema
-from keyfold.config.job import Job
+from keyfold.api.frames.parts import Frame
 from keyfold.config.patterns import folded
-from keyfold.config.tables import Role
 from keyfold.errors import InputValueError
 from keyfold.io.inputs import Types
-
-
-def as_table(rows: Any, called: str, saved_types: Types, job: Job | None = None, role: Role = "train") -> pa.Table:
-    """A frame in memory or dicts as a table. A column comes in its saved type if that holds its values."""
-    return as_local(rows, called, saved_types).table(Schema(saved_types, job, role))
 
 
 def as_frame(rows: Any, called: str) -> Frame:

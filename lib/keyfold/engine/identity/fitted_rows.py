@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from keyfold.engine.identity.index import Columns, in_memory, indexed
+from keyfold.engine.identity.index import in_memory, indexed
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.matching import RUN, hash_runs
 from keyfold.engine.identity.row_hash import hash_columns
-from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.kernels.kernel import Counts, Flags, Hashes
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.store.catalog import Chunk, IndexColumns

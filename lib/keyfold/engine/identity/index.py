@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pyarrow import types as kinds
 
 from keyfold.engine.identity.row_hash import hash_columns
-from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import take
@@ -28,7 +28,6 @@ from keyfold.io.types import decoded, without_nan
 from keyfold.store.catalog import Chunk, IndexColumns, IndexPart
 from keyfold.store.row_set import RowSet
 
-Columns = dict[str, pa.Array]
 NEEDED_HALF, WHOLE = np.uint64(0xFFFFFFFF00000000), np.uint64(2**64 - 1)
 NO_TIME = -(2**63)
 KEPT = "kept "  # And the column's number.
@@ -45,7 +44,7 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
         table["time"] = to_arrow(times)
     if any(name in values for name in columns.labels):
         table["labels"] = to_arrow(_hashed(columns.labels, values, count).astype(np.int16))
-    if columns.version in values:
+    if columns.version and columns.version in values:
         table["version"] = without_nan(decoded(values[columns.version]))
     return table | {f"{KEPT}{n}": decoded(values[name]) for n, name in enumerate(columns.kept) if name in values}
 
@@ -183,11 +182,10 @@ def read_slices(slices: Sequence[Slice], names: Iterable[str] | None, places: Id
     chosen, numbers, rows = [], [], []
     for number, each in enumerate(slices):
         start, stop = each.part.start, each.part.start + each.part.rows
-        own = (
-            np.arange(start, stop, dtype=np.int32)
-            if places is None
-            else places[slice(*places.searchsorted([start, stop]))]
-        )
+        if places is None:
+            own = np.arange(start, stop, dtype=np.int32)
+        else:
+            own = places[slice(*places.searchsorted([start, stop]))]
         in_chunk = (raw(stored["row"])[own] if "row" in stored else own - start) + np.int64(each.part.first_row)
         counts = ~each.skipped.holds(in_chunk) if each.skipped else slice(None)
         chosen.append(own[counts])

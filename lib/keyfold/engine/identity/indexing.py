@@ -1,10 +1,11 @@
 """Joins the row index to the engine: it is written from splits, and what a search found marks their rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 
 from keyfold.config.tables import Role
 from keyfold.engine.identity.index import describe, microseconds_of
@@ -20,6 +21,7 @@ from keyfold.store.row_set import RowSet
 
 _ROW = " row"  # A row's place in its split, before any is left out.
 _DETAIL = "index"
+_PARTS = TypeAdapter(list[IndexPart])
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,9 @@ class IndexingSink(Sink):
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
         written = self.sink.write(split, count, columns)
-        written.details[_DETAIL] = [*map(asdict, self.indexer.write(split, Rows(count, dict(columns))))]
+        written.details[_DETAIL] = _PARTS.dump_python(self.indexer.write(split, Rows(count, dict(columns))))
         return written
 
     @staticmethod
     def parts(written: Written) -> list[IndexPart]:
-        pairs = (
-            {name: tuple(v) if isinstance(v, list) else v for name, v in part.items()}
-            for part in written.details[_DETAIL]
-        )
-        return [IndexPart(**part) for part in pairs]
+        return _PARTS.validate_python(written.details[_DETAIL])

@@ -95,7 +95,7 @@ class KnownRows:
         return either(in_place[Match.EQUAL] if in_place.ids.are_same_rows else {}, self._runs(removed, new, found))
 
     def returned(self, gone: Chunks, new: Chunks) -> Marked:
-        """As `among`, for rows that left the inputs some time ago, and that are expected to be the same if they come."""
+        """As `among`, for rows that have left the inputs, and are expected to be the same if they come back."""
         if self.columns.id:
             return self.among(gone, new)
         found = self._search(By.VALUES).run(gone, new, self.context)

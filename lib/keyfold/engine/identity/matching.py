@@ -178,7 +178,7 @@ class Ranking:
         if self.has_versions:
             versions = take(table["version"], rivals)
             ranks = np.where(present(versions), code(versions).ranks(), -1).astype(np.int64)
-        order = np.lexsort([-ranks, ids.codes[rivals]])
+        order = np.lexsort((-ranks, ids.codes[rivals]))
         rivals, ranks = rivals[order], ranks[order]
         best = first_rows(ids.codes[rivals], len(ids.vocabulary))
         matches[rivals] = (best != np.arange(len(rivals))) * Match.OUTRANKED

@@ -10,7 +10,6 @@ import pyarrow as pa
 from keyfold.engine.identity.index import (
     NEEDED_HALF,
     WHOLE,
-    Columns,
     MemoryIndex,
     by_file,
     hash_rows,
@@ -20,6 +19,7 @@ from keyfold.engine.identity.index import (
 )
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.matching import RUN, ValueCounts
+from keyfold.engine.input.rows import Columns
 from keyfold.engine.kernels.grouping import in_one_type
 from keyfold.engine.kernels.kernel import Flags, Hashes
 from keyfold.store.catalog import Chunk, IndexPart

@@ -194,7 +194,7 @@ class _SearchJob(ShuffleJob):
     def tasks(self) -> list[range]:
         """The slices of each, which are all old or all new."""
         most_rows = max(MOST_ROWS, sum(each.slice.part.rows for each in self.slices) // MOST_TASKS)
-        starts, rows = [], 0
+        starts, rows = list[int](), 0
         for number, each in enumerate(self.slices):
             if not starts or rows + each.slice.part.rows > most_rows or each.is_new != self.slices[number - 1].is_new:
                 starts.append(number)
@@ -303,12 +303,8 @@ class _SearchJob(ShuffleJob):
         numbers, starts = np.unique(table["slice"][places], return_index=True)
         for number, found in zip(numbers.tolist(), np.split(places, starts[1:]), strict=False):
             rows = table["row"][found]
-            if "last_row" in table:  # Of a run.
-                edges = np.bincount(
-                    rows - rows.min(), minlength=(size := table["last_row"][found].max() - rows.min() + 2)
-                )
-                edges -= np.bincount(table["last_row"][found] + 1 - rows.min(), minlength=size)
-                rows = rows.min() + np.flatnonzero(edges.cumsum())
+            if "last_row" in table:
+                rows = _covered(rows, table["last_row"][found])
             yield match, number, RowSet.at(rows)
 
     def summarise(self, split: int) -> list[pa.Buffer]:
@@ -340,6 +336,13 @@ def _runs(stored: Table, mask: np.uint64, first_slice: np.int32, filter_: _Filte
     starts = starts[stored["slice"][starts] == stored["slice"][starts + RUN - 1]]
     rows = {"row": stored["row"][starts], "last_row": stored["row"][starts + RUN - 1]}
     return rows | {"slice": stored["slice"][starts] + first_slice, "hash": hashes[starts], "key": hashes[starts]}
+
+
+def _covered(firsts: Array, lasts: Array) -> Array:
+    """The rows that lie in any of these runs."""
+    start, size = firsts.min(), lasts.max() - firsts.min() + 2
+    edges = np.bincount(firsts - start, minlength=size) - np.bincount(lasts + 1 - start, minlength=size)
+    return start + np.flatnonzero(edges.cumsum())
 
 
 def _taken(table: Table, rows: Ids) -> Table:

@@ -12,6 +12,7 @@ from keyfold.engine.kernels.grouping import Coded, Groups, Vocabulary, code
 from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.io.arrays import is_true
 
+Columns = dict[str, pa.Array]
 Key = tuple[str, ...]
 Result = TypeVar("Result")
 

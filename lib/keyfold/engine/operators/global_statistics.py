@@ -20,10 +20,10 @@ from keyfold.io.splits import Split
 from keyfold.io.types import decoded
 from keyfold.progress import Progress
 
-Findings = Mapping[str, pa.Table]  # By statistic name.
+StatisticValues = Mapping[str, pa.Table]  # By statistic name.
 
 
-class Later(Enum):
+class OnUpdate(Enum):
     """What later rows do to a statistic."""
 
     NOTHING = "it stays as the build found it"
@@ -33,7 +33,7 @@ class Later(Enum):
 
 @dataclass(frozen=True)
 class GlobalStatistic(ABC):
-    later: ClassVar[Later] = Later.NOTHING
+    on_update: ClassVar[OnUpdate] = OnUpdate.NOTHING
     binds_model: ClassVar[bool] = False  # Whether another build's finding may give the features another meaning.
 
     @property
@@ -63,7 +63,7 @@ class StatisticsJob(RowsJob):
     """Each statistic is merged whole by one bucket, whose receipt is the finding."""
 
     statistics: Sequence[GlobalStatistic]
-    saved: Findings
+    saved: StatisticValues
 
     @property
     def attaches(self) -> bool:
@@ -94,10 +94,10 @@ def compute_statistics(
     statistics: Sequence[GlobalStatistic],
     reader: RowReader,
     splits: Sequence[Split],
-    saved: Findings,
+    saved: StatisticValues,
     runner: Runner,
     progress: Progress,
-) -> Findings:
+) -> StatisticValues:
     """One that is among those `saved` is extended."""
     if not statistics or not splits:
         return {}

@@ -82,4 +82,4 @@ class Runner(ABC):
         """Gives back the machines, before long work that needs none of them."""
 
     def spark(self) -> "SparkSession":
-        raise InputError("a catalog table can only be read on Spark. Use ./spark-submit.sh or --master.")
+        raise InputError("a catalog table can only be read on Spark. Use ./spark-submit.sh, --master or spark=.")

@@ -16,7 +16,7 @@ from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.grouping import Groups, code
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.engine.operators.base import RowFeature
-from keyfold.engine.operators.global_statistics import GlobalStatistic, Later
+from keyfold.engine.operators.global_statistics import GlobalStatistic, OnUpdate
 from keyfold.engine.shuffle.payload import key_columns
 from keyfold.errors import InputError
 from keyfold.features.resolver import Resolver
@@ -58,7 +58,7 @@ class _Distinct(GlobalStatistic):
 class AllValues(_Distinct):
     """In order of value, missing last. Appended values go after those that have a code already."""
 
-    later: ClassVar[Later] = Later.EXTEND
+    on_update: ClassVar[OnUpdate] = OnUpdate.EXTEND
     binds_model: ClassVar[bool] = True
 
     @property

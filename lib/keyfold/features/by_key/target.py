@@ -149,7 +149,7 @@ def _sum_visible(
 def expand(spec: TargetSpec, resolver: Resolver) -> Iterator[Feature]:
     if spec.weight and not (resolver.exists("weight", spec.weight) and resolver.is_weight("weight", spec.weight)):
         return
-    data, stored = resolver.job.data, resolver.findings.get(FIXED_SMOOTHINGS)
+    data, stored = resolver.job.data, resolver.learned.get(FIXED_SMOOTHINGS)
     weight, exposure = (spec.weight or data.weight, data.exposure) if stored is None else (spec.weight, None)
     estimated = {} if stored is None else dict(zip(*(c.to_pylist() for c in stored.columns), strict=True))
     for key_name, key in resolver.keys_named("target", spec.target):

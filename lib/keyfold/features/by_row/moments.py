@@ -10,7 +10,7 @@ import pyarrow as pa
 from keyfold.engine.aggregates.moments import Moments, merge_moments
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels.kernel import Floats, kernel
-from keyfold.engine.operators.global_statistics import GlobalStatistic, Later
+from keyfold.engine.operators.global_statistics import GlobalStatistic, OnUpdate
 from keyfold.features.by_row.columns import numbers
 from keyfold.io.arrays import Array, raw, to_arrow
 
@@ -21,7 +21,7 @@ FIELDS = Moments.fields
 class ColumnMoments(GlobalStatistic):
     """A row for each column."""
 
-    later: ClassVar[Later] = Later.POOL
+    on_update: ClassVar[OnUpdate] = OnUpdate.POOL
 
     columns: tuple[str, ...]
 

@@ -182,7 +182,7 @@ def _earlier_values(
         for column, (key_name, key), word in product(table.columns(setting, getattr(spec, setting)), keys, lags):
             if timing:
                 name, type_ = f"{table.prefix}{column}_{word}_by_{key_name}", table.exact_type(column)
-                how = column, type_, lags[word], LAGS_BY_COLUMN not in resolver.findings
+                how = column, type_, lags[word], LAGS_BY_COLUMN not in resolver.learned
                 yield EarlierValue(name, key, timing, FOREVER, *how, source=table.source)
 
 
