@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import re
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -21,7 +22,7 @@ from sklearn.utils import estimator_checks
 
 import keyfold
 from keyfold import KeyFeatures
-from tests.harness import process
+from tests.harness import ROOT, process
 
 TARGET = [{"target": "card"}]
 
@@ -234,6 +235,22 @@ def test_one_that_was_pickled_in_format_2_gives_the_same_values():
         np.testing.assert_array_equal(encoder.transform(X[:200]), saved["fitted"])
         for new in X[200:], X[200:].astype({"fee": float}):  # A wider type has the job compiled again.
             np.testing.assert_array_equal(encoder.transform(new), saved["new"])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_every_family_opens_from_a_pickle_of_each_format(version):
+    """Each was fitted on the first 200 of these rows, and saved with what it gave for them and the rest."""
+    n = np.arange(240)
+    at = pd.to_datetime(n // 3 * 7200 + 1_714_521_600, unit="s")
+    names = {"name": [f"ann lee {k % 7}" for k in n], "other": [f"anne li {k % 5}" for k in n]}
+    rows = pd.DataFrame({"id": n * 31 % 251, "card": n * 7 % 5, "at": at, "x": n * 37 % 11 / 4, "z": n % 7, **names})
+    content = gzip.decompress((ROOT / f"tests/stored/transformers-format-{version}.pickle.gz").read_bytes())
+    assert version == 2 or set(re.findall(rb"keyfold\.[a-z_.]+", content)) == {b"keyfold.api.transformer"}
+    for name, saved in pickle.loads(content).items():
+        X = rows[saved["encoder"].feature_names_in_]
+        for given, expected in (X[200:], saved["new"]), (X[:200][::-2], saved["fitted"][::-2]):
+            found = pd.DataFrame(saved["encoder"].transform(given))
+            pd.testing.assert_frame_equal(found, pd.DataFrame(expected), check_dtype=False, obj=name)
 
 
 @pytest.mark.parametrize(

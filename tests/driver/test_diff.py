@@ -55,7 +55,10 @@ class History:
         named = fingerprints(self.plan)
         for table in self.plan.state_tables:
             for days in (0, 1), (2,), (3,):
-                chunks, folder = [chunk(day, table.replace("rows", "train")) for day in days], Location.parse(f"/{next(numbers)}")
+                chunks, folder = (
+                    [chunk(day, table.replace("rows", "train")) for day in days],
+                    Location.parse(f"/{next(numbers)}"),
+                )
                 held = {named[op.name]: folder for op in self.plan.stateful if op.source.table == table}
                 segments.append(SegmentEntry(table, folder, chunks, held, newest=(days[-1] + 1) * DAY - 1))
                 self.chunks |= {each.name: each for each in chunks}
@@ -92,7 +95,10 @@ def test_a_removed_file_costs_its_segment():
 
 def test_a_row_that_a_later_version_replaces_is_skipped_when_its_segment_is_fed_again():
     history = History()
-    assert history.after([chunk(4)], superseded={history.chunks["train 2"]: ONE_ROW}) == (train(2), [train(2), train(4)])
+    assert history.after([chunk(4)], superseded={history.chunks["train 2"]: ONE_ROW}) == (
+        train(2),
+        [train(2), train(4)],
+    )
     assert history.change.feed[0].chunks[0].skipped == ONE_ROW
     assert not history.chunks["train 2"].skipped
 
