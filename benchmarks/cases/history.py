@@ -1,7 +1,13 @@
 """A day should cost what the day is, whatever the history."""
 
+import contextlib
+import io
+import math
+import statistics
+import time
 from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +16,7 @@ import pyarrow.parquet as pq
 import keyfold
 from benchmarks.bench import Bench, Job, case
 from benchmarks.tables import skewed, text
-from benchmarks.timing import measure, measure_here
+from benchmarks.timing import Timing, measure
 
 DAY, DAYS = 86_400, 300
 START = 19_000 * DAY
@@ -39,13 +45,27 @@ def time_a_day(bench: Bench, job: Job, deliver: Callable[[int], None]) -> None:
         deliver(day)
     bench.define(job)
     build, days = ["keyfold", "features", bench.job_file], count(DAYS)
-    append = ["keyfold", "append", bench.job_file, "--out", bench.folder / "scored", "--accept"]
+    append = ["keyfold", "append", bench.job_file, "--out", out := bench.folder / "scored", "--accept"]
     measure(build)  # Each command runs once untimed, which compiles its kernels.
     deliver(next(days))
     measure(append)
     bench.time("features", build, bench.clear)
     bench.time("append", append, lambda: deliver(next(days)))
+    time_in_python(bench, "append in a running Python", out, lambda: deliver(next(days)))
     bench.compare("append", "features")
+    bench.compare("append in a running Python", "features")
+
+
+def time_in_python(bench: Bench, name: str, out: Path, deliver: Callable[[], None]) -> None:
+    """Without the start-up, which is the same whatever the history."""
+    seconds = []
+    for _ in range(1 + 3 * bench.repeat):
+        deliver()
+        start = time.perf_counter()
+        with contextlib.redirect_stderr(io.StringIO()):
+            keyfold.append(bench.job_file, out, accept=True)
+        seconds.append(time.perf_counter() - start)
+    bench.record(name, Timing(statistics.mean(seconds[1:]), math.nan, math.nan))  # The mean, since some days merge.
 
 
 def write(bench: Bench, name: str, day: int, table: pa.Table) -> None:
@@ -107,13 +127,8 @@ def many_files(bench: Bench) -> None:
         def deliver(name: str = name, days: count = days) -> None:
             write(bench, name, day := next(days), payments(day, 50))
 
-        def in_python(name: str = name, deliver: Callable[[], None] = deliver) -> None:
-            deliver()
-            keyfold.append(bench.job_file, bench.folder / f"scored {name}", accept=True)
-
-        bench.record(f"{name}, in Python", measure_here(in_python))
-        bench.time(
-            name, ["keyfold", "append", bench.job_file, "--out", bench.folder / f"scored {name}", "--accept"], deliver
-        )
+        out = bench.folder / f"scored {name}"
+        time_in_python(bench, f"{name}, in Python", out, deliver)
+        bench.time(name, ["keyfold", "append", bench.job_file, "--out", out, "--accept"], deliver)
     for how in "", ", in Python":
-        bench.compare(f"after 30 files{how}", f"{name}{how}")
+        bench.compare(f"{name}{how}", f"after 30 files{how}")

@@ -85,6 +85,11 @@ def test_a_single_row_or_a_resample_is_found_where_no_two_rows_are_alike():
         assert Fitted(train).places(train.take(chosen)).tolist() == chosen
 
 
+def test_one_fitted_row_is_found_among_many_new_ones_where_no_two_rows_are_alike():
+    train, new = rows(0, 500, 10**6), rows(1, 2000, 10**6)
+    assert Fitted(train).places(pa.concat_tables([new, train[7:8]])).tolist() == [-1] * 2000 + [7]
+
+
 def test_a_key_that_was_seen_once_is_not_taken_for_its_row():
     assert Fitted(pa.table({"k": range(5000)})).places(pa.table({"k": [5, -1]})).tolist() == [-1, -1]
 

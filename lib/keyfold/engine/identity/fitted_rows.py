@@ -15,6 +15,8 @@ from keyfold.engine.kernels.kernel import Counts, Flags, Hashes
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.store.catalog import Chunk, IndexColumns
 
+_FEWEST_DISTINCT = 10
+
 
 class SortedHashes:
     def __init__(self, hashes: Hashes) -> None:
@@ -46,7 +48,9 @@ class FittedRows:
         words, places = raw(chunk.index_at.columns[self._telling]), np.full(rows.count, -1)
         if not self.columns.id and np.array_equal(words, raw(self.index["hash"])):
             return np.arange(rows.count)
-        if (self._sorted.find(words) < 0).all() or not (marked := self._known.training_rows(self._held, [chunk])):
+        if ((found := self._sorted.find(words)) < 0).all() or self._are_all_distinct:
+            return found
+        if not (marked := self._known.training_rows(self._held, [chunk])):
             return places
         # Of several equal rows, the order of its neighbours tells which is meant.
         if not self.columns.id and rows.count >= RUN and self.is_repeated.any():
@@ -61,6 +65,12 @@ class FittedRows:
         """For each fitted row, whether `places` could take another for it."""
         _, copies, counts = np.unique(raw(self.index[self._telling]), return_inverse=True, return_counts=True)
         return counts[copies] > 1
+
+    @cached_property
+    def _are_all_distinct(self) -> bool:
+        """Then one equal row among many new ones is taken for a fitted one too, which is the safe side."""
+        has_values_only = not self.columns.id and len(self.columns.needed) > 1
+        return has_values_only and len(self.is_repeated) >= _FEWEST_DISTINCT and self.is_repeated.sum() <= 2
 
     @property
     def _telling(self) -> str:
