@@ -34,7 +34,7 @@ _REMEDIES: dict[Guess | None, tuple[str, str]] = {
     "days or hours": ("days or hours", "`data.time_unit: d` or `h`"),
     "calendar": ("days, hours or the digits of dates", "`data.time_unit`, or a timestamp made in `derive`"),
 }
-# A build's finding: the delay of each table whose times are only dates, by its section, and that of `label_known`.
+# What a build learns: the delay of each table whose times are only dates, by its section, and that of `label_known`.
 DATE_DELAYS, LABEL_KNOWN = "delays-of-dates", "data.label_known"
 _WRITTEN_ZONE = "zone-of-text"
 _OTHER_UNIT = 30  # Times of one unit that differ by this factor, and never overlap, are not met with.

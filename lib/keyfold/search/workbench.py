@@ -48,7 +48,7 @@ class Workbench:
         )
         self._faults, self._train_rows = faults, sample.train_rows
         self._tables: dict[Role, Rows] = {}
-        self._findings = dict(sample.learned)
+        self._learned = dict(sample.learned)
         self.keys: dict[str, tuple[str, ...]] = {}  # Further named keys, for entries to use.
         self.rows = Rows(count, dict(columns))
         self._find_dates()
@@ -79,7 +79,7 @@ class Workbench:
         if timing := resolver.labelling.timing:
             sources = [table.source for table in resolver.tables.values() if table]
             sample = sample_of({"train": self.rows, **self._tables})
-            self._findings |= date_delays(timing, sources, resolver.zones, sample)
+            self._learned |= date_delays(timing, sources, resolver.zones, sample)
 
     def class_rows(self) -> Counts:
         return np.bincount(self.labels[~np.isnan(self.labels)].astype(int))
@@ -125,15 +125,15 @@ class Workbench:
         types["train"] = {n: plain(c.type) for n, c in self.rows.columns.items() if n not in (_FOLD, REPLACED)}
         specs = list(map(spec_of, entries))
         while True:
-            resolver = resolve(JobFile(self._job, "", self._faults, ()), types, lambda _: None, self._findings)[0]
+            resolver = resolve(JobFile(self._job, "", self._faults, ()), types, lambda _: None, self._learned)[0]
             resolver.keys |= self.keys
             features = [expand([(number, spec)], resolver) for number, spec in enumerate(specs)]
             self._faults.raise_any()
-            if not (new := [s for name, s in resolver.statistics.items() if name not in self._findings]):
+            if not (new := [s for name, s in resolver.statistics.items() if name not in self._learned]):
                 return resolver, features
-            self._findings |= {statistic.name: self._finding(statistic, resolver) for statistic in new}
+            self._learned |= {statistic.name: self._value_of(statistic, resolver) for statistic in new}
 
-    def _finding(self, statistic: GlobalStatistic, resolver: Resolver) -> pa.Table:
+    def _value_of(self, statistic: GlobalStatistic, resolver: Resolver) -> pa.Table:
         train = Rows(
             self._train_rows, {n: c[: self._train_rows] for n, c in self.rows.columns.items()}, resolver.labelling
         )

@@ -34,12 +34,12 @@ class OnUpdate(Enum):
 @dataclass(frozen=True)
 class GlobalStatistic(ABC):
     on_update: ClassVar[OnUpdate] = OnUpdate.NOTHING
-    binds_model: ClassVar[bool] = False  # Whether another build's finding may give the features another meaning.
+    binds_model: ClassVar[bool] = False  # Whether another build's value may give the features another meaning.
 
     @property
     @abstractmethod
     def identity(self) -> tuple[object, ...]:
-        """What is computed, as JSON values. The finding is saved under it, so it may not change."""
+        """What is computed, as JSON values. Its value is saved under it, so it may not change."""
 
     @property
     def name(self) -> str:
@@ -55,12 +55,12 @@ class GlobalStatistic(ABC):
 
     @abstractmethod
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
-        """The finding, from all the shares end to end and, if it is being extended, the saved finding."""
+        """Its value, from all the shares end to end and, if it is being extended, the saved value."""
 
 
 @dataclass(frozen=True)
 class StatisticsJob(RowsJob):
-    """Each statistic is merged whole by one bucket, whose receipt is the finding."""
+    """Each statistic is merged whole by one bucket, whose receipt is its value."""
 
     statistics: Sequence[GlobalStatistic]
     saved: StatisticValues
@@ -82,8 +82,8 @@ class StatisticsJob(RowsJob):
     def merge(self, bucket: int, messages: Sequence[pa.Buffer]) -> tuple[list[pa.Buffer], bytes]:
         shares, found = Inbox(messages).payload(""), {}
         for statistic in self.statistics[bucket :: self.buckets]:
-            finding = statistic.merge(_table(shares[statistic.name]), self.saved.get(statistic.name))
-            found[statistic.name] = Partitioned.whole(_columns(finding))
+            value = statistic.merge(_table(shares[statistic.name]), self.saved.get(statistic.name))
+            found[statistic.name] = Partitioned.whole(_columns(value))
         return [pa.py_buffer(b"")] * len(messages), pack([("", found)], 1)[0].to_pybytes()
 
     def attach(self, split: int, answers: Sequence[pa.Buffer]) -> bytes:
