@@ -476,15 +476,13 @@ class Schedule:
         self.append()
         inputs, scorer, tables = self.inputs, keyfold.load(self.job_file, **self.on), self.inputs.existing()
         for name in [name for name in ("train", "logins") if name in tables]:
-            new = [row | {"sent": -1} for row in inputs.new_rows(name, 3)]
+            new = [row | {"sent": -1} for row in inputs.new_rows(name, 3, is_late=inputs.random.random() < 0.5)]
             held = tables[name][:2] if "id" in inputs.settings(name) else []
             for rows in new + new[:1], held + new[1:]:
                 scorer.observe(inputs.table(name, rows).to_pylist(), table=None if name == "train" else name)
             tables[name] = tables[name] + new
         probe = self._probe()
-        # As with `score`, a held row keeps a feature that it has as a key, until an append feeds it again.
-        found = scorer.score(inputs.table("test", probe).to_pylist())
-        self._assert_values(found, probe, tables, but_for={"count": "card_count"})
+        self._assert_values(scorer.score(inputs.table("test", probe).to_pylist()), probe, tables)
 
     def finish(self):
         if self.in_state is None or not self.inputs.is_appended:
@@ -528,12 +526,12 @@ class Schedule:
         new = [row for row in now[changed[0]] if row["n"] not in had]
         if new and by_serial(before[changed[0]] + new) == by_serial(now[changed[0]]):
             written = by_serial(self.written)
-            self._assert_values([written[row["n"]] for row in new], new, before, regroup="time" in self.job["data"])
+            self._assert_values([written[row["n"]] for row in new], new, before)
 
-    def _assert_values(self, found, rows, tables, regroup=False, but_for=None):
+    def _assert_values(self, found, rows, tables):
         """The loop knows no table of labels."""
         entries = [entry for entry in self.job["features"] if "target" not in entry or "labels" not in self.job["data"]]
-        entries = [entry for entry in entries if entry != but_for]
+        regroup = "time" in self.job["data"]
         assert_same(found, by_job.features(self.job | {"features": entries}, tables, rows, regroup=regroup))
 
     def _fresh_scorer(self):

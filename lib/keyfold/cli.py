@@ -199,7 +199,7 @@ def append(
     with _runner(context, master) as runner:
         scored = append(job_file, Location.parse(out), runner, for_standard_error(), accept, explain)
     if scored:
-        print(f"{summary.scored(scored)}, and added them to the state.")
+        print(summary.scored(scored, ", and added them to the state") + ".")
     else:
         print("No new rows, so nothing to do." if store.pointer() == before else "No new rows. Updated the state.")
 

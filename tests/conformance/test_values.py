@@ -91,12 +91,12 @@ def test_side_tables_are_joined_on_a_key_and_on_the_id(door):
 
 
 @through(*EVERY_DOOR)
-def test_a_late_row_changes_a_feature_that_is_a_key_only_once_it_is_appended(door):
+def test_a_late_row_changes_a_feature_that_is_a_key(door):
     job, tables = job_of(TWO_HOPS, id="id", time="at"), {"train": TRAIN}
     batch = moved(moved(TRAIN[25:30], "id", 100), "at", -50) + payments(40, 5)
     assert by_job.features(job, tables, batch) != by_job.features(job, tables, batch, regroup=True)
     build(door, job, **tables)
-    assert_scores(door, unlabelled(batch), tables)
+    assert_values(job, door.score(unlabelled(batch)), batch, tables, regroup=True)
     if not isinstance(door, Transformer):
         door.append(train=batch)
         assert_values(job, door.written(), batch, tables, regroup=True)

@@ -84,7 +84,8 @@ class Scorer:
         state, (frame, table) = self._state, self._table(rows, "train")
         typed = state.typed(table, "test", _CALLED)
         names, renamed = self._checked("test", tuple(typed.columns), explain)
-        asked = state.ask(typed, state.counted_already(typed))
+        state.held.refuse_training_rows(given := state.identified(typed, "test"), _CALLED)
+        asked = state.ask(typed, given)
         made = {renamed.get(name, name): asked.columns[name] for name in names}
         made |= self._predictor.predict(asked.columns, threads=1, explain=explain) if self._predictor else {}
         kept = (

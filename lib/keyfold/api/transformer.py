@@ -25,9 +25,8 @@ from keyfold.config.load import JobFile, JobText
 from keyfold.config.patterns import folded
 from keyfold.config.tables import Role
 from keyfold.conversion import pickles
-from keyfold.driver.indexing import index_columns
 from keyfold.driver.reading import needed_by
-from keyfold.driver.resident import ResidentState, counted_once, times_of
+from keyfold.driver.resident import ResidentState
 from keyfold.driver.typed_rows import TypedRows, read_tables
 from keyfold.engine.identity.fitted_rows import FittedRows
 from keyfold.engine.input.rows import Columns, Rows
@@ -116,7 +115,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         if is_fitted.all():
             return _matrix(self._fitted_features.take(places))
         asking = typed.where(is_new)
-        new = _matrix(self._features_among(self._state.ask(asking, self._state.counted_already(asking)).columns))
+        new = _matrix(self._features_among(self._state.ask(asking, self._state.identified(asking, "test")).columns))
         if not is_fitted.any():
             return new
         matrix = np.empty((len(table), new.shape[1]), new.dtype, order="F")
@@ -187,7 +186,9 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         typed = read_tables(job, {"train": (rows, "X"), **others})
         self._types: Types = {field.name: plain(field.type) for field in table.schema}
         plan = self._compiled(job_file, {role: each.types for role, each in typed.items()})
-        once = {role: counted_once(plan, role, typed[role]) for role in ("train", *plan.tables[:-1])}
+        empty, roles = ResidentState.of_one_build(plan, {}, {}), ("train", *plan.tables[:-1])
+        given = {role: empty.identified(typed[role], role) for role in roles}
+        once = {role: empty.held.counted_once(given[role], role, typed[role].called) for role in roles}
         state, made = ResidentState.built(plan, {role: typed[role].where(kept).columns for role, kept in once.items()})
         if not state.plan.features:
             raise InputValueError("features: there are none, so the output would be empty. Add some.")
@@ -195,7 +196,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         self._index(table, typed["train"], X)
         features = self._features_among(made.columns)
         if not once["train"].all():  # A row that came again gets the features of the one that counts.
-            ids = code(typed["train"].columns[str(job.data.id)]).codes
+            ids = code(given["train"].rows.columns[str(job.data.id)]).codes
             features = features.take(np.argsort(ids[once["train"]])[np.unique(ids, return_inverse=True)[1]])
         self._fitted_features = features
 
@@ -211,13 +212,13 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         return pa.table({feature.name: decoded(columns[feature.name]) for feature in self._state.plan.features})
 
     def _index(self, table: pa.Table, typed: TypedRows, X: Any) -> None:
-        plan, rows = self._state.plan, self._comparable(table)
-        own, spelled = index_columns(plan)[OWN_TABLE], {folded(name): name for name in rows.columns}
+        (rows, times), own = self._comparable(table, typed), self._state.held.columns[OWN_TABLE]
+        spelled = {folded(name): name for name in rows.columns}
         id_, version = spelled.get(folded(own.id or "")), spelled.get(folded(own.version or ""))
         needed = [spelled[folded(name)] for name in own.needed] if id_ else [*rows.columns]
         others = [name for name in rows.columns if name not in (id_, *needed)]
         columns = IndexColumns(id=id_, version=version, needed=needed, others=others)
-        self._indexes = {"rows": (fitted := FittedRows.of(columns, rows, times_of(plan, typed)))}
+        self._indexes = {"rows": (fitted := FittedRows.of(columns, rows, times))}
         if not id_ and fitted.is_repeated.any() and (index := _index_of(X)) and X.index.is_unique:
             with_index = Rows(rows.count, rows.columns | {_INDEX: index})
             self._indexes["by index"] = FittedRows.of(IndexColumns(id=_INDEX, needed=needed), with_index)
@@ -226,8 +227,8 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
 
     def _places(self, table: pa.Table, typed: TypedRows, X: Any) -> NDArray[np.int64]:
         """For each row, the fitted row that it is, or -1."""
-        fitted, rows = self._indexes["rows"], self._comparable(table)
-        places = fitted.places(rows, times_of(self._state.plan, typed) if fitted.columns.id else None)
+        fitted, (rows, times) = self._indexes["rows"], self._comparable(table, typed)
+        places = fitted.places(rows, times if fitted.columns.id else None)
         # It may be the fitted table with a change in a column that no feature reads.
         may_be_all = "needed" in self._indexes and rows.count == len(self._fitted_features) and (places < 0).any()
         if may_be_all and np.array_equal(self._indexes["needed"].places(rows), in_order := np.arange(rows.count)):
@@ -251,7 +252,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             )
         return places
 
-    def _comparable(self, table: pa.Table) -> Rows:
+    def _comparable(self, table: pa.Table, typed: TypedRows) -> tuple[Rows, NDArray[np.int64] | None]:
         """Rows are compared by their plain columns, so a list that a feature reads is given as text."""
 
         def comparable(name: str, column: pa.Array) -> pa.Array:
@@ -260,7 +261,10 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             is_as_hashed = pa.types.is_dictionary(column.type) or pa.types.is_timestamp(column.type)
             return column if is_as_hashed else conform(column, plain(column.type), (), "X")
 
-        return Rows(len(table), {name: comparable(name, column) for name, column in columns_of(table).items()})
+        columns = {name: comparable(name, column) for name, column in columns_of(table).items()}
+        given, id_ = self._state.identified(typed, "train"), self._state.plan.job.data.id
+        derived = {id_: given.rows.columns[id_]} if id_ and id_ in self._state.plan.reader.selection.derived else {}
+        return Rows(len(table), columns | derived), given.times
 
     def _job(self, labels: pa.Array | None, is_weighted: bool) -> tuple[JobFile, dict[Role, Arrow]]:
         """The job that the parameters stand for, and the frames of its other tables."""

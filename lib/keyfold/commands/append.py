@@ -118,11 +118,12 @@ def _as_written(reader: ChunkReader, changed: Listing) -> ChunkReader:
 
 
 def _withdrawn(store: Store, before: Manifest, saved: SavedState) -> list[Chunk]:
-    """The build's chunks that have left the state. The model was fitted on their rows, so those are never new."""
-    if before.state.run == before.features.run:
-        return []
-    held = {(chunk.path, chunk.version) for chunk in saved.catalog.chunks}
-    built = store.catalog(before.features, known=saved.catalog.segments).chunks
+    """The chunks that have left the state since the build, or since the model's. Their rows are never new."""
+    builds = [before.features] if before.state.run != before.features.run else []
+    if (model := before.model) and model.features_run != before.features.run and store.has(model.features_run):
+        builds.append(store.manifest(model.features_run).features)
+    held = {(chunk.path, chunk.version) for chunk in saved.catalog.chunks} if builds else set()
+    built = (chunk for build in builds for chunk in store.catalog(build, known=saved.catalog.segments).chunks)
     return [chunk for chunk in built if chunk.role in OWN_ROLES and (chunk.path, chunk.version) not in held]
 
 
@@ -131,7 +132,7 @@ def _due(batch: Batch, changed: Listing) -> _Due:
     columns = saved.catalog.settings.index_columns[OWN_TABLE]
     known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
     unwritten = unwritten_chunks(store, before, saved.catalog)
-    ledger = Ledger.open(batch.out.folder, before, [*unwritten, *changed.added])
+    ledger = Ledger.open(batch.out.folder, before, [*unwritten, *changed.added], known)
     if unwritten:
         in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
         unwritten = with_rows(without(unwritten, in_folder))

@@ -1,7 +1,7 @@
 """The rows that `append` has written to an `--out` folder, kept in that folder so that none is written twice.
 
 The state cannot tell alone: it forgets a row that is withdrawn, and a rollback or a killed run leaves the folder ahead
-of it. Such a run is *undone*. If one of its chunks arrives again, the chunk's old scores are replaced.
+of it. Such a run is *undone*. If its rows arrive again, their old scores are replaced.
 """
 
 import re
@@ -11,10 +11,13 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from keyfold.config.tables import Role
+from keyfold.driver.recognition import came_before
 from keyfold.engine.identity.index import copy_index
+from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.store.catalog import Chunk, IndexPart
+from keyfold.store.listing import Listing
 from keyfold.store.manifest import Manifest
 from keyfold.store.row_set import RowSet
 
@@ -35,6 +38,7 @@ class Entry:
     skipped: RowSet
     version: str = ""
     is_of_lake: bool = False
+    is_undone: bool = False
 
 
 _ENTRIES = TypeAdapter(list[Entry])
@@ -55,30 +59,34 @@ class Ledger:
         return self.out / _FOLDER / f"{self.origin}.json"
 
     @classmethod
-    def open(cls, out: Location, before: Manifest, arriving: Sequence[Chunk]) -> "Ledger":
+    def open(cls, out: Location, before: Manifest, arriving: Sequence[Chunk], known: KnownRows) -> "Ledger":
         history = before.history
         ledger = cls(out, history.origin or before.features.run, history.appends + 1, before.job["data"]["id"])
         entries = _ENTRIES.validate_json(ledger._file.read()) if ledger._file.exists() else []
-        names, has_undone = {(c.role, c.name) for c in arriving}, any(e.append >= ledger.append for e in entries)
-        present = out.entries(recursive=False).keys() if has_undone else set()
+        for entry in (entry for entry in entries if entry.append >= ledger.append):
+            entry.append, entry.is_undone = ledger.append, True
+        present = out.entries(recursive=False).keys() if any(entry.is_undone for entry in entries) else set()
         for entry in entries:
-            # A lake table has a corrected row in a file of another name.
-            comes_again = entry.append >= ledger.append and (entry.is_of_lake or (entry.role, entry.name) in names)
-            if comes_again or (entry.append >= ledger.append and not present >= {*entry.files}):
+            if entry.is_undone and (not present >= {*entry.files} or ledger._comes_again(entry, arriving, known)):
                 ledger.replaced += [name for name in entry.files if name in present]
-            else:  # What stays of an undone run is this one's from now on.
-                entry.append = min(entry.append, ledger.append)
+            else:
                 ledger.entries.append(entry)
         return ledger
+
+    def _comes_again(self, entry: Entry, arriving: Sequence[Chunk], known: KnownRows) -> bool:
+        """A lake table has a corrected row in a file of another name, perhaps with nothing to know it by."""
+        if entry.is_of_lake or any((chunk.role, chunk.name) == (entry.role, entry.name) for chunk in arriving):
+            return True
+        return entry.id == self.id and bool(came_before(known, Listing([], [*arriving], [self._chunk(entry)], {}), []))
+
+    def _chunk(self, entry: Entry) -> Chunk:
+        at = self.out / _FOLDER
+        return Chunk(entry.role, entry.name, entry.name, index=entry.index, skipped=entry.skipped, index_at=at)
 
     def written(self, but_for: Sequence[Chunk] = ()) -> list[Chunk]:
         """The rows in the folder. Those of chunks that the state still holds need not be looked for here."""
         held = {(chunk.role, chunk.name, chunk.version) for chunk in but_for}
-        return [
-            Chunk(e.role, e.name, e.name, index=e.index, skipped=e.skipped, index_at=self.out / _FOLDER)
-            for e in self.entries
-            if e.id == self.id and (e.role, e.name, e.version) not in held
-        ]
+        return [self._chunk(e) for e in self.entries if e.id == self.id and (e.role, e.name, e.version) not in held]
 
     def add(self, chunk: Chunk, first_rows: Sequence[int]) -> list[str]:
         """Names a file for each piece of a chunk. A repeated run gives the same names."""

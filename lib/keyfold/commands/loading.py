@@ -22,6 +22,7 @@ def load(job_file: JobFile, context: Context) -> tuple[str, ResidentState, Predi
     reader, changes = survey(saved, compare([c for c in saved.catalog.chunks if c.role in tables], sources), context)
     update = Update(saved, reader, context.scratch / "state")
     update.run(diff(saved.catalog, reader.plan, changes, tables))
-    state = ResidentState.of(update.plan, update.state, update.segments, saved.catalog.settings)
+    chunks = [chunk for segment in update.segments for chunk in segment.chunks]
+    state = ResidentState.of(update.plan, update.state, chunks, saved.catalog.settings)
     model = manifest.model
     return manifest.run, state, Predictor.load(Store.of(job_file).folder(model.run) / "model") if model else None

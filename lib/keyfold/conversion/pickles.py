@@ -63,6 +63,7 @@ def _from_format_2(old: Attributes) -> Attributes:
         "job": with_what_was_assumed(job),
         "types": plan.reader.types,
         "statistics": statistics,
+        "rows": {},
         "segments": segments,
     }
     rows = {"rows": old.get("_rows"), "by index": old.get("_by_index"), "needed": old.get("_needed_values")}

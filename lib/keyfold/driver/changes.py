@@ -39,14 +39,16 @@ def survey(
     known = {table: known_rows(plan, table, columns[table], context) for table in columns if table in tables}
     superseded = either(*(count_once(each, table, listing) for table, each in known.items()))
     changes = Changes(listing, superseded, outgrown=[*outgrown(plan, saved.plan, reader.inputs.conventions)])
+    if plan.feeds_on_features:
+        changes = replace(changes, earliest=min(_first_times(reader, listing, asking), default=None))
     if not any(table_of(chunk.role) == OWN_TABLE for chunk in listing.held):
         return reader, changes
     named = {role: _rows_named(saved, reader, listing, role) for role in tables if role in plan.id_sources}
+    can_correct = plan.feeds_on_label_table and not plan.feeds_on_features and bool(columns[OWN_TABLE].kept)
     return reader, replace(
         changes,
         named={role: rows for role, rows in named.items() if rows is not None},
-        earliest=min(_first_times(reader, listing), default=None) if plan.feeds_on_features else None,
-        has_exact_sums=bool(columns[OWN_TABLE].kept) and _has_whole_labels(saved),
+        has_exact_sums=can_correct and _has_whole_labels(saved),
     )
 
 
@@ -84,10 +86,10 @@ def _rows_named(saved: SavedState, reader: ChunkReader, listing: Listing, role: 
     return known.with_known_ids([naming], held if role in plan.sides else of_role("train", held))
 
 
-def _first_times(reader: ChunkReader, listing: Listing) -> Iterator[int]:
-    """From when the added rows of each table can be seen, in microseconds."""
+def _first_times(reader: ChunkReader, listing: Listing, asking: Sequence[Chunk]) -> Iterator[int]:
+    """From when the new rows of each table can be seen, in microseconds. A single row that asks is seen by none."""
     plan = reader.plan
-    for chunk in listing.added:
+    for chunk in (*listing.added, *(asking if sum(chunk.rows for chunk in asking) > 1 else ())):
         if table_of(chunk.role) == OWN_TABLE:
             yield from (part.span[0] if part.span else NO_TIME for part in chunk.index if part.rows)
     for source in dict.fromkeys(operator.source for operator in plan.operators if operator.source.table != OWN_TABLE):

@@ -1,4 +1,4 @@
-"""Finds the held rows whose labels change, and reads them from the row index, so that no input file is opened."""
+"""Reads held rows from the row index, for them to feed again. No input file is opened."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.datasets import Context
-from keyfold.engine.identity.index import KEPT, Slice, by_file, read_slices
+from keyfold.engine.identity.index import Slice, by_file, kept_columns, read_slices
 from keyfold.engine.identity.search import Marked
+from keyfold.engine.kernels.kernel import Ids
 from keyfold.io.arrays import raw
 from keyfold.io.location import Location
 from keyfold.io.memory import MemoryFolder
 from keyfold.io.parquet import footer_of, part_name, write_own
 from keyfold.io.sources import SourceFile
 from keyfold.io.splits import ParquetSource
-from keyfold.store.catalog import Chunk, IndexColumns
+from keyfold.store.catalog import Chunk, IndexColumns, of_role
 from keyfold.store.row_set import RowSet
 
 
@@ -29,13 +31,30 @@ def rows_to_relabel(
         may_be_final = [not s.part.span or (s.part.span[0] <= final[1] and final[0] <= s.part.span[1]) for s in slices]
         if wanted := [(s, rows) for s, rows, may in zip(slices, marks, may_be_final, strict=True) if rows or may]:
             tasks.append(wanted)
-    task = _Extraction(tasks, final, columns, context.scratch / "relabelled")
-    rows = sum(each.part.rows for wanted in tasks for each, _ in wanted)
+    return _extracted(tasks, final, columns, "train", context.within("relabelled"))
+
+
+def held_rows(chunks: Sequence[Chunk], columns: IndexColumns, context: Context) -> list[ParquetSource]:
+    """All that count."""
     files = []
-    for place in filter(None, context.map(task, len(tasks), rows, "Finding the rows with new labels")):
+    for role in OWN_ROLES:
+        tasks = [[(each, RowSet()) for each in slices] for _, slices in by_file(of_role(role, chunks))]
+        files += _extracted(tasks, None, columns, role, context.within(("held", role)))
+    return files
+
+
+_Tasks = Sequence[Sequence[tuple[Slice, RowSet]]]
+
+
+def _extracted(
+    tasks: _Tasks, times: tuple[int, int] | None, columns: IndexColumns, role: Role, context: Context
+) -> list[ParquetSource]:
+    task, files = _Extraction(tasks, times, columns, context.scratch), []
+    rows = sum(each.part.rows for wanted in tasks for each, _ in wanted)
+    for place in filter(None, context.map(task, len(tasks), rows, "Reading the row index")):
         file = SourceFile.of(place, place.name, place.info())
         file.table, file.is_frame = place.get() if isinstance(place, MemoryFolder) else None, True
-        files.append(ParquetSource(file, file, "train", footer_of(file).row_groups, {}))
+        files.append(ParquetSource(file, file, role, footer_of(file).row_groups, {}))
     return files
 
 
@@ -43,21 +62,26 @@ def rows_to_relabel(
 class _Extraction:
     """A task for each file of the index. It writes the rows as an input file would have them."""
 
-    tasks: Sequence[Sequence[tuple[Slice, RowSet]]]
-    final: tuple[int, int]
+    tasks: _Tasks
+    times: tuple[int, int] | None  # Rows in this range are taken besides the marked ones. Without it, all are.
     columns: IndexColumns
     folder: Location
 
     def __call__(self, number: int) -> Location | None:
         slices, marks = zip(*self.tasks[number], strict=True)
-        names = {"id": str(self.columns.id)} | {f"{KEPT}{n}": name for n, name in enumerate(self.columns.kept)}
+        places = self._chosen(slices, marks, *self.times) if self.times else None
+        if places is not None and not len(places):
+            return None
+        stored = read_slices(slices, None, places)
+        ids = {self.columns.id: stored["id"]} if self.columns.id and "id" in stored else {}
+        write_own(pa.table(ids | kept_columns(self.columns, stored)), file := self.folder / part_name(number))
+        return file
+
+    @staticmethod
+    def _chosen(slices: Sequence[Slice], marks: Sequence[RowSet], first: int, last: int) -> Ids:
         found = read_slices(slices, ["time"])
-        is_chosen = (self.final[0] <= (times := raw(found["time"]))) & (times <= self.final[1])
+        is_chosen = (first <= (times := raw(found["time"]))) & (times <= last)
         bounds = np.searchsorted(found["slice"], np.arange(len(slices) + 1))
         for rows, start, stop in zip(marks, bounds, bounds[1:], strict=False):
             is_chosen[start:stop] |= rows.holds(found["row"][start:stop])
-        if not is_chosen.any():
-            return None
-        stored, chosen = read_slices(slices, names, found["place"][is_chosen]), self.folder / part_name(number)
-        write_own(pa.table({name: stored[column] for column, name in names.items() if column in stored}), chosen)
-        return chosen
+        return found["place"][is_chosen]

@@ -48,6 +48,8 @@ class ChangeSet:
     relabel: Marked | None = None
     recounts: bool = False  # Whether the watermark is found again from all rows, since it may have moved back.
     asks_anew: bool = False  # Whether the job's own segments cannot answer the rows that ask until they are fed again.
+    # If the job's own table is left as it is: its segments with rows whose features the new rows change.
+    outdated: Sequence[SegmentEntry] = ()
 
 
 def diff(catalog: Catalog, plan: Plan, changes: Changes, tables: Collection[Role]) -> ChangeSet:
@@ -55,6 +57,8 @@ def diff(catalog: Catalog, plan: Plan, changes: Changes, tables: Collection[Role
     change = _Diff(catalog, plan, changes)
     for table in (table for table in plan.state_tables if table in tables):
         change.add(table)
+    if OWN_TABLE not in tables:
+        return ChangeSet(change.drop, change.feed, outdated=change.outdated())
     has_lost_own = any(segment.table == OWN_TABLE for segment in change.drop)
     is_late = has_lost_own and plan.feeds_on_features and not plan.feeds_on_later_rows
     asks_anew = is_late or OWN_TABLE in changes.outgrown
@@ -87,6 +91,12 @@ class _Diff:
         new = [chunk for chunk in added if chunk not in self.listing.earlier]
         planned = self._new_segments(table, [*without(kept, self.changes.superseded), *changed], new)
         self.feed += [segment for segment in planned if segment.chunks]
+
+    def outdated(self) -> list[SegmentEntry]:
+        can_feed_again = self.plan.feeds_on_features and self.catalog.settings.index_columns[OWN_TABLE].kept
+        if not can_feed_again or self.plan.feeds_on_later_rows:
+            return []
+        return self._with_features([segment for segment in self.catalog.segments if segment.table == OWN_TABLE], [])
 
     def _new_segments(self, table: Role, again: list[Chunk], new: list[Chunk]) -> list[NewSegment]:
         if table == OWN_TABLE and again and self.plan.feeds_on_features:  # Each may change what the other feeds.
@@ -154,5 +164,4 @@ class _Diff:
             return segments
         if (earliest := self.changes.earliest) is None or not timing:
             return []
-        rounding = timing.ticks_per_second > 10**6  # A microsecond, where times are finer.
-        return [s for s in segments if s.newest is None or timing.microseconds(s.newest) + rounding > earliest]
+        return [s for s in segments if s.newest is None or timing.is_after(s.newest, earliest)]

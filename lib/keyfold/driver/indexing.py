@@ -1,7 +1,7 @@
 """Which columns the row index covers, and how chunks that have arrived are indexed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -30,8 +30,19 @@ def index_columns(plan: Plan) -> dict[Role, IndexColumns]:
         if table.id and role in plan.state_tables:
             needed = [name for name in plan.reader.types[role] if name in plan.stored_needs(role)]
             needed = [name for name in needed if name not in (table.id, table.version)]
-            found[role] = IndexColumns(id=table.id, version=table.version, needed=needed)
+            found[role] = IndexColumns(
+                id=table.id, with_id=_report_times(plan, role), version=table.version, needed=needed
+            )
     return found
+
+
+def _report_times(plan: Plan, role: Role) -> list[str]:
+    """A later report replaces a label from its own time on, so the earlier one stays, whatever their versions."""
+    if not (labels := plan.reader.label_source) or labels.source.table != role:
+        return []
+    assert labels.source.timing
+    sources = replace(labels.source.selection, where=None).with_sources([labels.source.timing.column])
+    return [name for name in plan.reader.types[role] if name in sources]
 
 
 def own_index_columns(plan: Plan, published_only: bool = False) -> IndexColumns:
@@ -39,35 +50,38 @@ def own_index_columns(plan: Plan, published_only: bool = False) -> IndexColumns:
     data, types = plan.job.data, plan.reader.types
     published, needs = set(plan.schemas()["train"].names), plan.needs()
     used = published if published_only else published | needs | plan.reader.with_sources(plan.reader.labelling.needs)
-    id_ = data.id if data.id in types["train"] else None
+    read = plan.needs(by_features_alone=True)
     names = [name for name in types["train"] if name in used and name != data.id]
     for_training = {*data.labels, data.weight, data.exposure, plan.job.folds.column} - needs
     compared = [name for name in names if name not in for_training and name in types.get("test", names)]
     return IndexColumns(
-        id=id_,
+        id=data.id,
         version=data.version,
-        needed=[name for name in compared if name in needs],
-        others=[name for name in compared if name not in needs],
-        labels=[name for name in names if name in for_training or (not id_ and name not in compared)],
-        kept=_for_corrections(plan) if id_ else [],
+        needed=[name for name in compared if name in read],
+        others=[name for name in compared if name not in read],
+        labels=[name for name in names if name in for_training or (not data.id and name not in compared)],
+        kept=[] if published_only else _to_feed_again(plan),
         is_complete=all(name in used and not pa.types.is_nested(type_) for name, type_ in types["train"].items()),
     )
 
 
-def _for_corrections(plan: Plan) -> list[str]:
-    """What the sums of labels need of a row, if they are whole numbers and depend on no other row."""
-    if not plan.feeds_on_label_table or plan.feeds_on_features:
+def _to_feed_again(plan: Plan) -> list[str]:
+    """The columns of held rows whose part in the state other rows may change."""
+    weights = [plan.column_types[""][name] for name in plan.reader.labelling.weights]
+    if plan.feeds_on_features:
+        needed = plan.stored_needs("train")
+    elif plan.feeds_on_label_table and all(map(pa.types.is_integer, weights)):
+        needed = plan.correcting(retracts=False).input_needs(OWN_TABLE) - {plan.job.data.id}
+    else:
         return []
-    weights = plan.reader.labelling.weights
-    if not all(pa.types.is_integer(plan.column_types[""][name]) for name in weights):
-        return []
-    needed = plan.correcting(retracts=False).input_needs(OWN_TABLE) - {plan.job.data.id}
     return [name for name in plan.reader.types["train"] if name in needed]
 
 
 def known_rows(plan: Plan, table: Role, columns: IndexColumns, context: Context | None) -> KnownRows:
-    types = plan.reader.types["train" if table == OWN_TABLE else table]
-    return KnownRows(columns, plain(types.get(columns.id or "", pa.null())), context)
+    types = plan.column_types[""] if table == OWN_TABLE else plan.reader.types[table]
+    return KnownRows(
+        columns, pa.uint64() if columns.with_id else plain(types.get(columns.id or "", pa.null())), context
+    )
 
 
 def indexer(plan: Plan, table: Role, columns: IndexColumns, folder: Location) -> Indexer:
@@ -75,9 +89,9 @@ def indexer(plan: Plan, table: Role, columns: IndexColumns, folder: Location) ->
 
 
 def filters_on_joins(plan: Plan) -> bool:
-    """Whether side tables decide which of the job's own rows there are, or what their times are."""
-    time = [plan.job.data.time] if plan.job.data.time else []
-    return not plan.reader.with_sources(time).isdisjoint(joined_to(OWN_TABLE, plan.sides))
+    """Whether side tables decide which of the job's own rows there are, or what their ids or times are."""
+    naming = filter(None, [plan.job.data.id, plan.job.data.time])
+    return not plan.reader.with_sources(naming).isdisjoint(joined_to(OWN_TABLE, plan.sides))
 
 
 def deciding_sides(plan: Plan, inputs: Iterable[Chunk]) -> list[Chunk]:

@@ -89,13 +89,14 @@ class ChunkReader:
             sorted(main_files(files, self.reader), key=lambda file: file.role != "train"),
         )
         splits: list[Split] = cut(own, self.split_rows, share_files)
+        spare = 0 if share_files else len(splits) - len(cut(own, self.split_rows))
         for role in dict.fromkeys(file.role for file in files if file.role not in OWN_ROLES):
             of_role = [file for file in files if file.role == role]
             narrow = sizing.split_rows(sum(file.rows for file in of_role), _NARROW, self.context.runner.slots)
             size = self.split_rows if role in self.plan.sides else engine.split_rows or narrow
             splits += [replace(split, number=len(splits) + split.number) for split in cut(of_role, size)]
         reader = self.reader.with_sidecar(RowNumbers()).with_sidecar(FileNumbers())
-        return SplitDataset(reader, splits, self.split_rows, self.context.within(name), engine.buckets)
+        return SplitDataset(reader, splits, self.split_rows, self.context.within(name), engine.buckets, spare)
 
 
 def _key(role: Role, location: Location) -> tuple[Role, Location]:

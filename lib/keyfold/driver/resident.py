@@ -1,7 +1,7 @@
 """A state in memory, which rows in memory ask and feed. It is what a scorer and a transformer hold."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,31 +12,26 @@ from keyfold.config.faults import Faults
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.driver.indexing import index_columns, known_rows
-from keyfold.driver.recognition import count_once, refusal
+from keyfold.driver.indexing import index_columns
+from keyfold.driver.resident_rows import Identified, ResidentRows
 from keyfold.driver.stages import Pass
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.driver.widening import for_asking, widened
 from keyfold.engine.datasets import InlineDataset
-from keyfold.engine.identity.index import index_rows, indexed, microseconds_of
-from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.identity.index import NO_TIME, microseconds_of
 from keyfold.engine.identity.resident import ResidentIndex
-from keyfold.engine.identity.row_hash import hash_columns
-from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.rows import HELD, Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
-from keyfold.engine.kernels.kernel import Counts, Flags
+from keyfold.engine.input.watermark import Watermark
+from keyfold.engine.kernels.grouping import in_one_type
 from keyfold.engine.sizing import MOST_ROWS
 from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.engine.state.merging import compacted, merge_in_memory
-from keyfold.engine.state.segment import Segment
 from keyfold.engine.state.state import State
 from keyfold.errors import InputValueError
 from keyfold.io.arrays import present, to_arrow
-from keyfold.io.types import plain
 from keyfold.plan.plan import Plan, compile_plan
-from keyfold.store.catalog import IndexColumns, SegmentEntry, Settings, of_role
-from keyfold.store.listing import Listing
+from keyfold.store.catalog import Chunk, Settings, of_role
 
 
 @dataclass(frozen=True)
@@ -44,33 +39,46 @@ class ResidentState:
     """It never changes, so any number of threads may read it."""
 
     plan: Plan
-    segments: Mapping[Role, Sequence[Segment]]  # By table.
+    segments: Mapping[Role, Sequence[MemorySegment]]  # By table.
     settings: Settings
-    indexes: Mapping[Role, ResidentIndex] = field(default_factory=dict)  # Of the rows that it holds.
-    events: Mapping[Role, ResidentIndex] = field(default_factory=dict)  # Of what was observed without an id.
+    held: ResidentRows
 
     @classmethod
-    def of(cls, plan: Plan, state: State, entries: Sequence[SegmentEntry], settings: Settings) -> "ResidentState":
-        segments, chunks = {}, [chunk for entry in entries for chunk in entry.chunks]
-        for table in (*plan.lookup_tables, OWN_TABLE):
+    def of(cls, plan: Plan, state: State, chunks: Sequence[Chunk], settings: Settings) -> "ResidentState":
+        # Held rows feed again only where a feature is a key. Elsewhere their columns would only take up memory.
+        columns = {
+            table: each if plan.feeds_on_features else each.model_copy(update={"kept": []})
+            for table, each in settings.index_columns.items()
+        }
+        kept, segments = len(columns[OWN_TABLE].kept) if columns else 0, {}
+        for table in plan.state_tables if kept else (*plan.lookup_tables, OWN_TABLE):
             operators = [operator for operator in plan.stateful if operator.source.table == table]
             if parts := state.own if table == OWN_TABLE else state.segments_of(operators[0]):
                 segments[table] = [merge_in_memory(parts, state, operators)]
-        roles = [*plan.feeding_roles, *(role for role in settings.index_columns if role in plan.tables[:-1])]
-        return cls(plan, segments, settings, {role: ResidentIndex.of(of_role(role, chunks)) for role in roles})
+        roles = [*plan.feeding_roles, *(role for role in columns if role in plan.tables[:-1])]
+        indexes = {role: ResidentIndex.of(of_role(role, chunks), kept) for role in roles}
+        return cls(plan, segments, settings, ResidentRows(columns, indexes))
+
+    @classmethod
+    def of_one_build(cls, plan: Plan, segments: Mapping[Role, MemorySegment], rows: Columns) -> "ResidentState":
+        """`rows` are the training rows, of which only the columns that may have to feed again are held."""
+        held = ResidentRows(index_columns(plan))
+        if rows and plan.feeds_on_features:
+            held = held.with_rows(Identified(Rows(len(next(iter(rows.values()))), rows), None), "train")
+        return cls(plan, {table: [each] for table, each in segments.items()}, Settings(split_rows=MOST_ROWS), held)
 
     @classmethod
     def built(cls, plan: Plan, tables: Mapping[Role, Columns]) -> tuple["ResidentState", Rows]:
         """As `keyfold features`. Returns the training rows too, with their features."""
         segments = {table: MemorySegment() for table in plan.tables}
         done = Pass(plan, State(), segments, asks=True, is_build=True).run(InlineDataset(plan.reader, tables))
-        return cls._of_one_build(done.plan, segments), done.data.rows()["train"]
+        return cls.of_one_build(done.plan, segments, tables["train"]), done.data.rows()["train"]
 
     def stored(self) -> dict[str, Any]:
         """A state that was just built, in plain values. The plan is left out, since later releases make others."""
-        plan, segments = self.plan, {table: segment.stored() for table, [segment] in self.segments.items()}  # type: ignore[attr-defined]
-        job = {"job": plan.job.model_dump(mode="json"), "code": plan.job.code}
-        return job | {"types": plan.reader.types, "statistics": plan.learned, "segments": segments}
+        plan, segments = self.plan, {table: segment.stored() for table, [segment] in self.segments.items()}
+        job = {"job": plan.job.model_dump(mode="json"), "code": plan.job.code, "types": plan.reader.types}
+        return job | {"statistics": plan.learned, "segments": segments, "rows": self.held.kept().get("train", {})}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> "ResidentState":
@@ -78,14 +86,8 @@ class ResidentState:
         job_file = JobFile(job, ".", Faults("job"), range(len(job.features)))
         plan = compile_plan(job_file, stored["types"], learned=stored["statistics"])
         job_file.faults.raise_any()
-        return cls._of_one_build(
-            plan, {table: MemorySegment.restored(each) for table, each in stored["segments"].items()}
-        )
-
-    @classmethod
-    def _of_one_build(cls, plan: Plan, segments: Mapping[Role, MemorySegment]) -> "ResidentState":
-        settings = Settings(split_rows=MOST_ROWS, index_columns=index_columns(plan))
-        return cls(plan, {table: [segment] for table, segment in segments.items()}, settings)
+        segments = {table: MemorySegment.restored(each) for table, each in stored["segments"].items()}
+        return cls.of_one_build(plan, segments, stored["rows"])
 
     @cached_property
     def state(self) -> State:
@@ -94,123 +96,82 @@ class ResidentState:
     def typed(self, table: pa.Table, role: Role, called: str) -> TypedRows:
         return TypedRows.beside(self.plan, self.settings.conventions, role, table, called)
 
+    def identified(self, rows: TypedRows, role: Role) -> Identified:
+        reader, data, given = self.plan.reader, self.plan.job.data, Rows(rows.count, rows.columns)
+        if role not in OWN_ROLES:
+            return Identified(given, None)
+        if lacking := [name for name in (data.id, data.time) if name and name not in reader.types["train"]]:
+            unjoined = InlineDataset(reader, {"test": rows.columns})
+            joined = Pass(self.plan, self.state, {}).joined(unjoined).tables["test"]
+            selection = replace(reader.selection, where=None)
+            derivable = [name for name in lacking if selection.with_sources([name]) <= {*joined, *selection.derived}]
+            given = selection.apply(Rows(rows.count, joined), derivable)
+        return Identified(given, microseconds_of(given, reader.labelling.timing))
+
+    def ask(self, rows: TypedRows, given: Identified) -> Rows:
+        """As `keyfold score`: the rows that `data.where` takes, with their features."""
+        plan, state = self._for(rows, "test")
+        counted = self.held.counted_already(given) if "test" in plan.feeding_roles else None
+        # A single row is seen by no other that asks. Pooled features of held rows stay as they are, as in `append`.
+        may_outdate = rows.count > 1 and self._can_feed_again and not plan.feeds_on_later_rows
+        if may_outdate and given.times is not None and self._is_outdated_from(int(given.times.min())):
+            held = self.held.with_rows(given if counted is None else given.where(~counted), "test")
+            state, counted = replace(self, plan=plan, held=held)._fed_again().state, np.ones(rows.count, bool)
+        columns = {name: column for name, column in rows.columns.items() if name not in plan.job.data.labels}
+        columns |= {} if counted is None else {HELD: to_arrow(counted)}
+        return Pass(plan, state, {}, asks=True).run(InlineDataset(plan.reader, {"test": columns})).data.rows()["test"]
+
+    def observing(self, rows: TypedRows, role: Role) -> "ResidentState":
+        """With these rows fed, but for those that it holds already. `role` is "train" if their labels are to count."""
+        (plan, state), target = self._for(rows, role), self.plan.job.data.target
+        if state.key_types:
+            raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
+        is_labelled = present(rows.columns[target]) if role == "train" else np.zeros(rows.count, bool)
+        held, is_new = self.held.observing(self.identified(rows, role), role, is_labelled)
+        if not is_new.any():
+            return self
+        rows, table, segment = rows.where(is_new), table_of(role), MemorySegment()
+        columns = rows.columns | {target: pa.nulls(rows.count)} if role == "test" else rows.columns
+        data = InlineDataset(plan.reader, {self._fed_as(role): columns}, in_folds=role == "train")
+        statistics = Pass(plan, state, {table: segment}).run(data).statistics
+        operators = [operator for operator in plan.operators if operator.source.table == table]
+        segments = {**self.segments, table: compacted([*self.segments.get(table, ()), segment], operators)}
+        after = replace(self, plan=plan, segments=segments, held=held)
+        learned = {**plan.learned, **statistics, **plan.merged_shares(after.state, {})} if statistics else plan.learned
+        after = after if learned == plan.learned else replace(after, plan=plan.knowing(learned))
+        return after._fed_again() if self._can_feed_again and self._is_outdated_by(segment) else after
+
+    def _fed_as(self, role: Role) -> Role:
+        """Without pooling or a time only training rows are seen, so there rows without a label count as such."""
+        return "train" if role == "test" and role not in self.plan.feeding_roles else role
+
     def _for(self, rows: TypedRows, role: Role) -> tuple[Plan, State]:
         is_as_saved = rows.types is self.plan.reader.types["train" if role in OWN_ROLES else role]
         if is_as_saved or (plan := widened(self.plan, {role: rows.types})) is self.plan:
             return self.plan, self.state
         return plan, for_asking(self.state, plan, self.plan, self.settings.conventions)
 
-    def ask(self, rows: TypedRows, counted: Flags | None = None) -> Rows:
-        """As `keyfold score`: the rows that `data.where` takes, with their features."""
-        plan, state = self._for(rows, "test")
-        columns = {name: column for name, column in rows.columns.items() if name not in plan.job.data.labels}
-        columns |= {} if counted is None else {HELD: to_arrow(counted)}
-        return Pass(plan, state, {}, asks=True).run(InlineDataset(plan.reader, {"test": columns})).data.rows()["test"]
+    @cached_property
+    def _can_feed_again(self) -> bool:
+        return self.plan.feeds_on_features and "train" in self.held.indexes and bool(self.held.columns[OWN_TABLE].kept)
 
-    def counted_already(self, rows: TypedRows) -> Flags | None:
-        """Of rows to score, those that the state holds or that their batch repeats. Training rows are refused."""
-        if self._held(rows, "train", KnownRows.training_rows) is not None:
-            remedy = "Score a row before its label is observed or appended."
-            raise refusal(rows.called, self._known(rows, "train"), remedy)
-        return self._held(rows, "test", KnownRows.among, among_new=True) if "test" in self.plan.feeding_roles else None
+    def _is_outdated_by(self, segment: MemorySegment) -> bool:
+        timing, fed = self.plan.reader.labelling.timing, [each for each in segment.facts.totals.values() if each.rows]
+        firsts = [timing.microseconds(each.times[0]) if each.times and timing else NO_TIME for each in fed]
+        return bool(firsts) and self._is_outdated_from(min(firsts))
 
-    def _known(self, rows: TypedRows, role: Role) -> KnownRows:
-        """Rows that lack the id are compared by their values."""
-        columns = self.settings.index_columns[table_of(role)]
-        if columns.id and columns.id not in rows.columns:
-            columns = columns.model_copy(update={"id": None})
-        id_type = plain(rows.types[columns.id]) if columns.id else pa.null()
-        return KnownRows(columns, id_type, lacks_others=not rows.columns.keys() >= {*columns.others})
+    def _is_outdated_from(self, earliest: int) -> bool:
+        """Whether rows that are seen from then on may change a feature that a held row has as a key."""
+        span, timing = self.state.totals().times, self.plan.reader.labelling.timing
+        return self.plan.feeds_on_later_rows or not (span and timing) or timing.is_after(span[1], earliest)
 
-    def _held(self, rows: TypedRows, role: Role, test: Callable[..., Marked], **how: bool) -> Flags | None:
-        """The rows that the index of a role holds by one of the tests of `KnownRows`, or None if it holds none."""
-        known, index = self._known(rows, role), self.indexes.get(role) or ResidentIndex()
-        may_repeat = how.get("among_new") and rows.count > 1 and known.columns.id
-        if not (may_repeat or index.may_hold(known, rows.columns, rows.count)):
-            return None
-        chunk = indexed(
-            role, rows.called, known.columns, Rows(rows.count, rows.columns), times_of(self.plan, rows, role)
-        )
-        marked = test(known, index.chunks, [chunk], **how)
-        return marked[chunk].flags(0, rows.count) if marked else None
-
-    def observing(self, rows: TypedRows, role: Role) -> "ResidentState":
-        """With these rows fed, but for those that it holds already. `role` is "train" if their labels are to count."""
-        plan, state = self._for(rows, role)
-        if state.key_types:
-            raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
-        is_new, events = self._not_held(rows, role), self.events
-        if not (table_of(role) in self.settings.index_columns and self._known(rows, role).columns.id):
-            is_new, events = self._not_observed(rows, role, is_new)
-        if not is_new.any():
-            return self
-        rows = rows.where(is_new)
-        # Without pooling or a time only training rows are seen, so there rows without a label count as such.
-        fed_as = "train" if role == "test" and role not in plan.feeding_roles else role
-        columns = rows.columns | {plan.job.data.target: pa.nulls(rows.count)} if role == "test" else rows.columns
-        table, segment = table_of(role), MemorySegment()
-        data = InlineDataset(plan.reader, {fed_as: columns}, in_folds=role == "train")
-        statistics = Pass(plan, state, {table: segment}).run(data).statistics
-        operators = [operator for operator in plan.operators if operator.source.table == table]
-        segments = {**self.segments, table: compacted([*self.segments.get(table, ()), segment], operators)}
-        resident = ResidentState(plan, segments, self.settings, self._indexes_with(rows, role), events)
-        if not statistics:
-            return resident
-        found = {**plan.learned, **statistics, **plan.merged_shares(resident.state, {})}
-        return resident if found == plan.learned else replace(resident, plan=plan.knowing(found))
-
-    def _not_held(self, rows: TypedRows, role: Role) -> Flags:
-        found = []
-        if role in OWN_ROLES:
-            found.append(tests := self._held(rows, "test", KnownRows.among, among_new=role == "test"))
-            if (
-                role == "train"
-                and tests is not None
-                and (tests & present(rows.columns[self.plan.job.data.target])).any()
-            ):
-                raise InputValueError(
-                    f"the state counts some rows of {rows.called} already, without their labels, and cannot take them "
-                    "out. Add the labels by `keyfold append`, and load again."
-                )
-        if table_of(role) in self.settings.index_columns:
-            # A training row or an event is its id, so one with corrected values is no new row.
-            is_its_id = role != "test" and self._known(rows, role).columns.id
-            if is_its_id:
-                found.append(self._held(rows, role, KnownRows.with_known_ids, among_new=True))
-            elif role in OWN_ROLES:
-                found.append(self._held(rows, "train", KnownRows.training_rows))
-        return ~np.any([np.zeros(rows.count, bool), *(flags for flags in found if flags is not None)], axis=0)
-
-    def _not_observed(self, rows: TypedRows, role: Role, is_new: Flags) -> tuple[Flags, Mapping[Role, ResidentIndex]]:
-        """Without an id, the very same event is one that is equal in every column."""
-        events, hashes = self.events.get(role) or ResidentIndex(), hash_columns(rows.columns, rows.count)
-        is_first = np.zeros(rows.count, bool)
-        is_first[np.unique(hashes, return_index=True)[1]] = True
-        is_new = is_new & is_first & ~events.holds(hashes)
-        return is_new, {**self.events, role: events.with_rows(role, {"hash": to_arrow(hashes[is_new])})}
-
-    def _indexes_with(self, rows: TypedRows, role: Role) -> Mapping[Role, ResidentIndex]:
-        if not (columns := self.settings.index_columns.get(table_of(role))):
-            return self.indexes
-        searched = IndexColumns(id=columns.id, needed=columns.needed, others=columns.others)
-        values = {columns.id: pa.nulls(rows.count)} | rows.columns if columns.id else rows.columns
-        table = index_rows(searched, values, rows.count, times_of(self.plan, rows, role))
-        return {**self.indexes, role: (self.indexes.get(role) or ResidentIndex()).with_rows(role, table)}
-
-
-def times_of(plan: Plan, rows: TypedRows, role: Role = "train") -> Counts | None:
-    """In microseconds, if the job is timed and the rows have what their times are derived from."""
-    if role not in OWN_ROLES or not (timing := plan.reader.labelling.timing):
-        return None
-    selection, given = replace(plan.reader.selection, where=None), Rows(rows.count, rows.columns)
-    can_derive = selection.with_sources([timing.column]) <= {*rows.columns, *selection.derived}
-    return microseconds_of(selection.apply(given, [timing.column]) if can_derive else given, timing)
-
-
-def counted_once(plan: Plan, role: Role, rows: TypedRows) -> Flags:
-    """Of a whole table in memory, the rows that a build counts."""
-    if not (columns := index_columns(plan).get(table_of(role))) or not columns.id:
-        return np.ones(rows.count, bool)
-    chunk = indexed(role, rows.called, columns, Rows(rows.count, rows.columns), times_of(plan, rows, role))
-    count_once(known_rows(plan, table_of(role), columns, None), table_of(role), Listing([chunk], [chunk], [], {}))
-    return ~chunk.skipped.flags(0, rows.count)
+    def _fed_again(self) -> "ResidentState":
+        """With all the job's own rows fed anew."""
+        plan, tables, segment = self.plan, self.held.kept(), MemorySegment()
+        if self._fed_as("test") == "train" and "test" in tables:
+            both = tables.pop("train"), tables.pop("test")
+            tables["train"] = {name: pa.concat_arrays(in_one_type([each[name] for each in both])) for name in both[0]}
+        watermark = Watermark.model_validate(self.settings.watermark) if self.settings.watermark else None
+        others = State.of(plan.stateful, {**self.segments, OWN_TABLE: []})
+        Pass(plan, others, {OWN_TABLE: segment}, watermark=watermark).run(InlineDataset(plan.reader, tables))
+        return replace(self, segments={**self.segments, OWN_TABLE: [segment]})

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from keyfold.config.tables import Role
-from keyfold.driver.corrections import rows_to_relabel
+from keyfold.driver.corrections import held_rows, rows_to_relabel
 from keyfold.driver.diff import ChangeSet, NewSegment
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.saved_state import SavedState, state_of
 from keyfold.driver.stages import Evaluated, Pass, watermark_after
-from keyfold.driver.widening import for_asking
+from keyfold.driver.widening import for_asking, outgrown
 from keyfold.engine.datasets import SplitDataset
 from keyfold.engine.identity.index import copy_index, counted_rows
 from keyfold.engine.identity.indexing import Marks
-from keyfold.engine.input.rows import HELD
+from keyfold.engine.input.rows import HELD, SKIPPED
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.operators.global_statistics import StatisticValues
@@ -65,6 +65,8 @@ class Update:
         self.segments = [segment for segment in self.segments if segment not in change.drop]
         if not self.saved.catalog.segments:
             return self._pass(change.feed, State(), change, sink_for, is_build=True)
+        if change.outdated:
+            return self._run_outdated(change, sink_for)
         if self.folder is None:
             state = for_asking(self.state, self.plan, self.saved.plan, self.reader.inputs.conventions)
             return self._pass(change.feed, state, change, sink_for)
@@ -84,6 +86,24 @@ class Update:
         for feed in feeds:
             self._pass([feed], self.state)
         return asked
+
+    def _run_outdated(self, change: ChangeSet, sink_for: SinkFor | None) -> Evaluated[SplitDataset] | None:
+        """Held rows feed a passing state again, from the row index and together with the rows that ask."""
+        folder, self.folder = self.folder, self.folder or self.reader.context.scratch / "outdated"
+        for feed in change.feed:
+            self._pass([feed], self.state)
+        own = [segment for segment in self.segments if segment.table == OWN_TABLE]
+        outdated = own if outgrown(self.plan, self.saved.plan, self.reader.inputs.conventions) else change.outdated
+        self.segments = [segment for segment in self.segments if segment not in outdated]
+        chunks, columns = [c for segment in outdated for c in segment.chunks], self.saved.catalog.settings.index_columns
+        files = [*held_rows(chunks, columns[OWN_TABLE], self.reader.context), *self.reader.files(change.ask)]
+        data = self.reader.dataset_of(files, "outdated").with_sidecar(Marks.of(SKIPPED, change.counted))
+        state, entry = self.state, self._add_segment(NewSegment(OWN_TABLE, chunks))
+        segments = {OWN_TABLE: segment_at(entry.folder)}
+        Pass(self.plan, state, segments, watermark=self.watermark, has_all_test_rows=True).run(data)
+        entry.operators, self.folder = self._operators(entry), folder
+        counted = {chunk: counted_rows(chunk) for chunk in change.ask}
+        return self._pass([], self.state, replace(change, counted=counted), sink_for) if change.ask else None
 
     def _pass(
         self,

@@ -86,6 +86,7 @@ class SplitDataset(Dataset):
     split_rows: int
     context: Context
     buckets: int | None = None  # If the job sets them.
+    spare_splits: int = 0  # Those that there are only because small files are kept apart.
 
     @property
     def roles(self) -> set[Role]:
@@ -104,9 +105,10 @@ class SplitDataset(Dataset):
         tables = {source.table for source in execution.sources} if stage.is_join else execution.tables
         splits = [split for split in self.splits if table_of(split.role) in tables or split.role in stage.asking]
         rows, size = sum(split.rows for split in splits), max(self.split_rows, *(split.rows for split in splits))
+        count = max(len(splits) - self.spare_splits, 1)
         if self.buckets or not execution.is_batch:
-            return self.buckets or sizing.bucket_count(rows, size, len(splits), slots)
-        return sizing.batch_bucket_count(rows, size, len(splits), execution.state.buckets, slots)
+            return self.buckets or sizing.bucket_count(rows, size, count, slots)
+        return sizing.batch_bucket_count(rows, size, count, execution.state.buckets, slots)
 
     def run(self, execution: Execution, segments: Segments, sink: Sink | None) -> tuple[Self, Outcome]:
         stage, buckets, reader = execution.stage, self.bucket_count(execution), self.reader

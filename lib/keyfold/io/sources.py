@@ -87,7 +87,7 @@ class SourceFile:
 
     @property
     def is_rewrite(self) -> bool:
-        """Whether a lake table got the file by a commit that changed no data. Asking may read the table's log."""
+        """Whether a lake table's file took over the rows of others. Asking may read the table's log."""
         return self.location in self.rewrites
 
     def with_overlay(self, overlay: Overlay, schema_version: str) -> "SourceFile":

@@ -264,19 +264,18 @@ class Plan:
         """For each of `keys`, the hidden column of a batch that is true where the state has not seen its value."""
         return {name: unseen_column(operator) for name, operator in self._by_key.items()}
 
-    def needs(self) -> set[str]:
-        """The columns that every row must have for its features."""
+    def needs(self, by_features_alone: bool = False) -> set[str]:
+        """The columns that every row must have for its features, and for the filter and the derived columns too."""
         fed = [op.source.with_sources(op.source_needs) for op in self.operators if op.source.table == OWN_TABLE]
         keys = (name for side in self.sides.values() if side.table == OWN_TABLE for name in side.key)
         asked = (name for feature in self.features for name in feature.needs)
-        named = set().union(
-            *fed,
-            keys,
-            asked,
-            self.reader.selection.derived,
-            [self.own_rows.timing.column] if self.own_rows.timing else [],
-        )
-        return self.reader.with_sources(named).difference(feature.name for feature in self.features)
+        named = set().union(*fed, keys, asked, [self.own_rows.timing.column] if self.own_rows.timing else [])
+        selection = self.reader.selection
+        if by_features_alone:
+            needed = replace(selection, where=None).with_sources(named)
+        else:
+            needed = selection.with_sources([*named, *selection.derived])
+        return needed.difference(feature.name for feature in self.features)
 
     @cached_property
     def out_of_fold(self) -> list[TargetEncoding | Formula]:

@@ -22,16 +22,24 @@ class IndexColumns(BaseModel):
     """The input columns that tell a table's rows apart."""
 
     id: str | None
+    with_id: list[str] = []  # Columns that name a row together with its id.
     version: str | None = None
     needed: list[str]  # By the features, so every batch has them.
     others: list[str] = []
     labels: list[str] = []  # These and weights, folds and the like, which a row to score may lack.
-    kept: list[str] = []  # Those that the index holds as they are, so that a label can change without its file.
+    kept: list[str] = []  # Those that the index holds as they are, so that a row can feed again without its file.
     is_complete: bool = False  # Whether these are all the columns that the files have.
 
     @property
     def names(self) -> list[str]:
-        return [*filter(None, [self.id, self.version]), *self.needed, *self.others, *self.labels, *self.kept]
+        return [
+            *filter(None, [self.id, self.version]),
+            *self.with_id,
+            *self.needed,
+            *self.others,
+            *self.labels,
+            *self.kept,
+        ]
 
 
 @dataclass(slots=True)

@@ -88,6 +88,10 @@ class Store:
             content = file.read()
         return _parse(Manifest, file, content)
 
+    def has(self, run: str) -> bool:
+        """Whether it is there, and was finished."""
+        return (self.folder(run) / "manifest.json").exists()
+
     def catalog(self, of: StateRecord | FeatureTables, known: Iterable[SegmentEntry] = ()) -> Catalog:
         """Of a state, or of the state that some tables were built from. See `Catalog.read` for `known`."""
         if of.format < FORMAT:
@@ -173,7 +177,7 @@ class Store:
         for run in set(runs) - needed:
             if run == draft.run:
                 pruning.remove(draft.folder, ".*")
-            elif may_delete_finished or not (self.folder(run) / "manifest.json").exists():
+            elif may_delete_finished or not self.has(run):
                 pruning.remove_run(self.folder(run))
         pruning.remove_attempts(self.root)
         pruning.remove_attempts(self.staged)

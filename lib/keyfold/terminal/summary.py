@@ -68,10 +68,10 @@ def checked(check: Mapping[str, Any]) -> str:
     )
 
 
-def scored(batch: "Scored") -> str:
+def scored(batch: "Scored", and_then: str = "") -> str:
     what = "features and predictions" if batch.has_predictions else "features (no model is published)"
     left_out = f"; `data.where` left out {batch.left_out:,}" if batch.left_out else ""
-    return f"Wrote {counted(batch.rows, 'row')} with {what} to {shorten(batch.out)}{left_out}"
+    return f"Wrote {counted(batch.rows, 'row')} with {what} to {shorten(batch.out)}{and_then}{left_out}"
 
 
 def _scores(model: Mapping[str, Any]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids
 from keyfold.engine.sizing import MOST_ROWS
-from keyfold.io.arrays import raw, to_arrow
+from keyfold.io.arrays import present, raw, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import read_table, write_own
 from keyfold.io.types import decoded, without_nan
@@ -35,9 +35,13 @@ KEPT = "kept "  # And the column's number.
 
 def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int, times: Counts | None) -> Columns:
     table = {"hash": to_arrow(hash_rows(columns, values, count))}
+    table |= {f"{KEPT}{n}": decoded(values.get(name, pa.nulls(count))) for n, name in enumerate(columns.kept)}
     if not (columns.id and columns.id in values):
         return table
-    table["id"] = ids = without_nan(decoded(values[columns.id]))
+    ids = without_nan(decoded(values[columns.id]))
+    if columns.with_id:
+        ids = to_arrow(_hashed([columns.id, *columns.with_id], values, count), present(ids))
+    table["id"] = ids
     if kinds.is_string(ids.type) or kinds.is_binary(ids.type):  # A search then need not read the text.
         table["key"] = to_arrow(key_of(ids))
     if times is not None:
@@ -46,7 +50,12 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
         table["labels"] = to_arrow(_hashed(columns.labels, values, count).astype(np.int16))
     if columns.version and columns.version in values:
         table["version"] = without_nan(decoded(values[columns.version]))
-    return table | {f"{KEPT}{n}": decoded(values[name]) for n, name in enumerate(columns.kept) if name in values}
+    return table
+
+
+def kept_columns(columns: IndexColumns, table: Mapping[str, pa.Array]) -> Columns:
+    """Of some of the index's rows, under their own names."""
+    return {name: table[f"{KEPT}{n}"] for n, name in enumerate(columns.kept)}
 
 
 def key_of(ids: pa.Array) -> Hashes:

@@ -27,9 +27,10 @@ class KnownRows:
 
     def among(self, old: Chunks, new: Chunks, with_labels: bool = False, among_new: bool = False) -> Marked:
         """The rows that the old chunks hold. Without an id, no old row stands for more than one new row."""
+        if self.columns.id and self.columns.version:
+            return self.with_known_ids(old, new, among_new)
         if self.columns.id:
-            search = self._search(By.ID, among_new=among_new, at_any_time=bool(self.columns.version))
-            return self._same_rows(search.run(old, new, self.context))
+            return self._same_rows(self._search(By.ID, among_new=among_new).run(old, new, self.context))
         return either(self._by_values(old, new, Match.PAIRED), self.copies(old, new, with_labels, among_new))
 
     def stood_for(self, old: Chunks, new: Chunks) -> Marked:
@@ -48,7 +49,8 @@ class KnownRows:
         return self.copies(training, new, with_labels=True) | self._by_values(training, new, Match.EQUAL, any_will_do)
 
     def with_known_ids(self, old: Chunks, new: Chunks, among_new: bool = False) -> Marked:
-        return self._search(By.ID, at_any_time=True, among_new=among_new).run(old, new, self.context)[Match.ID]
+        known = self._search(By.ID, at_any_time=True).run(old, new, self.context)[Match.ID]
+        return either(known, self.outranked([], new, None)) if among_new else known
 
     def outranked(self, old: Chunks, new: Chunks, section: str | None) -> Marked:
         """Where an id names one row, all of its rows but one. `section` is given where those must not disagree."""
@@ -76,11 +78,10 @@ class KnownRows:
         """New chunks most likely took the place of those that are gone, so far less proof is needed than `among`'s."""
         if self.columns.id:
             found = self._search(By.ID, at_any_time=True).run(removed, new, self.context)
-            # A lake table's log tells an update from a new table, unless the ids start again at the very beginning.
             corrections = {
                 chunk: rows
                 for chunk, rows in found[Match.ID].items()
-                if chunk not in self._restarted(found) or (chunk.snapshot and not _starts_at_the_beginning(chunk))
+                if chunk not in self._restarted(found) or _is_an_update(chunk)
             }
             return either(corrections, self._same_rows(found))
         found = self._search(By.VALUES).run(removed, new, self.context)
@@ -89,7 +90,8 @@ class KnownRows:
         # A lake table's log may call a rewrite an overwrite, and a few new rows may have gone into it.
         least_share = 0.9 if all(chunk.snapshot for chunk in new) else 1
         is_whole = paired == found.old_rows >= least_share * _rows_in(new)
-        if is_whole or found.values.are_likely_same_rows or any(chunk.is_rewrite for chunk in new):
+        is_left_over = paired == _rows_in(new) and all(chunk.snapshot and chunk.role == "train" for chunk in new)
+        if is_whole or is_left_over or found.values.are_likely_same_rows or any(chunk.is_rewrite for chunk in new):
             return found[Match.PAIRED]
         in_place = self._search(By.PLACE).run(removed, new, self.context)
         return either(in_place[Match.EQUAL] if in_place.ids.are_same_rows else {}, self._runs(removed, new, found))
@@ -144,8 +146,10 @@ def _rows_in(chunks: Chunks) -> int:
     return sum(part.rows for chunk in chunks for part in chunk.index)
 
 
-def _starts_at_the_beginning(chunk: Chunk) -> bool:
-    return any(part.ids and part.ids[0] in (0, 1) for part in chunk.index)
+def _is_an_update(chunk: Chunk) -> bool:
+    """Where a lake table's log does not say, it has been written anew only if its ids start at the very beginning."""
+    starts_anew = any(part.ids and part.ids[0] in (0, 1) for part in chunk.index)
+    return bool(chunk.snapshot) and (not starts_anew or chunk.is_rewrite)
 
 
 def either(*answers: Marked) -> Marked:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.identity.index import (
+    KEPT,
     NEEDED_HALF,
     WHOLE,
     MemoryIndex,
@@ -36,11 +37,12 @@ class ResidentIndex:
     levels: Sequence[Chunk] = ()
 
     @classmethod
-    def of(cls, chunks: Sequence[Chunk]) -> "ResidentIndex":
-        tables, start = [], 0
+    def of(cls, chunks: Sequence[Chunk], kept: int = 0) -> "ResidentIndex":
+        """With so many of the kept columns."""
+        names, tables, start = [*_SEARCHED, *(f"{KEPT}{number}" for number in range(kept))], [], 0
         parts: dict[Chunk, list[IndexPart]] = {chunk: [] for chunk in chunks}
         for owners, slices in by_file(chunks):
-            tables.append(read := read_slices(slices, _SEARCHED))
+            tables.append(read := read_slices(slices, names))
             counts = np.bincount(read["slice"], minlength=len(slices)).tolist()
             for chunk, each, rows in zip(owners, slices, counts, strict=True):
                 parts[chunk].append(replace(each.part, file="", start=start, rows=rows))
@@ -62,6 +64,9 @@ class ResidentIndex:
         while len(tables) > 1 and len(tables[-2]["hash"]) <= 2 * len(tables[-1]["hash"]):
             tables[-2:] = [_joined(tables[-2:])]
         return replace(self, levels=[*self.levels[: len(tables) - 1], in_memory(role, "the observed rows", tables[-1])])
+
+    def columns(self) -> Columns:
+        return _joined([index.columns for index in self._indexes]) if self._indexes else {}
 
     def holds(self, hashes: Hashes) -> Flags:
         found = np.zeros(len(hashes), bool)
@@ -94,5 +99,6 @@ class ResidentIndex:
 
 def _joined(tables: Sequence[Columns]) -> Columns:
     """Of the columns that all have."""
-    names = [name for name in _SEARCHED if all(name in table for table in tables)]
+    wanted = (name for name in tables[0] if name in _SEARCHED or name.startswith(KEPT))
+    names = [name for name in wanted if all(name in table for table in tables)]
     return {name: pa.concat_arrays(in_one_type([table[name] for table in tables])) for name in names}

@@ -47,9 +47,11 @@ from keyfold.store.row_set import RowSet
 
 MOST_IN_ONE_PROCESS = 2_000_000  # Rows. Starting a job on a cluster takes longer than comparing so many.
 _SAMPLED_ROWS = 200_000  # Enough to tell how often rows repeat by chance.
+_FEWEST_SAMPLED = 1000
 _FILTER_BITS = 24
 
 Marked = dict[Chunk, RowSet]  # A chunk with no marked row is left out.
+_Part = tuple[Chunk, IndexPart, bool]  # And whether it is new.
 
 
 class By(Enum):
@@ -93,6 +95,9 @@ class Search:
         """Without a context, all is done in this thread."""
         parts = [(c, part, is_new) for is_new in (False, True) for c in (new if is_new else old) for part in c.index]
         parts = self._that_may_match([each for each in parts if each[1].rows]) if new else []
+        old_rows = sum(part.rows for _, part, is_new in parts if not is_new)
+        if old_rows and not self.uses_ids:
+            parts = [*_more_than(parts, old, _FEWEST_SAMPLED - old_rows), *parts]
         slices = [_Compared(Slice.of(c, part), is_new, c.name, str(c)) for c, part, is_new in parts]
         results = _SearchJob(self, slices).narrowed().run(context) if slices else []
         marked: dict[Match, Marked] = defaultdict(dict)
@@ -101,12 +106,12 @@ class Search:
             marked[match][chunk] = marked[match].get(chunk, RowSet()) | rows
         return Found(
             marked,
-            sum(part.rows for _, part, is_new in parts if not is_new),
+            old_rows,
             reduce(add, (result.ids for result in results), IdCounts()),
             reduce(add, (result.values for result in results), ValueCounts()),
         )
 
-    def _that_may_match(self, parts: list[tuple[Chunk, IndexPart, bool]]) -> list[tuple[Chunk, IndexPart, bool]]:
+    def _that_may_match(self, parts: list[_Part]) -> list[_Part]:
         is_new, keep = np.array([each[2] for each in parts], bool), np.ones(len(parts), bool)
         is_among_new = self.among_new or self.rank is not None
         if self.by is By.ID:
@@ -118,6 +123,16 @@ class Search:
         if is_among_new:
             keep |= is_new & ~np.array([part.ids_ascend for _, part, _ in parts], bool)
         return [each for each, is_kept in zip(parts, keep, strict=True) if is_kept] if (keep & is_new).any() else []
+
+
+def _more_than(parts: Sequence[_Part], old: Sequence[Chunk], rows: int) -> Iterator[_Part]:
+    """About so many other old rows. None equals a new one, but a few alone would not show how often rows repeat."""
+    chosen = {id(part) for _, part, _ in parts}
+    others = ((chunk, part) for chunk in old for part in chunk.index if id(part) not in chosen)
+    for chunk, part in others:
+        if rows > 0 and part.rows:
+            yield chunk, part, False
+        rows -= part.rows
 
 
 def _overlapping(ranges: Sequence[Any], is_new: Flags, among_new: bool) -> Flags:

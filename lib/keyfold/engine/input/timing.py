@@ -47,6 +47,10 @@ class Timing:
             return FOREVER
         return round(durations.seconds(duration) * self.ticks_per_second) if duration else 0
 
+    def is_after(self, ticks: int, microseconds: int) -> bool:
+        """Where ticks are finer than microseconds, whether it may be."""
+        return self.microseconds(ticks) + (self.ticks_per_second > 10**6) > microseconds
+
     def timestamp_type(self, zone: str | None) -> pa.DataType:
         """The type whose values are ticks."""
         return pa.timestamp("us" if self.ticks_per_second == 10**6 else "ns", zone)

@@ -96,7 +96,7 @@ def merge_in_memory(segments: Sequence[Segment], state: State, operators: Sequen
     return target
 
 
-def compacted(segments: Sequence[Segment], operators: Sequence[Operator]) -> list[Segment]:
+def compacted(segments: Sequence[MemorySegment], operators: Sequence[Operator]) -> list[MemorySegment]:
     """For a state in memory, which may grow a row at a time: each segment is left several times the next one's size."""
     segments = list(segments)
     while len(segments) > 1 and rows_in(segments[-2]) <= max(8 * rows_in(segments[-1]), _FEW_ROWS):

@@ -40,8 +40,11 @@ def actions(root: Location, file: Location | str, kind: str, *fields: str) -> It
             yield from actions(root, sidecar, kind, *fields)
 
 
+_EDITS = ("DELETE", "UPDATE", "MERGE")  # They copy the other rows of each file that they touch.
+
+
 class Rewrites:
-    """The files that replaced others with no change of data. Commits are read newest first, and only as far as needed.
+    """The files that took over the rows of others. Commits are read newest first, and only as far as needed.
 
     A checkpoint marks every file as no change of data, so a file whose commit has expired does not count as one.
     """
@@ -66,12 +69,13 @@ class Rewrites:
     def _read(self, commit: str) -> None:
         found = _lines(self._root / FOLDER / commit)
         removed = {action["remove"]["path"] for action in found if action.get("remove")}
+        is_edit = any(action.get("commitInfo", {}).get("operation") in _EDITS for action in found)
         for added in filter(None, (action.get("add") for action in found)):
             changes_data = added.get("dataChange", True)
             # A file is added again when it gets a deletion vector, or fresh statistics.
             was_there = added["path"] in removed or not (changes_data or removed)
             if not was_there:
-                self._is_rewrite.setdefault(located(unquote(added["path"]), self._root), not changes_data)
+                self._is_rewrite.setdefault(located(unquote(added["path"]), self._root), is_edit or not changes_data)
 
 
 def _lines(file: Location) -> list[dict[str, Any]]:

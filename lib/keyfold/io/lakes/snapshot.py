@@ -24,7 +24,7 @@ class Snapshot:
     table_id: str
     name: str  # Such as "Delta version 7".
     files: Sequence[LiveFile]
-    rewrites: Container[Location] = ()  # The files that came by a commit that changed no data, such as a compaction.
+    rewrites: Container[Location] = ()  # The files that took over the rows of others, as in a compaction.
 
 
 def located(address: str, root: Location) -> Location:
