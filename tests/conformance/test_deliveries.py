@@ -6,16 +6,19 @@ from tests.conformance.cases import (
     APPENDING,
     EVERY_DOOR,
     NO_ID,
+    PROBE,
     TEST,
     TIMED,
     TRAIN,
     UNTIMED,
     assert_holds,
     assert_scores,
+    assert_values,
     assert_wrote,
     build,
     changed,
     for_each,
+    job_of,
     logins,
     moved,
     payments,
@@ -257,3 +260,33 @@ def test_an_observed_correction_neither_counts_nor_replaces(door, job):
         logins=changed(moved(new + held["logins"][:2], "length", 1), version=2),
     )
     assert_holds(door, train=held["train"], test=test, logins=held["logins"] + new)
+
+
+@through(*EVERY_DOOR, Observed)
+def test_the_greatest_version_holds_within_a_batch(door):
+    build(door, with_data(TIMED, version="v"), train=changed(TRAIN, v=1))
+    first, second = changed(TEST[:4], v=1), changed(TEST[:4], v=2, amount=50.0)
+    later = changed(PROBE, v=1)
+    assert_values(door.job, door.score(first + second + later)[8:], later, {"train": TRAIN}, batch=second + later)
+
+
+@through(Observed)
+def test_with_no_id_the_label_of_an_observed_row_is_refused(door):
+    build(door, NO_ID, train=TRAIN)
+    door.append(test=TEST[:1])
+    with refused("without their labels"):
+        door.append(train=changed(TEST[:1], y=1))
+
+
+@through(Files)
+def test_a_version_of_a_report_changes_no_earlier_feature(door):
+    reports = [{"id": row["id"], "at": row["at"] + 60, "y": 1, "v": 1} for row in TRAIN[:6]]
+    reports += [report | {"at": TRAIN[-5]["at"], "y": 0, "v": 2} for report in reports[:4]]
+    door.deliver(train=unlabelled(TRAIN), reports=reports)
+    labels, built = {"from": "reports", "default": 0, "final_after": "1h"}, []
+    for known_by in {}, {"id": "id", "version": "v"}:
+        tables = {"reports": {"path": "reports", "time": "at"} | known_by}
+        job = job_of([{"target": "card", "window": "past", "stats": "sum"}], tables, id="id", time="at", labels=labels)
+        built.append([row["card_target_sum_past"] for row in door.build(job)])
+    assert built[0] == built[1]
+    assert sum(built[0][10:30]) > sum(built[0][-4:]) * 5

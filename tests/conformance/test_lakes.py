@@ -165,3 +165,30 @@ def test_the_model_does_not_predict_fitted_rows_that_are_restored(door, job):
 def with_ids(predictions, train):
     """Out-of-fold predictions are in the order of the training rows, and have an id only if the job names one."""
     return [{"id": row["id"]} | prediction for row, prediction in zip(train, predictions, strict=True)]
+
+
+@through(*LAKES)
+def test_with_no_id_and_rows_that_repeat_a_delete_and_a_restore_bring_no_row(door):
+    draw = random.Random(0)
+    rows = [{"card": draw.randrange(4), "part": draw.randrange(2), "y": draw.randrange(2)} for _ in range(400)]
+    build(door, job_of([{"count": "card"}, {"target": "card"}]), train=rows)
+    lake = door.lakes["train"]
+    if not (is_iceberg := isinstance(door, Iceberg)):
+        lake.table.optimize.z_order(["card", "part"])
+    lake.delete("card = 0")
+    door.append()
+    assert_holds(door, train=[row for row in rows if row["card"]])
+    if not is_iceberg:
+        lake.table.restore(1)
+        door.append()
+        assert_holds(door, train=rows)
+    assert not door.written()
+
+
+@through(Delta)
+def test_a_merge_writes_no_row_again_though_its_ids_start_at_1(door):
+    build(door, TIMED, train=payments(100, 40), test=unlabelled(payments(150, 3)))
+    door.append(test=(day := unlabelled(payments(1, 10))))
+    door.lakes["test"].merge(pa.Table.from_pylist(moved(day, "at", 1)))
+    door.append()
+    assert_wrote(door, day)

@@ -120,3 +120,25 @@ def test_a_job_whose_other_table_is_in_the_catalog_loads(door, spark):
     finally:
         spark.sql("drop table loaded_logins")
     assert_values(door.job, scorer.score(PROBE), PROBE, {"train": TRAIN, "table:loaded_logins": LOGINS})
+
+
+@through(Files)
+def test_after_a_rollback_corrected_rows_replace_their_scores_under_any_name_and_after_other_days(door):
+    build(door, TIMED, train=TRAIN)
+    door.append(train=changed(day := payments(50, 8), amount=-1.0))
+    door.command("rollback")
+    (door.folder / "train/001.parquet").unlink()
+    door.append(train=(other := payments(60, 5)))
+    door.append(train=day)
+    assert_wrote(door, day + other)
+    assert all(row["amount"] > 0 for row in door.written())
+
+
+@through(Files)
+def test_a_model_that_outlives_its_tables_does_not_predict_its_own_rows(door):
+    door.deliver(train=TRAIN[:30])
+    build(door, UNTIMED, model=True, train=TRAIN[30:])
+    (door.folder / "train/001.parquet").unlink()
+    door.command("features")
+    door.append(train=TRAIN[30:] + (new := payments(50, 3)))
+    assert_wrote(door, new)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.conformance.cases import (
     APPENDING,
+    BY_CARD,
     EVERY_DOOR,
     NO_ID,
     TEST,
@@ -26,8 +27,9 @@ from tests.conformance.cases import (
     through,
     unlabelled,
     with_data,
+    without,
 )
-from tests.doors import Csv, Files, Frames, Observed, Spark
+from tests.doors import Csv, Dicts, Files, Frames, Observed, Spark
 
 
 @through(*EVERY_DOOR, Csv)
@@ -132,3 +134,31 @@ def test_with_no_id_one_training_row_is_known_if_hardly_any_are_alike(door, dist
     build(door, NO_ID, train=train)
     assert_training_rows(door, unlabelled(train[9:10]), train[9:10], train)
     assert_holds(door, train=train)
+
+
+@through(*EVERY_DOOR)
+def test_a_derived_id_is_an_id(door):
+    build(door, with_data(TIMED, id="code") | {"derive": {"code": "'p' || id"}}, train=TRAIN)
+    again = changed(unlabelled(TRAIN[:9]), status="settled")
+    assert_training_rows(door, again, TRAIN[:9], TRAIN)
+
+
+@through(*APPENDING)
+@for_each(filtered=with_data(UNTIMED, where="status <> 'void'"), derived=UNTIMED | {"derive": {"s": "upper(status)"}})
+def test_a_column_that_only_a_filter_or_an_unused_expression_reads_makes_no_new_row(door, job):
+    build(door, job, train=TRAIN)
+    assert_training_rows(door, changed(unlabelled(TRAIN[:9]), status="settled"), TRAIN[:9], TRAIN)
+
+
+@through(Files, Dicts)
+def test_a_time_from_a_side_table_tells_a_training_row(door):
+    times = [{"id": row["id"], "at": row["at"]} for row in TRAIN]
+    build(door, with_data(TIMED, join=[{"table": "times", "key": "id"}]), train=without(TRAIN, "at"), times=times)
+    assert_training_rows(door, changed(without(TRAIN[:9], "at", "y"), amount=1.0), TRAIN[:9], TRAIN)
+
+
+@through(Files, Dicts, Observed)
+def test_with_no_id_a_row_of_a_small_late_delivery_is_known(door):
+    build(door, job_of(BY_CARD, time="at"), train=TRAIN)
+    door.append(train=(few := payments(500, 3)))
+    assert_training_rows(door, unlabelled(few[:1]), few[:1], TRAIN + few)

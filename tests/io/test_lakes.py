@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from keyfold.errors import InputError
 from keyfold.io.lakes import delta_log
 from keyfold.io.lakes.overlay import Overlay, pack
+from keyfold.io.lakes.snapshot import Lineage
 from keyfold.io.location import Location
 from keyfold.io.sources import find_files
 from tests.batches import done, score
@@ -364,7 +365,11 @@ def test_only_a_delta_file_that_a_compaction_wrote_is_a_rewrite(project):
     writer.append(rows(20, 30))
     writer.table.create_checkpoint()
     compacted, appended = listed(writer.folder)
-    assert (compacted.is_rewrite, appended.is_rewrite, compacted.delivery) == (True, False, appended.delivery)
+    assert (compacted.lineage is Lineage.REWRITTEN, appended.lineage is Lineage.REWRITTEN, compacted.delivery) == (
+        True,
+        False,
+        appended.delivery,
+    )
 
     def commit(version, *actions):
         (writer.folder / f"_delta_log/{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
@@ -374,10 +379,10 @@ def test_only_a_delta_file_that_a_compaction_wrote_is_a_rewrite(project):
     )
     commit(4, {"add": first | {"dataChange": True}}, {"remove": {"path": first["path"], "dataChange": True}})
     commit(5, {"add": second | {"dataChange": False}})  # As when statistics are computed again.
-    assert [file.is_rewrite for file in listed(writer.folder)] == [True, False]
+    assert [file.lineage is Lineage.REWRITTEN for file in listed(writer.folder)] == [True, False]
     for version in range(4):
         (writer.folder / f"_delta_log/{version:020}.json").unlink()
-    assert [file.is_rewrite for file in listed(writer.folder)] == [False, False]
+    assert [file.lineage is Lineage.REWRITTEN for file in listed(writer.folder)] == [False, False]
 
 
 def test_only_an_iceberg_file_that_a_replace_wrote_is_a_rewrite(iceberg):
@@ -387,4 +392,4 @@ def test_only_an_iceberg_file_that_a_replace_wrote_is_a_rewrite(iceberg):
     metadata["snapshots"][0]["summary"]["operation"] = "replace"  # pyiceberg has no compaction.
     with open(iceberg.table.metadata_location.removeprefix("file://"), "w") as file:
         json.dump(metadata, file)
-    assert [file.is_rewrite for file in listed(iceberg.folder)] == [True, False]
+    assert [file.lineage is Lineage.REWRITTEN for file in listed(iceberg.folder)] == [True, False]

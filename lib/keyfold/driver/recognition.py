@@ -8,6 +8,7 @@ from keyfold.engine.identity.known_rows import Chunks, KnownRows, either, skip, 
 from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputValueError
+from keyfold.io.lakes.snapshot import Lineage
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
@@ -90,6 +91,7 @@ def came_before(known: KnownRows, listing: Listing, held: Chunks, gone: Chunks =
         known.among(of_role("test", held), trains),
         known.rewritten(removed, added),
         known.returned(gone, added),
+        known.rewritten([*removed, *gone], [chunk for chunk in added if gone and chunk.lineage is Lineage.RESTORED]),
     )
 
 

@@ -29,7 +29,7 @@ from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.engine.state.merging import compacted, merge_in_memory
 from keyfold.engine.state.state import State
 from keyfold.errors import InputValueError
-from keyfold.io.arrays import present, to_arrow
+from keyfold.io.arrays import to_arrow
 from keyfold.plan.plan import Plan, compile_plan
 from keyfold.store.catalog import Chunk, Settings, of_role
 
@@ -126,8 +126,7 @@ class ResidentState:
         (plan, state), target = self._for(rows, role), self.plan.job.data.target
         if state.key_types:
             raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
-        is_labelled = present(rows.columns[target]) if role == "train" else np.zeros(rows.count, bool)
-        held, is_new = self.held.observing(self.identified(rows, role), role, is_labelled)
+        held, is_new = self.held.observing(self.identified(rows, role), role, target)
         if not is_new.any():
             return self
         rows, table, segment = rows.where(is_new), table_of(role), MemorySegment()

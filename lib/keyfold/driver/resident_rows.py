@@ -17,7 +17,7 @@ from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.kernels.kernel import Counts, Flags
 from keyfold.errors import InputValueError
-from keyfold.io.arrays import to_arrow
+from keyfold.io.arrays import present, to_arrow
 from keyfold.io.types import plain
 from keyfold.store.catalog import IndexColumns
 from keyfold.store.listing import Listing
@@ -59,10 +59,13 @@ class ResidentRows:
         count_once(known, table_of(role), Listing([chunk], [chunk], [], {}))
         return ~chunk.skipped.flags(0, chunk.rows)
 
-    def observing(self, given: Identified, role: Role, is_labelled: Flags) -> tuple["ResidentRows", Flags]:
+    def observing(self, given: Identified, role: Role, target: str) -> tuple["ResidentRows", Flags]:
         """With those of these rows that are new, and which they are."""
         tests = self._held(given, "test", KnownRows.among, among_new=role == "test") if role in OWN_ROLES else None
-        if tests is not None and (tests & is_labelled).any():
+        if tests is None and role == "train" and "test" in self.events:
+            unlabelled = {name: column for name, column in given.rows.columns.items() if name != target}
+            tests = self.events["test"].holds(hash_columns(unlabelled, given.rows.count))
+        if tests is not None and role == "train" and (tests & present(given.rows.columns[target])).any():
             raise InputValueError(
                 "the state counts some of these rows already, without their labels, and cannot take them out. "
                 "Add the labels by `keyfold append`, and load again."

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import socket
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
@@ -18,7 +18,7 @@ from keyfold.io.digest import digest
 from keyfold.io.file_systems.base import StoreError
 from keyfold.io.lakes import roots
 from keyfold.io.lakes.overlay import Overlay, schema_digest
-from keyfold.io.lakes.snapshot import Snapshot
+from keyfold.io.lakes.snapshot import FileLineages, Lineage, Snapshot
 from keyfold.io.listing import Entry, is_data, is_object_store, matches, split_glob, walk
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
@@ -49,7 +49,7 @@ class SourceFile:
     host: str = field(default="", compare=False, repr=False)  # The machine that saw it.
     real_path: str = field(default="", compare=False, repr=False)  # See `path`.
     table_id: str = field(default="", compare=False, repr=False)  # Of the Delta or Iceberg table.
-    rewrites: Container[Location] = field(default=(), compare=False, repr=False)  # See `Snapshot.rewrites`.
+    lineages: FileLineages | None = field(default=None, compare=False, repr=False)  # Of that table's files.
     is_frame: bool = field(default=False, compare=False)
     table: pa.Table | None = field(default=None, compare=False, repr=False)  # A frame's rows, if they are in memory.
     called: str = field(default="an earlier frame", compare=False, repr=False)  # How messages speak of its frame.
@@ -86,9 +86,9 @@ class SourceFile:
         return self.table_id or (_FRAME_PART if self.is_frame else _SPARK_PART).sub("", self.path)
 
     @property
-    def is_rewrite(self) -> bool:
-        """Whether a lake table's file took over the rows of others. Asking may read the table's log."""
-        return self.location in self.rewrites
+    def lineage(self) -> Lineage:
+        """Asking may read a lake table's log."""
+        return (self.lineages and self.lineages.get(self.location)) or Lineage.WRITTEN
 
     def with_overlay(self, overlay: Overlay, schema_version: str) -> "SourceFile":
         version = digest(schema_version, overlay.partitions, hashlib.sha256(overlay.packed_deletes).hexdigest())
@@ -231,7 +231,7 @@ def live_files(snapshot: Snapshot, table: roots.TableRoot) -> list[SourceFile]:
             digest(snapshot.table_id, file.size, file.added),
             snapshot.name,
             table_id=snapshot.table_id,
-            rewrites=snapshot.rewrites,
+            lineages=snapshot.lineages,
         ).with_overlay(file.overlay, schema_version)
         for file in sorted(snapshot.files, key=lambda file: (file.added, file.location))
     ]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel, TypeAdapter
 
 from keyfold.config.tables import Role
+from keyfold.io.lakes.snapshot import Lineage
 from keyfold.io.location import Location
 from keyfold.io.parquet import read_table, write_own
 from keyfold.io.sources import FRAMES_FOLDER, SourceFile
@@ -92,8 +93,8 @@ class Chunk:
         return self.path.startswith(f"{FRAMES_FOLDER}/")
 
     @property
-    def is_rewrite(self) -> bool:
-        return bool(self.source and self.source.is_rewrite)
+    def lineage(self) -> Lineage:
+        return self.source.lineage if self.source else Lineage.WRITTEN
 
     def fits(self, file: SourceFile) -> bool:
         """Whether the listing alone shows that the file is unchanged."""

@@ -10,6 +10,7 @@ from keyfold.engine.datasets import Context
 from keyfold.engine.identity.index import NEEDED_HALF, WHOLE, counted_rows
 from keyfold.engine.identity.matching import RUN, Match, Ranking, is_reordering
 from keyfold.engine.identity.search import By, Found, Marked, Search
+from keyfold.io.lakes.snapshot import Lineage
 from keyfold.store.catalog import Chunk, IndexColumns
 from keyfold.store.row_set import RowSet
 
@@ -91,7 +92,7 @@ class KnownRows:
         least_share = 0.9 if all(chunk.snapshot for chunk in new) else 1
         is_whole = paired == found.old_rows >= least_share * _rows_in(new)
         is_left_over = paired == _rows_in(new) and all(chunk.snapshot and chunk.role == "train" for chunk in new)
-        if is_whole or is_left_over or found.values.are_likely_same_rows or any(chunk.is_rewrite for chunk in new):
+        if is_whole or is_left_over or found.values.are_likely_same_rows or any(map(_has_earlier_rows, new)):
             return found[Match.PAIRED]
         in_place = self._search(By.PLACE).run(removed, new, self.context)
         return either(in_place[Match.EQUAL] if in_place.ids.are_same_rows else {}, self._runs(removed, new, found))
@@ -146,10 +147,14 @@ def _rows_in(chunks: Chunks) -> int:
     return sum(part.rows for chunk in chunks for part in chunk.index)
 
 
+def _has_earlier_rows(chunk: Chunk) -> bool:
+    return chunk.lineage is not Lineage.WRITTEN
+
+
 def _is_an_update(chunk: Chunk) -> bool:
     """Where a lake table's log does not say, it has been written anew only if its ids start at the very beginning."""
     starts_anew = any(part.ids and part.ids[0] in (0, 1) for part in chunk.index)
-    return bool(chunk.snapshot) and (not starts_anew or chunk.is_rewrite)
+    return bool(chunk.snapshot) and (not starts_anew or _has_earlier_rows(chunk))
 
 
 def either(*answers: Marked) -> Marked:

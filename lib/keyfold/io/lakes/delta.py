@@ -16,7 +16,7 @@ from keyfold.io import spark_types
 from keyfold.io.arrays import is_true
 from keyfold.io.file_systems import remote
 from keyfold.io.lakes import delta_partitions, delta_types
-from keyfold.io.lakes.delta_log import Rewrites
+from keyfold.io.lakes.delta_log import Lineages
 from keyfold.io.lakes.overlay import Overlay, pack, table_field, with_fields, with_stored_names
 from keyfold.io.lakes.snapshot import LiveFile, Snapshot, located, needing, unreadable
 from keyfold.io.location import Location
@@ -48,7 +48,7 @@ def read_snapshot(root: Location, time_zone: str | None) -> Snapshot:
                 raise _unsupported(root, unknown)
             version = table.version() - (seen_at != root)
             files = _live_files(table, root, seen_at, time_zone)
-            return Snapshot(root, str(table.metadata().id), f"Delta version {version}", files, Rewrites(root, version))
+            return Snapshot(root, str(table.metadata().id), f"Delta version {version}", files, Lineages(root, version))
     except (exceptions.DeltaError, OSError, pa.ArrowException) as error:
         if named := re.search(r"Unsupported table features required: \[(.*?)]", str(error)):
             raise _unsupported(root, named[1].split(", ")) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from keyfold.io.lakes.snapshot import located
+from keyfold.io.lakes.snapshot import Lineage, located
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 
@@ -40,42 +40,44 @@ def actions(root: Location, file: Location | str, kind: str, *fields: str) -> It
             yield from actions(root, sidecar, kind, *fields)
 
 
-_EDITS = ("DELETE", "UPDATE", "MERGE")  # They copy the other rows of each file that they touch.
+# An edit copies the other rows of each file that it touches.
+_BY_OPERATION = dict.fromkeys(["DELETE", "UPDATE", "MERGE"], Lineage.REWRITTEN) | {"RESTORE": Lineage.RESTORED}
 
 
-class Rewrites:
-    """The files that took over the rows of others. Commits are read newest first, and only as far as needed.
+class Lineages:
+    """How each file came into the table. Commits are read newest first, and only as far as needed.
 
-    A checkpoint marks every file as no change of data, so a file whose commit has expired does not count as one.
+    A checkpoint marks every file as no change of data, so a file whose commit has expired counts as a new one.
     """
 
     def __init__(self, root: Location, version: int) -> None:
         self._root, self._version = root, version
         self._next = version
-        self._is_rewrite: dict[Location, bool] = {}
+        self._found: dict[Location, Lineage] = {}
 
-    def __reduce__(self) -> tuple[type["Rewrites"], tuple[Location, int]]:
-        return Rewrites, (self._root, self._version)  # What was read would travel with every task.
+    def __reduce__(self) -> tuple[type["Lineages"], tuple[Location, int]]:
+        return Lineages, (self._root, self._version)  # What was read would travel with every task.
 
-    def __contains__(self, file: object) -> bool:
-        while file not in self._is_rewrite and self._next >= 0:
+    def get(self, file: Location) -> Lineage | None:
+        while file not in self._found and self._next >= 0:
             try:
                 self._read(f"{self._next:020}.json")
                 self._next -= 1
             except FileNotFoundError:
                 self._next = -1
-        return isinstance(file, Location) and self._is_rewrite.get(file, False)
+        return self._found.get(file)
 
     def _read(self, commit: str) -> None:
         found = _lines(self._root / FOLDER / commit)
         removed = {action["remove"]["path"] for action in found if action.get("remove")}
-        is_edit = any(action.get("commitInfo", {}).get("operation") in _EDITS for action in found)
+        operation = next((action["commitInfo"].get("operation", "") for action in found if "commitInfo" in action), "")
         for added in filter(None, (action.get("add") for action in found)):
             changes_data = added.get("dataChange", True)
             # A file is added again when it gets a deletion vector, or fresh statistics.
             was_there = added["path"] in removed or not (changes_data or removed)
             if not was_there:
-                self._is_rewrite.setdefault(located(unquote(added["path"]), self._root), is_edit or not changes_data)
+                lineage = _BY_OPERATION.get(operation, Lineage.WRITTEN if changes_data else Lineage.REWRITTEN)
+                self._found.setdefault(located(unquote(added["path"]), self._root), lineage)
 
 
 def _lines(file: Location) -> list[dict[str, Any]]:

@@ -28,7 +28,7 @@ from keyfold.io.lakes.iceberg_deletes import DataFiles
 from keyfold.io.lakes.iceberg_schema import arrow_schema, for_pyiceberg
 from keyfold.io.lakes.overlay import FIELD_ID, Overlay, Positions, as_text, has_text_form, pack
 from keyfold.io.lakes.roots import METADATA_FILE
-from keyfold.io.lakes.snapshot import LiveFile, Snapshot, located, unreadable
+from keyfold.io.lakes.snapshot import Lineage, LiveFile, Snapshot, located, unreadable
 from keyfold.io.location import Location
 from keyfold.io.parquet import opened
 
@@ -147,7 +147,7 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
     schema = arrow_schema(metadata)
     partition_columns = {spec_id: _partition_columns(spec.fields, schema) for spec_id, spec in metadata.specs().items()}
     replacing = {s.snapshot_id for s in metadata.snapshots if s.summary and s.summary.operation == Operation.REPLACE}
-    live, rewrites = [], set()
+    live, lineages = [], {}
     for entry in entries:
         if (file := entry.data_file).content == DataFileContent.DATA:
             added = entry.sequence_number or 0
@@ -156,9 +156,9 @@ def _snapshot(metadata: TableMetadata) -> Snapshot:
             overlay = Overlay(schema, values, pack(np.concatenate(removed)) if removed else b"")
             live.append(LiveFile(located(file.file_path, root), file.file_size_in_bytes, added, overlay))
             if entry.snapshot_id in replacing:
-                rewrites.add(live[-1].location)
+                lineages[live[-1].location] = Lineage.REWRITTEN
     name = f"Iceberg snapshot {metadata.current_snapshot_id}"
-    return Snapshot(root, str(metadata.table_uuid), name, live, rewrites)
+    return Snapshot(root, str(metadata.table_uuid), name, live, lineages)
 
 
 def _unreadable_kind(file: DataFile) -> str | None:

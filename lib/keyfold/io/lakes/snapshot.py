@@ -1,9 +1,11 @@
 """A table at one commit, in the same form for every table format."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
 
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.lakes.overlay import Overlay
@@ -18,13 +20,25 @@ class LiveFile:
     overlay: Overlay
 
 
+class Lineage(Enum):
+    """Where a file's rows come from."""
+
+    WRITTEN = "from outside the table"
+    REWRITTEN = "from the files that it replaced, as in a compaction, though some may be changed or new"
+    RESTORED = "from an earlier version of the table"
+
+
+class FileLineages(Protocol):
+    def get(self, file: Location, /) -> Lineage | None: ...
+
+
 @dataclass(frozen=True)
 class Snapshot:
     root: Location
     table_id: str
     name: str  # Such as "Delta version 7".
     files: Sequence[LiveFile]
-    rewrites: Container[Location] = ()  # The files that took over the rows of others, as in a compaction.
+    lineages: FileLineages | None = None
 
 
 def located(address: str, root: Location) -> Location:
