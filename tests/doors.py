@@ -238,7 +238,7 @@ class Transformer(Door):
         data = {"pooled": "time" not in job["data"]} | sections["data"]
         del data["target"]
         self.transformer = keyfold.KeyFeatures(
-            job["features"], folds=job["folds"], data=data, tables=sections.get("tables")
+            job["features"], derive=job.get("derive"), folds=job["folds"], data=data, tables=sections.get("tables")
         ).set_output(transform="pandas")
         with refusing():
             made = self.transformer.fit_transform(pd.DataFrame(rows).drop(columns="y"), [row["y"] for row in rows])

@@ -163,18 +163,21 @@ def indexed(role: str, called: str, columns: IndexColumns, rows: Rows, times: Co
     return in_memory(role, called, table, part)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Not frozen, which would triple the cost of making thousands.
 class Slice:
     """One part of a chunk's index, as a task needs it."""
 
-    file: IndexFile
+    index_at: IndexFile  # As the chunk's.
     part: IndexPart
     skipped: RowSet
 
     @classmethod
     def of(cls, chunk: Chunk, part: IndexPart) -> "Slice":
-        at = chunk.index_at
-        return cls(at if isinstance(at, MemoryIndex) else at / part.file, part, chunk.skipped)
+        return cls(chunk.index_at, part, chunk.skipped)
+
+    @property
+    def file(self) -> IndexFile:
+        return self.index_at if isinstance(self.index_at, MemoryIndex) else self.index_at / self.part.file
 
 
 def read_columns(file: IndexFile, names: Iterable[str] | None = None) -> Columns:

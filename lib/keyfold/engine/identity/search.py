@@ -98,7 +98,7 @@ class Search:
         old_rows = sum(part.rows for _, part, is_new in parts if not is_new)
         if old_rows and not self.uses_ids:
             parts = [*_more_than(parts, old, _FEWEST_SAMPLED - old_rows), *parts]
-        slices = [_Compared(Slice.of(c, part), is_new, c.name, str(c)) for c, part, is_new in parts]
+        slices = [_Compared(c.index_at, part, c.skipped, is_new, c.name, str(c)) for c, part, is_new in parts]
         results = _SearchJob(self, slices).narrowed().run(context) if slices else []
         marked: dict[Match, Marked] = defaultdict(dict)
         for match, number, rows in (mark for result in results for mark in result.marks):
@@ -151,9 +151,8 @@ def _overlapping(ranges: Sequence[Any], is_new: Flags, among_new: bool) -> Flags
     return np.where(is_new, (meetings(~is_new) > 0) | (among_new & (with_new > 1)), with_new > 0)
 
 
-@dataclass(frozen=True)
-class _Compared:
-    slice: Slice
+@dataclass(slots=True)
+class _Compared(Slice):
     is_new: bool
     name: str
     called: str
@@ -208,13 +207,13 @@ class _SearchJob(ShuffleJob):
     @cached_property
     def tasks(self) -> list[range]:
         """The slices of each, which are all old or all new."""
-        most_rows = max(MOST_ROWS, sum(each.slice.part.rows for each in self.slices) // MOST_TASKS)
+        most_rows = max(MOST_ROWS, sum(each.part.rows for each in self.slices) // MOST_TASKS)
         starts, rows = list[int](), 0
         for number, each in enumerate(self.slices):
-            if not starts or rows + each.slice.part.rows > most_rows or each.is_new != self.slices[number - 1].is_new:
+            if not starts or rows + each.part.rows > most_rows or each.is_new != self.slices[number - 1].is_new:
                 starts.append(number)
                 rows = 0
-            rows += each.slice.part.rows
+            rows += each.part.rows
         return [range(start, stop) for start, stop in pairwise([*starts, len(self.slices)])]
 
     @property
@@ -226,7 +225,7 @@ class _SearchJob(ShuffleJob):
         return math.ceil(len(self.tasks) / 16) if self.filter else len(self.tasks)
 
     def _rows(self, is_new: bool) -> int:
-        return sum(each.slice.part.rows for each in self.slices if each.is_new == is_new)
+        return sum(each.part.rows for each in self.slices if each.is_new == is_new)
 
     def narrowed(self) -> "_SearchJob":
         """The same job, in which the larger side's rows are left out if they plainly equal none of the other's."""
@@ -252,19 +251,17 @@ class _SearchJob(ShuffleJob):
         return [result, self._marks(table, matches)]
 
     def _read(self, task: int) -> Table:
-        runs = groupby(self.tasks[task], lambda number: self.slices[number].slice.file)
-        return _concatenated([self._read_file(file, [*numbers]) for file, numbers in runs])
+        runs = groupby(self.tasks[task], lambda n: (self.slices[n].index_at, self.slices[n].part.file))
+        return _concatenated([self._read_file([*numbers]) for _, numbers in runs])
 
-    def _read_file(self, file: IndexFile, numbers: Sequence[int]) -> Table:
-        search, compared = self.search, [self.slices[number] for number in numbers]
-        slices, first = [each.slice for each in compared], np.int32(numbers[0])
-        is_thinned = self.filter and (self.filter.of_new == compared[0].is_new or len(self.filter.keys) == 1)
+    def _read_file(self, numbers: Sequence[int]) -> Table:
+        search, slices, first = self.search, [self.slices[number] for number in numbers], np.int32(numbers[0])
+        is_thinned = self.filter and (self.filter.of_new == slices[0].is_new or len(self.filter.keys) == 1)
         if search.by is By.RUNS:
             return _runs(read_slices(slices, ["hash"]), search.mask, first, self.filter if is_thinned else None)
-        places = self._places(file, self.filter) if self.filter and is_thinned else None
+        places = self._places(slices[0].file, self.filter) if self.filter and is_thinned else None
         if places is not None and not len(places):
-            file, slices = MemoryIndex({"hash": to_arrow(np.empty(0, np.uint64))}), slices[:1]
-            slices = [replace(slices[0], file=file)]
+            slices = [replace(slices[0], index_at=MemoryIndex({"hash": to_arrow(np.empty(0, np.uint64))}))]
         names = ["hash", "id", "key", "time", "labels", "version"] if search.by is By.ID else ["hash"]
         stored = read_slices(slices, names, places)
         table = {"slice": stored["slice"] + first, "row": stored["row"], "hash": raw(stored["hash"]) & search.mask}
@@ -272,7 +269,7 @@ class _SearchJob(ShuffleJob):
             return table | {"key": table["hash"]}
         count = len(table["row"])
         if search.by is By.PLACE:
-            salts = np.array([int(digest(each.name)[:15], 16) for each in compared])
+            salts = np.array([int(digest(each.name)[:15], 16) for each in slices])
             ids = to_arrow(table["row"] + salts[stored["slice"]])
         else:
             ids = self._ids(stored.get("id", pa.nulls(count)))

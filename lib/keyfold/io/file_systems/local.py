@@ -24,6 +24,12 @@ class LocalDisk(FileSystem):
         found = self._arrow.get_file_info(pafs.FileSelector(path, allow_not_found=True, recursive=recursive))
         return {info.path[len(path) :].lstrip("/"): info for info in found}
 
+    def entries_starting(self, path: str, recursive: bool, prefix: str) -> dict[str, pafs.FileInfo]:
+        """Only the files with such names are looked at, of which a folder of scores has few."""
+        if recursive or not os.path.isdir(path):
+            return super().entries_starting(path, recursive, prefix)
+        return {name: self.info(os.path.join(path, name)) for name in os.listdir(path) if name.startswith(prefix)}
+
     def open(self, path: str) -> pa.NativeFile:
         return self._arrow.open_input_file(path)
 
