@@ -137,6 +137,13 @@ def test_whole_labels_are_corrected_in_place():
     assert history.change.relabel == named["tables.reports"]
 
 
+@pytest.mark.parametrize(("day", "again"), [(3, [3]), (2, [0, 1, 2, 3]), (0, [0, 1, 2, 3])])
+def test_a_segment_that_corrections_may_refer_to_is_not_dropped_alone(day, again):
+    history = History(**LABELS)
+    history.catalog.segments[-2].has_corrections, history.chunks[f"train {day}"].role = True, "test"
+    assert history.after(removed=train(day), has_exact_sums=True)[0] == train(*again)
+
+
 def test_other_labels_feed_the_young_rows_again_and_set_the_final_ones_apart():
     history = History(**LABELS)
     assert history.after([chunk(4)]) == (train(2, 3), [train(2, 3), train(4)])

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.datasets import Context
-from keyfold.engine.identity.index import Slice, by_file, kept_columns, read_slices
+from keyfold.engine.identity.index import Slice, by_file, kept_columns, kept_names, read_slices
 from keyfold.engine.identity.search import Marked
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.io.arrays import raw
@@ -72,7 +72,7 @@ class _Extraction:
         places = self._chosen(slices, marks, *self.times) if self.times else None
         if places is not None and not len(places):
             return None
-        stored = read_slices(slices, None, places)
+        stored = read_slices(slices, ["id", *kept_names(self.columns)], places)
         ids = {self.columns.id: stored["id"]} if self.columns.id and "id" in stored else {}
         write_own(pa.table(ids | kept_columns(self.columns, stored)), file := self.folder / part_name(number))
         return file

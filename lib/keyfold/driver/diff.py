@@ -139,8 +139,8 @@ class _Diff:
         has_news = labels in self._grown or any(chunk.role == "train" for chunk in self.listing.added)
         if has_news and not self.changes.has_exact_sums:
             stale = [s for s in segments if s in stale or any(c in reported or self._is_young(c) for c in s.chunks)]
-        # A correction goes with the segment that holds its row, and it is not known which that is.
-        if stale and any(segment.has_corrections for segment in segments):
+        # A correction must go with its row, which may be in any segment that is no newer than the correction.
+        if stale and any(segment.has_corrections for segment in segments[segments.index(stale[0]) :]):
             return segments
         self.relabel = reported if has_news and self.changes.has_exact_sums else None
         return stale

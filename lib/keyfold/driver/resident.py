@@ -18,7 +18,7 @@ from keyfold.driver.stages import Pass
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.driver.widening import for_asking, widened
 from keyfold.engine.datasets import InlineDataset
-from keyfold.engine.identity.index import NO_TIME, microseconds_of
+from keyfold.engine.identity.index import NO_TIME, kept_names, microseconds_of
 from keyfold.engine.identity.resident import ResidentIndex
 from keyfold.engine.input.rows import HELD, Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
@@ -50,7 +50,7 @@ class ResidentState:
             table: each if plan.feeds_on_features else each.model_copy(update={"kept": []})
             for table, each in settings.index_columns.items()
         }
-        kept, segments = len(columns[OWN_TABLE].kept) if columns else 0, {}
+        kept, segments = kept_names(columns[OWN_TABLE]) if columns else [], {}
         for table in plan.state_tables if kept else (*plan.lookup_tables, OWN_TABLE):
             operators = [operator for operator in plan.stateful if operator.source.table == table]
             if parts := state.own if table == OWN_TABLE else state.segments_of(operators[0]):

@@ -53,9 +53,13 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
     return table
 
 
+def kept_names(columns: IndexColumns) -> list[str]:
+    return [f"{KEPT}{number}" for number in range(len(columns.kept))]
+
+
 def kept_columns(columns: IndexColumns, table: Mapping[str, pa.Array]) -> Columns:
     """Of some of the index's rows, under their own names."""
-    return {name: table[f"{KEPT}{n}"] for n, name in enumerate(columns.kept)}
+    return {name: table[stored] for name, stored in zip(columns.kept, kept_names(columns), strict=True)}
 
 
 def key_of(ids: pa.Array) -> Hashes:

@@ -37,9 +37,8 @@ class ResidentIndex:
     levels: Sequence[Chunk] = ()
 
     @classmethod
-    def of(cls, chunks: Sequence[Chunk], kept: int = 0) -> "ResidentIndex":
-        """With so many of the kept columns."""
-        names, tables, start = [*_SEARCHED, *(f"{KEPT}{number}" for number in range(kept))], [], 0
+    def of(cls, chunks: Sequence[Chunk], kept: Sequence[str] = ()) -> "ResidentIndex":
+        names, tables, start = [*_SEARCHED, *kept], [], 0
         parts: dict[Chunk, list[IndexPart]] = {chunk: [] for chunk in chunks}
         for owners, slices in by_file(chunks):
             tables.append(read := read_slices(slices, names))

@@ -31,7 +31,7 @@ def to_merge(sizes: Sequence[int]) -> slice | None:
         return None
     stop = len(sizes) - KEPT_APART
     start = next((place for place in range(stop - 2) if sizes[place] <= 2 * sum(sizes[place + 1 : stop])), stop - 2)
-    return slice(start, stop)
+    return slice(min(start, MOST_SEGMENTS - KEPT_APART - 1), stop)  # One append may have added several.
 
 
 def rows_in(segment: Segment) -> int:
