@@ -158,6 +158,8 @@ def or_else(values: Array, known: Flags, otherwise: Any) -> Array:
 
 def gather(values: Array, places: Ids) -> Array:
     """`values[places]`, without NumPy's copy of the places to 64 bits. Types of one width share a compiled kernel."""
+    if len(places) < 64 and len(values):  # Calling a kernel takes longer than so few.
+        return values.take(places, mode="clip")
     return _gather(values.view(_UNSIGNED[values.itemsize]), places).view(values.dtype)
 
 
