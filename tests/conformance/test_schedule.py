@@ -8,6 +8,7 @@ import pytest
 import keyfold
 from tests.conformance.cases import (
     BY_CARD,
+    NO_ID,
     PROBE,
     TEST,
     TIMED,
@@ -19,16 +20,18 @@ from tests.conformance.cases import (
     build,
     changed,
     for_each,
+    ids,
     job_of,
     logins,
     moved,
     payments,
     refused,
     through,
+    unlabelled,
     with_data,
     with_logins,
 )
-from tests.doors import Delta, Dicts, Files
+from tests.doors import Delta, Dicts, Files, Frames
 
 DAY, LOGINS = payments(50, 10), logins(0, 30)
 
@@ -142,3 +145,16 @@ def test_a_model_that_outlives_its_tables_does_not_predict_its_own_rows(door):
     door.command("features")
     door.append(train=TRAIN[30:] + (new := payments(50, 3)))
     assert_wrote(door, new)
+
+
+@through(Frames)
+@pytest.mark.parametrize("labelled", [4, 10])
+@for_each(timed=TIMED, no_id=NO_ID)
+def test_a_frames_test_rows_that_returned_with_their_labels_do_not_stop_a_refresh(door, job, labelled):
+    build(door, job, model=True, train=payments(0, 200))
+    door.append(test=unlabelled(day := payments(300, 10)))
+    door.append(train=day[:labelled])
+    refreshed = keyfold.refresh(door.result, accept=True)
+    assert len(refreshed.train) == 200 + labelled
+    assert ids(refreshed.test.to_pylist()) == ids(day[labelled:])
+    assert len(refreshed.predictions) == 10 - labelled

@@ -17,7 +17,7 @@ from keyfold.api.arguments import (
 )
 from keyfold.api.frames.parts import OWN_FOLD, Frame, Schema
 from keyfold.api.scratch import Scratch
-from keyfold.api.staging import APPENDED, LazyFrames, Parts, keep
+from keyfold.api.staging import LazyFrames, Parts, keep
 from keyfold.config.features import family_of
 from keyfold.config.job import NO_TARGET
 from keyfold.config.load import JobFile, JobText
@@ -25,7 +25,7 @@ from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError
 from keyfold.io.location import Location
-from keyfold.io.sources import FRAME, is_frame
+from keyfold.io.sources import APPENDED, FRAME, is_frame
 from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
 from keyfold.runners.settings import is_local

@@ -10,9 +10,8 @@ from keyfold.api.scratch import Scratch
 from keyfold.io.location import Location
 from keyfold.io.memory import MemoryFolder
 from keyfold.io.parquet import read_table
-from keyfold.io.sources import FRAMES_FOLDER, SourceFile
+from keyfold.io.sources import APPENDED, FRAMES_FOLDER, SourceFile
 
-APPENDED = "then-"  # Starts the names of an appended frame's parts.
 Parts = Sequence[SourceFile]
 
 

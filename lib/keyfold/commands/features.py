@@ -160,7 +160,8 @@ class _Build:
         self.counts = dict.fromkeys(plan.columns, 0)
         for split, file in zip(splits, written, strict=True):
             self.counts[split.role] += file.rows
-        if empty_roles := [role for role, rows in self.counts.items() if not rows]:
+        skipping = {chunk.role for chunk in self._own if chunk.skipped}
+        if empty_roles := [role for role, rows in self.counts.items() if not rows and role not in skipping]:
             raise InputError(f"data.where: no {empty_roles[0]} row meets this condition. Loosen it.")
 
     def _sink(self, plan: Plan, data: SplitDataset) -> Sink:

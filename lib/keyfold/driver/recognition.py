@@ -9,6 +9,7 @@ from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.errors import InputValueError
 from keyfold.io.lakes.snapshot import Lineage
+from keyfold.io.sources import APPENDED
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
@@ -59,8 +60,14 @@ def _labelled_test_rows(known: KnownRows, held: Chunks, added: Chunks, listing: 
     may_be_rewritten = any(chunk.skipped for chunk in of_role("test", listing.removed))
     if may_be_rewritten:
         return labelled | known.among([*held, *added], tests)
+    # A frame cannot be taken out of the inputs, so in a build too its row gives way to one that was appended.
+    if any(chunk.is_frame and chunk.name.startswith(APPENDED) for chunk in added):
+        labelled |= known.among(added, [chunk for chunk in tests if chunk.is_frame])
+    unlabelled = without(tests, labelled)
     may_come_together = bool(listing.held and known.columns.id)  # As after a missed night.
-    refuse(known.training_rows(held if may_come_together else [*held, *added], tests, any_will_do=True), known, remedy)
+    refuse(
+        known.training_rows(held if may_come_together else [*held, *added], unlabelled, any_will_do=True), known, remedy
+    )
     return labelled | (known.among(added, tests) if may_come_together else {})
 
 

@@ -28,6 +28,7 @@ _SPARK_PART = re.compile(r"part-\d+-(?=[0-9a-f]{8}-[0-9a-f]{4}-)")
 _FRAME_PART = re.compile(r"-\d+\.parquet$")
 
 FRAME = "frame:"  # Starts the path of a table that is a data frame, as in `frame:train`.
+APPENDED = "then-"  # Starts the names of an appended frame's parts.
 FRAMES_FOLDER = "_frames"  # In an output. An input folder above the output skips names with an underscore.
 
 ReadTable = Callable[[roots.TableRoot], Snapshot]
