@@ -33,6 +33,7 @@ from keyfold.training.predictor import LABEL, Predictor
 from keyfold.training.result import Result
 from keyfold.training.selection import check_model_section, select_inputs
 from keyfold.training.tables import PublishedTable
+from keyfold.training.where import save_left_out
 
 IMPORTANCES_IN_MANIFEST = 20
 
@@ -82,6 +83,8 @@ def build_model(saved: SavedState, tables: FeatureTables, draft: Draft, progress
         importances = {"feature": list(result.importances), "importance": list(result.importances.values())}
         write_table(pa.table(importances), draft.folder / "model" / "importances.parquet")
         _write_out_of_fold(job, table["train"], result, draft.folder / "out-of-fold")
+        if result.is_chosen is not None:
+            save_left_out(result.is_chosen, table["train"], draft.folder)
         if "test" in table:
             _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
     with progress.stage("Writing the report"):

@@ -136,6 +136,7 @@ class Model(Recipe):
     quantile: float | None = Field(None, gt=0, lt=1, description="The quantile to predict, such as 0.9.")
     precision: float | None = Field(None, gt=0, le=1, description="The precision at which recall is measured.")
     alert_rate: float | None = Field(None, gt=0, lt=1, description="The share of rows that may be flagged.")
+    where: Name | None = Field(None, description="A SQL condition for the rows to fit on and validate.")
     drop: Annotated[list[Name], OneOrMany] = []
     categories: Annotated[list[Name], OneOrMany] = []
     texts: Annotated[list[Name], OneOrMany] = Field([], description="Text columns to score by their words.")

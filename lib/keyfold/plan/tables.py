@@ -1,6 +1,7 @@
 """Checks the sections that shape rows before any feature: joins, derived columns, filters, other tables and keys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,8 +15,9 @@ from keyfold.engine.input.source import OWN_TABLE, Selection, Source
 from keyfold.engine.kernels.hashing import hashes_alike
 from keyfold.engine.operators.base import operators_for
 from keyfold.engine.operators.join import JoinedColumns
-from keyfold.errors import suggest
+from keyfold.errors import InputError, suggest
 from keyfold.features.resolver import Resolver, TableResolver
+from keyfold.io.expressions import names_in
 from keyfold.io.inputs import Types
 from keyfold.io.types import common_type, describe
 from keyfold.plan.times import check_not_seen_whole, table_timing
@@ -103,6 +105,14 @@ def selection(resolver: Resolver, section: str, derive: Mapping[str, str], where
             f"{section}.where", f'this gives {describe(condition.type)}. Write a condition, such as "amount > 0".'
         )
     return Selection(derived, condition)
+
+
+def columns_in(sql: str | None, names: Iterable[str]) -> set[str]:
+    """Those that an expression mentions. A fault in it is reported where it is compiled."""
+    with suppress(InputError):
+        words = names_in(sql) if sql else set()
+        return {name for name in names if folded(name) in words}
+    return set()
 
 
 def name_tables(resolver: Resolver, inputs: Mapping[Role, Types], sides: Mapping[Role, SideTable]) -> None:

@@ -81,6 +81,8 @@ def data_section(
     later = sample_of(test, shared, rows // 3) if test and shared else None
     sizes = (floats(seen.columns[name]) if name else None for name in (data.weight, data.exposure))
     labels, weights = rates_and_weights(target.labels(Rows(seen.rows, seen.columns)), *sizes)
+    if classes:  # A row that `model.where` leaves out may have any label.
+        labels = np.where(np.isin(labels, np.arange(len(classes))), labels, np.nan)
     row_classes = np.where(np.isnan(labels), len(classes), labels if classes else 0).astype(np.intp)
     shown = classes_shown(row_classes, len(classes))
     weights = np.where(np.isnan(labels), 0.0, 1.0 if weights is None else weights)

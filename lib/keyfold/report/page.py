@@ -57,6 +57,7 @@ def report(
         run=run,
         data=job.data,
         scheme=job.folds.kind,
+        where=job.model.where,
         rows={role: table.rows for role, table in tables.items()},
         result=result,
         metrics=verdict.METRICS,

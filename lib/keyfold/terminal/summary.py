@@ -83,6 +83,8 @@ def _scores(model: Mapping[str, Any]) -> Iterator[str]:
         f"over {counted(len(main['splits']), 'fold')}{rounds}"
     )
     yield "  " + "   ".join(f"{name} {number(score['mean'])}" for name, score in others.items())
+    if where := model["settings"].get("where"):
+        yield printable(f"  on the rows where {' '.join(where.split())}")
     if model["threshold"] is not None:
         yield f"  threshold {number(model['threshold'])}"
     if tuned := {name: f"{value:.3g}" if isinstance(value, float) else value for name, value in model["tuned"].items()}:

@@ -21,6 +21,7 @@ def read_inputs(
     model: Model,
     selection: Selection,
     table: PublishedTable,
+    chosen: Ids | None,
     kept: Ids | None,
     rows: LabelledRows,
     weights: Floats | None,
@@ -28,12 +29,13 @@ def read_inputs(
 ) -> tuple[list[ModelInput], Array, dict[int, TextScores]]:
     """The inputs, their matrix for the `kept` rows, and each free text's scorer by the place of its first input.
 
+    Categories and scales come from the `chosen` rows, of which the kept ones may be a sample. None stands for all.
     The matrix holds no text scores yet, since they depend on the validation split.
     """
     names, inputs, read_as, texts = selection.names, list[ModelInput](), list[ModelInput](), dict[int, TextScores]()
-    for column in fit_inputs(table, names, named([*model.categories, *model.texts], names)):
+    for column in fit_inputs(table, names, named([*model.categories, *model.texts], names), chosen):
         column.about, made = selection.about.get(column.name), [column]
-        if (values := _free_text(model, table, column.name)) is not None:
+        if (values := _free_text(model, table, column.name, chosen)) is not None:
             text = (values if kept is None else values[kept]).as_dictionary()
             texts[len(inputs)] = TextScores(text, rows.labels, weights, task.class_count, rows.row_folds)
             taken = {*table.schema.names, *(earlier.name for earlier in inputs)}
@@ -43,14 +45,14 @@ def read_inputs(
     return inputs, read_matrix(table, read_as, kept), texts
 
 
-def _free_text(model: Model, table: PublishedTable, name: str) -> Coded | None:
+def _free_text(model: Model, table: PublishedTable, name: str, chosen: Ids | None) -> Coded | None:
     """The column's values, if it is to be scored by its words."""
     if named(model.texts, [name]):
         return code(*table.chunks(name))
     if not pa.types.is_string(table.schema.field(name).type) or named(model.categories, [name]):
         return None
     values = code(*table.chunks(name))
-    return values if is_free_text(Profile.of(values)) else None
+    return values if is_free_text(Profile.of(values if chosen is None else values[chosen])) else None
 
 
 def _scores_of(

@@ -90,16 +90,19 @@ def can_be_input(type_: pa.DataType) -> bool:
     return is_number(type_) or pa.types.is_temporal(type_) or pa.types.is_string(type_)
 
 
-def fit_inputs(table: PublishedTable, names: Sequence[str], categories: Collection[str]) -> list[ModelInput]:
+def fit_inputs(
+    table: PublishedTable, names: Sequence[str], categories: Collection[str], rows: Ids | None
+) -> list[ModelInput]:
     """Knots come from evenly spaced rows, so that they do not depend on how the table was cut into files."""
-    spaced, inputs = np.arange(0, table.rows, table.rows // _ROWS_FOR_KNOTS + 1), []
+    places, inputs = np.arange(table.rows, dtype=np.int32) if rows is None else rows, []
+    spaced = places[:: len(places) // _ROWS_FOR_KNOTS + 1].copy()
     for first in range(0, len(names), _COLUMNS_AT_ONCE):
         types = {name: table.schema.field(name).type for name in names[first : first + _COLUMNS_AT_ONCE]}
         precise = [name for name, type_ in types.items() if precision.may_need_knots(type_)]
         parts = list(parts_at(table, precise, spaced)) if precise else []
         for name, type_ in types.items():
             if name in categories or pa.types.is_string(type_):
-                chunks = table.chunks(name)
+                chunks = [part[name].combine_chunks() for part in parts_at(table, [name], rows)]
             else:
                 chunks = [part[name].combine_chunks() for part in parts] if name in precise else [pa.nulls(0, type_)]
             inputs.append(fit_input(name, *chunks, is_category=name in categories))

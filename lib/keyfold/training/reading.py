@@ -10,7 +10,7 @@ import numpy as np
 
 from keyfold.config.job import Job
 from keyfold.engine.kernels import hashing
-from keyfold.engine.kernels.kernel import Floats, Ids
+from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.engine.state.state import State
 from keyfold.errors import InputError
 from keyfold.plan.plan import Plan
@@ -28,12 +28,19 @@ _BYTES_A_ROW = 150  # Labels, folds, predictions and gradients.
 
 
 def read_rows(
-    job: Job, plan: Plan, selection: Selection, table: PublishedTable, state: State, warnings: list[str]
+    job: Job,
+    plan: Plan,
+    selection: Selection,
+    table: PublishedTable,
+    state: State,
+    is_chosen: Flags | None,
+    warnings: list[str],
 ) -> tuple[Fold, Ids]:
-    """The fold of all labelled rows, and each row's place in the table. It adds to `warnings`."""
+    """The fold of all labelled rows that are chosen, and each row's place in the table. It adds to `warnings`."""
     data, names, labelling = job.data, selection.names, plan.reader.labelling
     rows = LabelledRows.read(table, labelling, state.totals())
-    labels, kept = rows.labels, None
+    labels = rows.labels if is_chosen is None else _chosen_labels(rows.labels, is_chosen, data.target)
+    chosen = None if is_chosen is None else ids(is_chosen)
     task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
     ends = known.min(), known.max()
     if task.kind == "amount" and not (job.model.objective or data.exposure) and np.isin(known, ends).all():
@@ -48,23 +55,39 @@ def read_rows(
     rows = replace(rows, labels=labels)
 
     budget = job.model.memory or _usual_budget()
-    if table.rows > (most := _rows_within(budget, len(names))):
+    kept, count = chosen, table.rows if chosen is None else len(chosen)
+    if count > (most := _rows_within(budget, len(names))):
         kept, stands_for = _sample(labels, task, most, job.model.seed)
         rows, weights = rows.take(kept), stands_for * (1 if weights is None else weights[kept])
         warnings.append(
             f"To stay within {budget / 1e9:.3g} GB, the model is fitted and validated on a sample of {len(kept):,} of "
-            f"the {table.rows:,} rows, which favours rare classes and is weighted back. Raise `model.memory` for more."
+            f"the {count:,} rows, which favours rare classes and is weighted back. Raise `model.memory` for more."
         )
+    elif kept is not None:
+        rows, weights = rows.take(kept), None if weights is None else weights[kept]
 
     encoder = Encoder(plan, names, table, state, rows, kept)
     encoded = set(encoder.names).intersection(names)
     if encoded and len(np.unique(rows.folds)) == 2 and not rows.is_forward:
         warnings.append("With two folds, validation has no third to take target encodings from. Use three or more.")
-    inputs, matrix, texts = read_inputs(job.model, selection, table, kept, rows, weights, task)
+    inputs, matrix, texts = read_inputs(job.model, selection, table, chosen, kept, rows, weights, task)
     give_back_memory()
     places = [place for place, column in enumerate(inputs) if column.name in encoded]
     whole = DesignMatrix(inputs, matrix, rows, places, encoder.columns, texts).whole(task, weights)
     return whole, np.arange(table.rows, dtype=np.int32) if kept is None else kept
+
+
+def _chosen_labels(labels: Floats, is_chosen: Flags, target: str) -> Floats:
+    """To the model, a row that `model.where` leaves out is one without a label."""
+    labels = np.where(is_chosen, labels, np.nan)
+    if not len(known := labels[~np.isnan(labels)]):
+        raise InputError("model.where: no labelled training row meets this condition. Loosen it.")
+    if known.min() == known.max():
+        raise InputError(
+            f'model.where: the rows that meet this condition all have one value of "{target}", so there is nothing to '
+            "learn. Loosen it."
+        )
+    return labels
 
 
 def validation_folds(whole: Fold, exposure: str | None = None) -> list[Fold]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keyfold.engine.kernels.kernel import Floats, Ids
+from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.io.arrays import Array
 from keyfold.store.manifest import Baseline, Score
 from keyfold.training.folds import Fold
@@ -17,13 +17,14 @@ from keyfold.training.task import Task
 
 @dataclass(frozen=True)
 class Result:
-    """Its arrays have a place for each row that was read: the training table's, or a sample's (see `rows`).
+    """Its arrays have a place for each row that was read: the training table's, or some of them (see `rows`).
 
     With an exposure, labels and predictions are per unit of it, and it is part of the weights.
     """
 
     whole: Fold  # What the final model was fitted on. `whole.matrix()` and `whole.inputs` are its columns.
     rows: Ids  # Each row's place in the published training table.
+    is_chosen: Flags | None  # For each row of that table, whether it meets `model.where`.
     folds: Sequence[Fold]
     out_of_fold: Array  # NaN for a row that no fold validated. For a multiclass target, a column for each class.
     scores: dict[str, Score]  # By metric. `task.metric` is the main one.

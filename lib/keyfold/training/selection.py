@@ -18,6 +18,7 @@ from keyfold.training.lineage import against_constraints
 from keyfold.training.matrix import can_be_input
 from keyfold.training.predictor import LABEL, PREDICTION, PROBABILITY
 from keyfold.training.task import DECIDING
+from keyfold.training.where import check_where
 
 # What pandas, R and keyfold's CSV reader call a row number that was saved without a name.
 _ROW_NUMBER = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|column0")
@@ -95,6 +96,8 @@ def check_model_section(job: Job, plan: Plan, faults: Faults) -> None:
     for check, setting in ("time", "time"), ("adversarial", "test"):
         if check in job.model.screen.drop and not getattr(job.data, setting):
             faults.add("model.screen.drop", f"the {check} check needs `data.{setting}`. Set that, or leave it out.")
+    if job.model.where:
+        check_where(job.model.where, plan, faults)
     check_output_names(job, plan, faults)
     decides = job.model.metric in DECIDING or job.model.precision or job.model.alert_rate
     if decides and folded(job.data.id or "") == LABEL:

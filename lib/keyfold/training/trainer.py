@@ -25,6 +25,7 @@ from keyfold.training.screening.reading import screener_for
 from keyfold.training.selection import Selection
 from keyfold.training.suspects import suspects
 from keyfold.training.tables import PublishedTable
+from keyfold.training.where import rows_where
 
 
 def train(
@@ -38,7 +39,8 @@ def train(
 ) -> Result:
     warnings = list(selection.warnings)
     with progress.stage("Reading the features"):
-        whole, rows = read_rows(job, plan, selection, table, state, warnings)
+        is_chosen = rows_where(job.model.where, table) if job.model.where else None
+        whole, rows = read_rows(job, plan, selection, table, state, is_chosen, warnings)
         folds = _folds(job, whole, warnings)
     task = whole.task
 
@@ -87,6 +89,7 @@ def train(
     return Result(
         whole=whole,
         rows=rows,
+        is_chosen=is_chosen,
         folds=folds,
         out_of_fold=validated.out_of_fold(folds),
         scores={name: score for name, each in by_fold.items() if (score := judging.summed_up(each))},
@@ -119,6 +122,13 @@ def _folds(job: Job, whole: Fold, warnings: list[str]) -> list[Fold]:
 
 
 def _why_no_folds(job: Job) -> str:
+    if job.model.where and job.folds.kind == "forward":
+        return (
+            "model.where: no block of forward validation has both rows that meet this condition and earlier ones to "
+            "fit on. The blocks cover the later half of all labelled rows. Loosen it, or raise `folds.count`."
+        )
+    if job.model.where:
+        return "model.where: the labelled rows that meet this condition are all in one fold. Loosen it."
     if job.folds.kind == "forward":
         return (
             "no label is known early enough to predict later rows from. "
