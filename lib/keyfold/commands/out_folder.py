@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.commands.same_rows import SameRows
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.engine.input.reader import RowReader
@@ -24,6 +25,7 @@ from keyfold.store.runs import Store
 
 # pandas and Spark skip names that start with an underscore, and DuckDB those that do not end in ".parquet".
 SUMMARY, SUMMARIES = "_summary.json", "_summaries"
+BACKFILLED = "backfill_"  # Starts the names of a backfill's files. Those of an append have no underscore.
 
 
 @contextmanager
@@ -78,6 +80,15 @@ class OutFolder:
         self._old_summary: bytes | None = None
         self._added: list[Location] = []
 
+    def __str__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The values that the folder's path gives, by the folded names of their columns."""
+        pairs = (map(unquote, step.split("=", 1)) for step in self.folder.path.split("/") if "=" in step[1:])
+        return {folded(name): value for name, value in pairs}
+
     @property
     def written_in(self) -> Location:
         """An object store moves a file by copying it, so there the tasks write in place."""
@@ -88,8 +99,7 @@ class OutFolder:
 
         They must be left out of the files: pandas cannot read a column that is in both places.
         """
-        pairs = (map(unquote, step.split("=", 1)) for step in self.folder.path.split("/") if "=" in step[1:])
-        values = {folded(name): value for name, value in pairs}
+        values = self.given
         readable = {*reader.selection.derived, *(name for split in splits for name in reader.types[split.role])}
 
         def is_given(name: str) -> bool:
@@ -112,7 +122,9 @@ class OutFolder:
             self._mark_unfinished()
         return [self._files[name] for name in names]
 
-    def finish(self, summary: BatchSummary, rows: Mapping[str, int], replaces: str | None = None) -> None:
+    def finish(
+        self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows | None = None, replaces: str | None = None
+    ) -> None:
         """Puts the files in place, and the summary last. `rows` counts each file's.
 
         Earlier files whose names match `replaces` are removed. Without it the folder gathers batch after batch, and
