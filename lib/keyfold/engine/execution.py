@@ -106,6 +106,8 @@ class Execution:
         is_seen = self.feeds(role) and self._sees_new_rows(operator)
         if is_seen and not operator.source.name and not rows.has_any(HELD):
             return Use.FEED_AND_ASK
+        if operator.label_sums and rows.in_folds and rows.has_any(HELD) and not self.is_batch:
+            return Use.ASK_IN_FOLD
         is_left_out = not is_seen and operator.source.table == OWN_TABLE
         return Use.ASK_AND_COUNT if is_left_out and operator.counts_asking_row else Use.ASK
 

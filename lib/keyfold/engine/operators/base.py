@@ -92,6 +92,7 @@ class Use(StrEnum):
     FEED_AND_ASK = "feed and ask"  # Their keys are then sent once.
     ASK = "ask"
     ASK_AND_COUNT = "ask and count"  # Each row adds itself to what it is told, and no other row sees it.
+    ASK_IN_FOLD = "ask in fold"  # Training rows that the state holds. They are encoded out of fold, as when they fed.
 
     @property
     def feeds(self) -> bool:

@@ -139,6 +139,8 @@ class ByKey(Operator):
         return {aggregator.name for aggregator in self.aggregators}
 
     def send(self, rows: Rows, use: Use, route: Route) -> Payload:
+        if use is Use.ASK_IN_FOLD:
+            return self._cells_of_asking_rows(rows, route)
         if not use.feeds:
             return self._values_of_asking_rows(rows, route) if use is Use.ASK_AND_COUNT else {}
         payload: Payload = {}
@@ -186,7 +188,8 @@ class ByKey(Operator):
                 continue
             ids, count, collect = route.ids, route.count, route.collect if aggregator.is_spread else None
             if isinstance(aggregator, PairAggregator) and _is_asked_by_pair(aggregator, use, in_folds):
-                pairs = _pairs(aggregator, rows, route) if use.feeds else self._asking_pairs(aggregator, rows, route)
+                pair_rows = self._asking_pairs if use is Use.ASK_AND_COUNT else _pairs
+                pairs = pair_rows(aggregator, rows, route)
                 ids, count, collect = pairs.ids, len(pairs.key_ids), None
             for name, feature in features:
                 columns[feature.name] = feature.finish(onto_rows(answers[name], ids, count, collect), rows)
@@ -213,6 +216,15 @@ class ByKey(Operator):
                 payload[aggregator.name] = route.by_entry(pairs.key_ids, table)
         return payload
 
+    def _cells_of_asking_rows(self, rows: Rows, route: Route) -> Payload:
+        """As pairs that hold no label."""
+        payload = {}
+        for aggregator in self.label_sums:
+            pairs = _pairs(aggregator, rows, route)
+            no_labels = aggregator.of_rows(rows.as_batch(), pairs.ids, len(pairs.key_ids))
+            payload[aggregator.name] = route.by_entry(pairs.key_ids, {"value": pairs.values, **no_labels})
+        return payload
+
     def _with_asking_rows(self, aggregator: Aggregator, rows: Rows, told: Partitioned, route: Route) -> AggregateState:
         """A state for each row: its key's, and the row itself."""
         (view, places), each = self._own_share(rows), np.arange(rows.count, dtype=np.int32)
@@ -224,7 +236,7 @@ class ByKey(Operator):
 def _is_asked_by_pair(aggregator: Aggregator, use: Use, in_folds: bool) -> bool:
     """A training row's encoding depends on its fold, and a row that counts itself adds its own value."""
     if isinstance(aggregator, LabelSums):
-        return in_folds and use.feeds
+        return use is Use.ASK_IN_FOLD or (in_folds and use.feeds)
     return isinstance(aggregator, PairAggregator) and use is Use.ASK_AND_COUNT
 
 
