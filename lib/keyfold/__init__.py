@@ -9,7 +9,21 @@ from typing import TYPE_CHECKING, Any
 from keyfold.errors import InputError, KeyfoldError, LeakWarning
 
 if TYPE_CHECKING:
-    from keyfold.api.commands import append, build_features, check, init, refresh, rollback, run, score, show, train
+    from keyfold.api.batches import append, backfill, lookup, score
+    from keyfold.api.commands import (
+        build_features,
+        check,
+        export,
+        forget,
+        init,
+        promote,
+        refresh,
+        rollback,
+        run,
+        show,
+        train,
+    )
+    from keyfold.api.comparing import compare
     from keyfold.api.extending import register_function, register_model, register_statistic
     from keyfold.api.metrics import auc, gini
     from keyfold.api.result import Result
@@ -28,11 +42,17 @@ __all__ = [
     "Scorer",
     "append",
     "auc",
+    "backfill",
     "build_features",
     "check",
+    "compare",
+    "export",
+    "forget",
     "gini",
     "init",
     "load",
+    "lookup",
+    "promote",
     "refresh",
     "register_function",
     "register_model",
@@ -44,9 +64,9 @@ __all__ = [
     "train",
 ]
 _HOMES = {"auc": "metrics", "gini": "metrics", "Result": "result", "KeyFeatures": "transformer"}
-_HOMES |= {"load": "scorer", "Scorer": "scorer"} | {
-    name: "extending" for name in __all__ if name.startswith("register")
-}
+_HOMES |= {"load": "scorer", "Scorer": "scorer", "compare": "comparing"}
+_HOMES |= dict.fromkeys(["score", "append", "backfill", "lookup"], "batches")
+_HOMES |= {name: "extending" for name in __all__ if name.startswith("register")}
 
 if not TYPE_CHECKING:  # Or a type checker would pass any misspelt name.
 

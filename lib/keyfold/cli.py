@@ -16,6 +16,7 @@ from keyfold.progress import SILENT
 from keyfold.runners.process import tune_process
 from keyfold.terminal import summary
 from keyfold.terminal.progress import for_standard_error
+from keyfold.wording import counted
 
 if TYPE_CHECKING:
     from keyfold.config.load import JobFile
@@ -34,7 +35,15 @@ app = typer.Typer(
 JobPath = Annotated[str, typer.Argument(metavar="JOB", help="The job file, in YAML.", show_default=False)]
 Master = Annotated[str | None, typer.Option(metavar="URL", help="Run on this Spark master, such as 'local[*]'.")]
 Explain = Annotated[bool, typer.Option("--explain", help="Add each input's contribution to the prediction.")]
-Out = Annotated[str, typer.Option(metavar="DIR", help="The folder to write the scored rows to.", show_default=False)]
+Out = Annotated[
+    str, typer.Option(metavar="DIR", help="The folder, or the Delta or Iceberg table, to write to.", show_default=False)
+]
+ModelName = Annotated[
+    str | None, typer.Option("--model", metavar="NAME", help="Use this kept model or run, not the current model.")
+]
+As = Annotated[
+    str | None, typer.Option("--as", metavar="NAME", help="Keep the model under this name. The current one stays.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="SETTING=VALUE", help="Override a setting. May be repeated.")
@@ -125,22 +134,24 @@ def features(context: typer.Context, job: JobPath, master: Master = None, overri
 
 
 @app.command(epilog="Example: keyfold train fraud.yaml --set model.metric=gini")
-def train(job: JobPath, overrides: Overrides = None) -> None:
+def train(job: JobPath, overrides: Overrides = None, name: As = None) -> None:
     """Cross-validate and fit a model on the features."""
     from keyfold.commands.train import train
 
     job_file = _load(job, overrides)
-    _report(job_file, train(job_file, for_standard_error()))
+    _report(job_file, train(job_file, for_standard_error(), name))
 
 
 @app.command(epilog="Example: keyfold run fraud.yaml")
-def run(context: typer.Context, job: JobPath, master: Master = None, overrides: Overrides = None) -> None:
+def run(
+    context: typer.Context, job: JobPath, master: Master = None, overrides: Overrides = None, name: As = None
+) -> None:
     """Compute the features and train a model."""
     from keyfold.commands.run import run
 
     job_file = _load(job, overrides)
     with _runner(context, master) as runner:
-        _report(job_file, run(job_file, runner, for_standard_error()))
+        _report(job_file, run(job_file, runner, for_standard_error(), name))
 
 
 @app.command(epilog="Example: keyfold refresh fraud.yaml --set data.test=days/2024-05-01")
@@ -168,6 +179,7 @@ def score(
     master: Master = None,
     overrides: Overrides = None,
     explain: Explain = False,
+    model: ModelName = None,
 ) -> None:
     """Write new rows with their features and predictions."""
     from keyfold.commands.score import score
@@ -175,7 +187,8 @@ def score(
 
     job_file = _load(job, overrides)
     with _runner(context, master) as runner:
-        print(summary.scored(score(job_file, source, Location.parse(out), runner, for_standard_error(), explain)))
+        scored = score(job_file, source, Location.parse(out), runner, for_standard_error(), explain, model)
+    print(summary.scored(scored))
 
 
 @app.command(epilog="Example: keyfold append fraud.yaml --out scores")
@@ -187,6 +200,7 @@ def append(
     overrides: Overrides = None,
     accept: Annotated[bool, typer.Option("--accept", help="Append even if the new rows look broken.")] = False,
     explain: Explain = False,
+    model: ModelName = None,
 ) -> None:
     """Score new input files, and add them to the history."""
     from keyfold.commands.append import append
@@ -197,11 +211,108 @@ def append(
     job_file.faults.raise_any()
     before = (store := Store.of(job_file)).pointer()
     with _runner(context, master) as runner:
-        scored = append(job_file, Location.parse(out), runner, for_standard_error(), accept, explain)
+        scored = append(job_file, Location.parse(out), runner, for_standard_error(), accept, explain, model)
     if scored:
         print(summary.scored(scored, ", and added them to the state") + ".")
     else:
         print("No new rows, so nothing to do." if store.pointer() == before else "No new rows. Updated the state.")
+
+
+@app.command(epilog="Example: keyfold backfill fraud.yaml --from 2024-03-01 --to 2024-03-08 --out lake/scores")
+def backfill(
+    context: typer.Context,
+    job: JobPath,
+    out: Out,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="The first time to write.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The first time not to write.")] = None,
+    master: Master = None,
+    overrides: Overrides = None,
+    explain: Explain = False,
+    model: ModelName = None,
+) -> None:
+    """Write the job's own rows of some days again."""
+    from keyfold.commands.backfill import backfill
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        print(summary.scored(backfill(job_file, out, runner, for_standard_error(), start, end, model, explain)))
+
+
+@app.command(epilog="Example: keyfold lookup fraud.yaml --key card --out latest")
+def lookup(
+    context: typer.Context,
+    job: JobPath,
+    out: Out,
+    source: Annotated[str | None, typer.Argument(metavar="[INPUT]", help="Rows with keys and times.")] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Write a row for each value of this key.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="With --key.  [default: just after the newest row]")
+    ] = None,
+    master: Master = None,
+    overrides: Overrides = None,
+    model: ModelName = None,
+) -> None:
+    """Write the features of some keys, counting no row."""
+    from keyfold.commands.lookup import lookup
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        found = lookup(job_file, source, out, runner, for_standard_error(), key, at, model)
+    print(f"Wrote {counted(found.rows, 'row')} with features to {summary.shorten(found.out)}")
+
+
+@app.command(epilog="Example: keyfold promote fraud.yaml wider")
+def promote(
+    context: typer.Context,
+    job: JobPath,
+    model: Annotated[str, typer.Argument(metavar="NAME", help="A model's name, or a kept run.")],
+    master: Master = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a kept model the current one."""
+    from keyfold.commands.models import promote
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        manifest = promote(job_file, model, runner, for_standard_error())
+    assert manifest.model
+    print(f"The model of run {manifest.model.run} is the current one.")
+    if manifest.features.differences_from(job_file.job) or not manifest.model.was_fitted_as(job_file.job):
+        print("The job file describes another model, which the next `refresh` will fit. Edit it to keep this one's.")
+
+
+@app.command(epilog="Example: keyfold forget fraud.yaml wider")
+def forget(
+    job: JobPath,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A model's name.")],
+    overrides: Overrides = None,
+) -> None:
+    """Stop keeping a named model."""
+    from keyfold.commands.models import forget
+
+    forget(_load(job, overrides), name)
+    print(f'The model "{name}" is forgotten.')
+
+
+@app.command(epilog="Example: keyfold export fraud.yaml serving/fraud")
+def export(
+    context: typer.Context,
+    job: JobPath,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder to write, for `keyfold.load` to open.")],
+    master: Master = None,
+    overrides: Overrides = None,
+    model: ModelName = None,
+) -> None:
+    """Write all that scoring needs to a folder."""
+    from keyfold.commands.export import export
+    from keyfold.io.location import Location
+
+    job_file = _load(job, overrides)
+    with _runner(context, master) as runner:
+        export(job_file, Location.parse(folder), runner, for_standard_error(), model)
+    print(f"Exported to {summary.printable(folder)}. Open it with keyfold.load.")
 
 
 @app.command(epilog="Example: keyfold show fraud.yaml --json")

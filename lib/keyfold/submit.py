@@ -16,7 +16,7 @@ from keyfold.errors import InputError, KeyfoldError, listing
 from keyfold.io.file_systems import hadoop
 from keyfold.runners import settings
 
-ON_SPARK = ("features", "run", "refresh", "score", "append")
+ON_SPARK = ("features", "run", "refresh", "score", "append", "backfill", "lookup", "export", "promote")
 
 # spark-submit's options that take a value, with the setting that each stands for if keyfold looks at it.
 # Every other word is keyfold's, so a new option of keyfold's needs no line here.

@@ -53,6 +53,7 @@ class Call:
     temporary: Scratch | None = None  # The output, if the job names none.
     spark: "SparkSession | None" = None
     progress: Progress = field(default_factory=Notes)
+    model: str | None = None  # The kept model that the call names.
 
     @classmethod
     def of(cls, job: Any, settings: Mapping[str, Any], spark: Any = None, verbose: bool = False) -> "Call":
@@ -64,13 +65,15 @@ class Call:
         before = job if isinstance(job, Call) else cls(JobText.of({} if job is None else job))
         if before.temporary and before.temporary.is_closed:
             raise InputError("this result was removed by close(). Run the job again.")
+        model = settings["model"] if isinstance(settings.get("model"), str) else None
+        settings = {name: value for name, value in settings.items() if not (name == "model" and model)}
         sections = merged(was := in_plain_values(before.text.settings), as_sections(settings))
         given, kept = take_frames(sections), paths_in(sections).values()
         earlier = {path: frame for path, frame in (before.earlier | before.frames).items() if path in kept}
         paths = _frame_paths(given, kept)
         text, frames = replace(before.text, settings=with_paths(sections, paths)), {paths[r]: given[r] for r in given}
         progress = for_standard_error() if verbose else Notes()
-        call = cls(text, frames, earlier, before.temporary, before.spark, progress)
+        call = cls(text, frames, earlier, before.temporary, before.spark, progress, model)
         call.use_spark_of(frames.values())
         call.spark = spark or call.spark
         if "output" in settings and sections["output"] != was.get("output"):
@@ -190,6 +193,10 @@ class Call:
         return self._with_frames(self._load(paths), [paths[role] for role in arrivals], write)
 
     def _whole_job(self, needs_target: bool) -> JobFile:
+        if self.model:
+            raise InputError(
+                f'model="{self.model}" names a kept model. To fit one, pass a mapping, such as {{"kind": ...}}.'
+            )
         published = paths_in(self.store.published().job) if self.earlier else {}
         for path in self.earlier.keys() - published.values():
             self.frames[path] = self.earlier.pop(path)  # A later run has done without it.

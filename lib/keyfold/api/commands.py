@@ -1,22 +1,18 @@
-"""Each command as a function. The work is that of `keyfold.commands`, which the command line calls too."""
+"""The commands that publish, as functions. The work is that of `keyfold.commands`, which the command line calls too."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from keyfold.api.arguments import as_sections, is_path, take_frames
-from keyfold.api.call import BATCH, Call
-from keyfold.api.frames import as_frame
+from keyfold.api.call import Call
 from keyfold.api.frames.parts import shown
-from keyfold.api.result import Result, like_files
+from keyfold.api.result import Result
 from keyfold.commands import show as showing
 from keyfold.config.durations import Duration, seconds
 from keyfold.config.load import JobFile
-from keyfold.config.tables import OWN_ROLES
 from keyfold.config.values import plain
 from keyfold.errors import InputError
 from keyfold.io.location import Location
@@ -30,13 +26,21 @@ Path = str | os.PathLike[str]
 JobLike = Path | Mapping[str, Any] | Result | None
 
 
-def run(job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bool = False, **settings: Any) -> Result:
+def run(
+    job: JobLike = None,
+    *,
+    name: str | None = None,
+    spark: "SparkSession | None" = None,
+    verbose: bool = False,
+    **settings: Any,
+) -> Result:
     """Builds the features, validates and fits a model, and publishes both.
 
     The arguments are the same for every command.
 
     Args:
         job: A job file's path, the same as a dict, or an earlier `Result`. It may be left out.
+        name: Keeps the model under this name, beside the current one. The result then stands for that model.
         spark: Runs the job on this session. A Spark frame brings its own.
         verbose: Reports each stage on standard error.
         settings: Sections of the job, such as `features` and `model`, and settings of its `data`, such as `train`,
@@ -53,7 +57,7 @@ def run(job: JobLike = None, *, spark: "SparkSession | None" = None, verbose: bo
 
     call = _call(job, settings, spark, verbose)
     job_file = call.for_build()
-    return _result(job, call, job_file, run(job_file, call.runner(), call.progress))
+    return _result(job, call, job_file, run(job_file, call.runner(), call.progress, name))
 
 
 def build_features(
@@ -77,13 +81,13 @@ def build_features(
     return _result(job, call, job_file, features(job_file, call.runner(), call.progress))
 
 
-def train(job: JobLike = None, *, verbose: bool = False, **settings: Any) -> Result:
+def train(job: JobLike = None, *, name: str | None = None, verbose: bool = False, **settings: Any) -> Result:
     """Validates and fits a model on the published features. See `run`."""
     from keyfold.commands.train import train
 
     call = _call(job, settings, verbose=verbose)
     job_file = call.published(needs_target=True)
-    return _result(job, call, job_file, train(job_file, call.progress))
+    return _result(job, call, job_file, train(job_file, call.progress, name))
 
 
 def refresh(
@@ -100,95 +104,6 @@ def refresh(
     call = _call(job, settings, spark, verbose)
     job_file = call.for_build()
     return _result(job, call, job_file, refresh(job_file, call.runner(), call.progress, accept))
-
-
-def score(
-    job: JobLike,
-    batch: Any,
-    out: Path | None = None,
-    *,
-    explain: bool = False,
-    spark: "SparkSession | None" = None,
-    verbose: bool = False,
-    **settings: Any,
-) -> Any:
-    """Returns a batch's rows with their features and, if there is a model, `prediction`. The state does not change.
-
-    Training rows are refused, since their labels are in the state. Test rows are not counted a second time.
-
-    Args:
-        batch: A frame, which comes back as the same kind of frame, or a path, which comes back as an Arrow table.
-        out: Also writes the rows to this folder. For a path, the folder is then returned in place of the rows.
-        explain: Adds `contribution_INPUT` for each input of the model, and `contribution_base`.
-
-    The other arguments are as for `run`. A frame in `tables` stands for all the rows that the table has now.
-
-    >>> import keyfold, pandas as pd
-    >>> built = keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}])
-    >>> keyfold.score(built, pd.DataFrame({"card": ["a", "new"]}))
-      card  card_count
-    0    a           3
-    1  new           1
-    """
-    from keyfold.commands.score import score
-
-    call = _call(job, settings, spark, verbose)
-    frame = None if is_path(batch) else as_frame(batch, "the batch")
-    call.use_spark_of(filter(None, [frame]))
-    with call.for_scoring(frame) as job_file, _destination(call, out) as folder:
-        source = BATCH if frame else os.fspath(batch)
-        scored = score(_as_in(job, job_file), source, folder, call.runner(not frame), call.progress, explain)
-        if frame:
-            return frame.read(folder, job_file.job.data, places=scored.places)
-        return str(folder) if out else like_files(call).read_alone(folder)
-
-
-def append(
-    job: JobLike,
-    out: Path | None = None,
-    *,
-    train: Any = None,
-    test: Any = None,
-    tables: Mapping[str, Any] | None = None,
-    accept: bool = False,
-    explain: bool = False,
-    spark: "SparkSession | None" = None,
-    verbose: bool = False,
-    **settings: Any,
-) -> Any:
-    """Scores the rows that are new, and then adds them to the state. A row that comes again counts once.
-
-    A job that reads files takes in those that have appeared, changed or gone. A job that was built from frames takes
-    its new rows as frames.
-
-    Args:
-        out: Writes the scored rows to this folder, beside those of earlier calls.
-        train, test: One frame of new rows: `train` if their labels are to count, and otherwise `test`.
-        tables: New rows of the job's other tables, as a frame for each name.
-        accept: Takes in a batch that looks broken.
-        explain: As for `score`.
-
-    Returns:
-        The new rows as `score` gives them, or the folder `out` if there is one. None if there is no new row to score.
-    """
-    from keyfold.commands.append import append
-
-    new = {"train": train, "test": test, "tables": tables}
-    given = as_sections({name: value for name, value in new.items() if value is not None})
-    arrivals = take_frames(given)
-    if len(to_score := [arrivals[role] for role in OWN_ROLES if role in arrivals]) > 1:
-        raise InputError("append scores one frame at a time. Pass train= or test=.")
-    call = _call(job, {**given.pop("data"), **given, **settings}, spark, verbose)
-    call.use_spark_of(arrivals.values())
-    job_file = _as_in(job, call.for_append(arrivals))
-    with _destination(call, out) as folder:
-        if not (scored := append(job_file, folder, call.runner(), call.progress, accept, explain)):
-            return None
-        if out:
-            return str(folder)
-        if to_score and scored.places is not None:
-            return to_score[0].read(folder, job_file.job.data, places=scored.places)
-        return next(iter(to_score), like_files(call)).read_alone(folder)
 
 
 def init(
@@ -239,6 +154,36 @@ def rollback(job: JobLike = None, run: str | None = None, **settings: Any) -> Re
     return _result(job, call, job_file, rollback(job_file, run))
 
 
+def promote(job: JobLike, name: str, *, spark: "SparkSession | None" = None, **settings: Any) -> Result:
+    """Makes a kept model the current one, by its name or its run."""
+    from keyfold.commands.models import promote
+
+    call = _call(job, settings, spark)
+    job_file = call.published()
+    return _result(job, call, job_file, promote(job_file, name, call.runner(), call.progress))
+
+
+def forget(job: JobLike, name: str, **settings: Any) -> Result:
+    """Stops keeping a named model."""
+    from keyfold.commands.models import forget
+
+    call = _call(job, settings)
+    job_file = call.published()
+    return _result(job, call, job_file, forget(job_file, name))
+
+
+def export(
+    job: JobLike, folder: Path, *, spark: "SparkSession | None" = None, verbose: bool = False, **settings: Any
+) -> str:
+    """Writes all that scoring needs to a folder, which `keyfold.load` opens without the job's inputs."""
+    from keyfold.commands.export import export
+
+    call, place = _call(job, settings, spark, verbose), Location.parse(os.fspath(folder))
+    with call.for_scoring() as job_file:
+        export(job_file, place, call.runner(), call.progress, _model_of(job, call, job_file))
+    return str(place)
+
+
 def _call(
     job: JobLike, settings: Mapping[str, Any], spark: "SparkSession | None" = None, verbose: bool = False
 ) -> Call:
@@ -254,14 +199,20 @@ def _in_seconds(budget: Any) -> float | None:
         raise InputError(f'budget: "{given}" is not a length of time. Give a number of seconds.') from None
 
 
-def _as_in(job: JobLike, job_file: JobFile) -> JobFile:
-    """Refuses a result that a later run has replaced, since scores come from what is published now."""
-    if isinstance(job, Result) and not job._is_in(Store.of(job_file).published()):
+def _model_of(job: JobLike, call: Call, job_file: JobFile) -> str | None:
+    """The model to serve, or None for the current one. A result stands for its own, unless the call names another."""
+    if call.model or not isinstance(job, Result):
+        return call.model
+    store, own = Store.of(job_file), job._manifest.model
+    published = store.published()
+    if own and own.name and store.named().get(own.name) == own:
+        return own.name
+    if (published.model != own) if own else (published.features.run != job._manifest.features.run):
         raise InputError(
             f"a later run has replaced this result, {job.run}. Use the later result or keyfold.show(result), "
             "or go back with keyfold.rollback(result, result.run)."
         )
-    return job_file
+    return None
 
 
 def _result(
@@ -270,14 +221,3 @@ def _result(
     earlier = job._frames_in(manifest) if isinstance(job, Result) else {}
     frames = earlier | {role: call.frames[path] for role, path in call.paths.items() if path in call.frames}
     return Result(call, job_file.job.data, manifest, overview or showing.overview(Store.of(job_file), manifest), frames)
-
-
-@contextmanager
-def _destination(call: Call, out: Path | None) -> Iterator[Location]:
-    if out:
-        yield Location.parse(os.fspath(out))
-        return
-    scratch = call.scratch()
-    yield scratch.folder
-    if call.spark:  # Spark reads a frame's files whenever the frame is used.
-        scratch.lasting_path(scratch.folder)

@@ -125,12 +125,6 @@ class Result:
         where = "memory" if root.is_memory else "a temporary folder" if self._call.temporary else shorten(str(root))
         return f"{told}\n\nPublished in {printable(where)}. See {', '.join(f'.{name}' for name in names)}."
 
-    def _is_in(self, later: Manifest) -> bool:
-        """Whether a later run has these features, and this model if there is one."""
-        model = self._manifest.model
-        has_model = not model or bool(later.model and later.model.run == model.run)
-        return has_model and self._manifest.features.run == later.features.run
-
     def _frames_in(self, later: Manifest) -> dict[Role, Frame]:
         """The frames that still stand for a later run's tables, which were built from the same files."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from keyfold.api.commands import JobLike, _as_in, _call
+from keyfold.api.commands import JobLike, _call, _model_of
 from keyfold.api.frames import as_local
 from keyfold.api.frames.local import Arrow
 from keyfold.api.frames.parts import Schema
@@ -49,7 +49,7 @@ def load(job: JobLike = None, *, spark: Any = None, **settings: Any) -> "Scorer"
     call.spark = (call.spark or _active_session()) if needs_spark else None
     with call.for_scoring() as job_file, call.scratch(for_files=not call.store.root.is_memory) as scratch:
         context = Context(call.runner(), call.progress, scratch)
-        return Scorer(*loading.load(_as_in(job, job_file), context))
+        return Scorer(*loading.load(job_file, context, _model_of(job, call, job_file)))
 
 
 def _active_session() -> Any:

@@ -7,7 +7,8 @@ from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, war
 from keyfold.commands.gates import Gatekeeper
 from keyfold.commands.ledger import Ledger
 from keyfold.commands.out_folder import out_folder
-from keyfold.commands.published import list_inputs, open_state, published_for
+from keyfold.commands.serving import serving
+from keyfold.commands.states import Upkeep, note_arrivals, state_roles, state_sources
 from keyfold.commands.unwritten import copy_unwritten, unwritten_chunks
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
@@ -22,7 +23,7 @@ from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity.known_rows import without
 from keyfold.engine.identity.search import Marked
-from keyfold.engine.input.source import OWN_TABLE, table_of
+from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError, listing
 from keyfold.io.location import Location
@@ -31,8 +32,8 @@ from keyfold.monitoring.monitor import bare_summary
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.catalog import Catalog, Chunk, of_role
-from keyfold.store.listing import LATER_BUDGET, Listing, add_digests, compare
-from keyfold.store.manifest import AppendHistory, Manifest
+from keyfold.store.listing import Listing, compare
+from keyfold.store.manifest import AppendHistory, Manifest, ModelState
 from keyfold.store.runs import Store
 
 
@@ -47,29 +48,38 @@ class _Due:
 
 
 def append(
-    job_file: JobFile, out: Location, runner: Runner, progress: Progress, accept: bool = False, explain: bool = False
+    job_file: JobFile,
+    out: Location,
+    runner: Runner,
+    progress: Progress,
+    accept: bool = False,
+    explain: bool = False,
+    model: str | None = None,
 ) -> Scored | None:
     """None if there are no new rows to write. The state is committed last, so a run that dies is simply done again.
 
     `accept` takes in a batch that looks broken.
     """
     job, progress, store = job_file.job, Stopwatch(progress), Store.of(job_file)
-    published_for(job_file)
+    serving(job_file, model)
     with store.writing() as draft, out_folder(job_file, out) as folder:
-        before = published_for(job_file)  # Read again, now that no other run can replace it.
-        saved, context = open_state(job_file, before), Context(runner, progress, folder.work)
+        served = serving(job_file, model)  # Read again, now that no other run can replace it.
+        before, context = served.manifest, Context(runner, progress, folder.work)
+        saved = served.open(context, draft.folder / "state" / "missed")
         if not (changed := _compare(saved, before, context)) and not before.history.unwritten:
             return None
         with progress.stage("Checking the new files"):
             reader, changes = survey(saved, changed, context)
-            _note_arrivals(changed := changes.listing)
+            note_arrivals(changed := changes.listing)
             batch = Batch(Update(saved, _as_written(reader, changed), draft.folder / "state"), before, folder, explain)
             change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
             due = _due(batch, changed)
         counts = _write(batch, replace(change, ask=with_rows(due.new), counted=due.counted), due)
         problems = batch.monitor.problems if batch.monitor else []
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
-        state = draft.commit(_committed(batch.update)) if changed else before.state
+        state = draft.commit(_committed(batch.update)) if changed or served.is_behind else before.state
+        own = ModelState(job=served.job_file.job.model_dump(mode="json"), features=before.features, state=state)
+        states = Upkeep(job_file, draft, context).after_append(own)
         of_feeds = _check_feeds(batch, changed, draft.folder)
         warn_of([*(problem.text for problem in problems if not problem.is_certain), *of_feeds], progress)
         due.ledger.save(draft.run)
@@ -79,26 +89,17 @@ def append(
             folder.finish(summarise(rows, of_feeds), counts)
         _log(batch, changed)
         history = AppendHistory(origin=due.ledger.origin, appends=due.ledger.append)
-        draft.publish("append", job, progress.seconds, state=state, history=history)
+        draft.publish("append", job, progress.seconds, history=history, **states)
         _say_what_changed(changed, progress)
         arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
         return batch.scored(len(counts), rows, arrived, due.new) if rows else None
 
 
 def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
-    job_file, plan = saved.plan.job_file, saved.plan
-    roles = [role for role in (*job_file.job.paths(), *OWN_ROLES) if table_of(role) in plan.state_tables]
-    sources = list_inputs(job_file, before, context.runner.spark, context.scratch / "staged", roles)
-    job_file.faults.raise_any()
+    plan, roles, sources = saved.plan, state_roles(saved), state_sources(saved, before, context)
     if not before.features.was_read_as(plan.job, has_every_time=plan.own_rows.timing is not None):
         raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
     return compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources, context.progress)
-
-
-def _note_arrivals(changed: Listing) -> None:
-    add_digests(changed.added, LATER_BUDGET)
-    for chunk in changed.added:
-        chunk.is_appended |= not changed.is_reopened(chunk)
 
 
 def _as_written(reader: ChunkReader, changed: Listing) -> ChunkReader:

@@ -1,9 +1,11 @@
 """`keyfold features`: builds and publishes the feature tables and the saved state."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from keyfold.commands.batch import feed_monitor, say_repeats, warn_of
 from keyfold.commands.prepare import Prepared, preparing
+from keyfold.commands.states import Upkeep
 from keyfold.commands.unwritten import find_unwritten
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES
@@ -32,11 +34,11 @@ from keyfold.store import pruning
 from keyfold.store.catalog import Catalog, Chunk, SegmentEntry, Settings, of_role
 from keyfold.store.listing import LATER_BUDGET, Listing, add_digests
 from keyfold.store.manifest import (
-    CURRENT,
     AppendHistory,
     FeatureTables,
     InputSummary,
     Manifest,
+    ModelState,
     StateRecord,
     TrainedModel,
 )
@@ -51,29 +53,37 @@ class Built:
     state: StateRecord
     history: AppendHistory
 
-    def publish(self, draft: Draft, command: str, progress: Stopwatch, model: TrainedModel | None) -> Manifest:
+    @property
+    def latest(self) -> ModelState:
+        return ModelState(job=self.saved.plan.job.model_dump(mode="json"), features=self.features, state=self.state)
+
+    def other_states(self, draft: Draft, runner: Runner, progress: Progress, fits: str | None) -> dict[str, ModelState]:
+        """Of the models that stay, brought up to date with this build's inputs. `fits` names one that does not."""
+        upkeep = Upkeep(self.saved.plan.job_file, draft, Context(runner, progress, draft.folder / "scratch"))
+        return upkeep.of_models(upkeep.models(but_for=[fits]), self.latest)
+
+    def publish(
+        self, draft: Draft, command: str, progress: Stopwatch, states: dict[str, ModelState], model: TrainedModel | None
+    ) -> Manifest:
         # The log is rebuilt while the last run's files are still there. It forgets the rows that have left the inputs.
         plan, tables = self.saved.plan, self.features
         PredictionLog.of(draft.store, plan.job, tables).rebuild(plan.reader.labelling, tables, draft.before)
-        made = {"features": tables, "state": self.state, "history": self.history}
-        return draft.publish(command, plan.job, progress.seconds, models={CURRENT: model} if model else {}, **made)
+        if (before := draft.before) and before.model and not (model and not model.name):
+            has_seen_unwritten = bool(before.history.unwritten) and before.model.features_run == before.features.run
+            self.history.were_fitted_on = before.history.were_fitted_on or has_seen_unwritten
+        made: dict[str, Any] = {"features": tables, "state": self.state, "states": states, "history": self.history}
+        return draft.publish(command, plan.job, progress.seconds, models=draft.models_with(model), **made)
 
 
 def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
     progress = Stopwatch(progress)
     with preparing(job_file, runner, progress) as (prepared, draft):
-        built, model = build_features(prepared, draft, runner, progress), None
-        if (before := draft.before) and before.model:
-            is_renumbered = any(statistic.binds_model for statistic in prepared.plan.statistics)
-            if before.features.suits_later_builds and before.features.are_like(built.features) and not is_renumbered:
-                model, was = before.model, before.history
-                has_seen_unwritten = bool(was.unwritten) and model.features_run == before.features.run
-                built.history.were_fitted_on = was.were_fitted_on or has_seen_unwritten
-            else:
-                progress.note(
-                    "The published model was fitted on other features, and is set aside. Run `keyfold train`."
-                )
-        return built.publish(draft, "features", progress, model)
+        built = build_features(prepared, draft, runner, progress)
+        states = built.other_states(draft, runner, progress, fits=None)
+        current = draft.before.model if draft.before else None
+        if current and (state := states.get(current.features_run)) and not state.problem:
+            progress.note("The current model goes on scoring with the features that it was fitted on.")
+        return built.publish(draft, "features", progress, states, None)
 
 
 def build_features(
@@ -96,6 +106,10 @@ def build_features(
     warn_of([] if is_scheduled else record.faults, progress)  # A scheduled build leaves them to its gates.
     _name_unmatched_keys(plan, build.outcome.matched, progress)
     _name_default_delays(plan, progress)
+    # `refresh` compares even the tables that no feature uses.
+    unused = [role for role in job.paths() if table_of(role) not in plan.state_tables]
+    entries = [SegmentEntry(role, draft.folder / "state", of_role(role, chunks), {}) for role in unused]
+    state = draft.commit(catalog := replace(catalog, segments=[*catalog.segments, *entries]))
     tables = FeatureTables(
         run=draft.run,
         definition=job.definition(),
@@ -104,15 +118,13 @@ def build_features(
         inputs={role: _summary(of_role(role, chunks)) for role in job.paths()},
         rows=build.counts,
         columns=plan.records(),
+        binds_model=any(statistic.binds_model for statistic in plan.statistics),
+        needs=state.needs,
     )
     was = before.history if before else AppendHistory(origin=draft.run)
     # A job that has never appended may be one that is still being tried out, on one table after another.
     is_in_service = before and (is_scheduled or was.appends or was.unwritten)
     unwritten = find_unwritten(before, prepared, reader) if before and is_in_service else {}
-    # `refresh` compares even the tables that no feature uses.
-    unused = [role for role in job.paths() if table_of(role) not in plan.state_tables]
-    entries = [SegmentEntry(role, draft.folder / "state", of_role(role, chunks), {}) for role in unused]
-    state = draft.commit(catalog := replace(catalog, segments=[*catalog.segments, *entries]))
     history = AppendHistory(origin=was.origin, appends=was.appends, unwritten=unwritten)
     return Built(SavedState(catalog, plan), tables, state, history)
 

@@ -1,6 +1,7 @@
 """Brings what is published into memory, as `score` would see it: the state, the row index and the model."""
 
-from keyfold.commands.published import list_inputs, open_state, published_for
+from keyfold.commands.published import list_inputs
+from keyfold.commands.serving import serving
 from keyfold.config.load import JobFile
 from keyfold.driver.changes import survey
 from keyfold.driver.diff import diff
@@ -12,10 +13,10 @@ from keyfold.store.runs import Store
 from keyfold.training.predictor import Predictor
 
 
-def load(job_file: JobFile, context: Context) -> tuple[str, ResidentState, Predictor | None]:
+def load(job_file: JobFile, context: Context, model: str | None = None) -> tuple[str, ResidentState, Predictor | None]:
     """The run's name, its state with the other tables as they are now, and its model."""
-    manifest = published_for(job_file)
-    saved = open_state(job_file, manifest)
+    served = serving(job_file, model)
+    job_file, manifest, saved = served.job_file, served.manifest, served.open(context)
     tables = saved.plan.lookup_tables
     sources = list_inputs(job_file, manifest, context.runner.spark, context.scratch / "staged", tables)
     job_file.faults.raise_any()
@@ -24,5 +25,5 @@ def load(job_file: JobFile, context: Context) -> tuple[str, ResidentState, Predi
     update.run(diff(saved.catalog, reader.plan, changes, tables))
     chunks = [chunk for segment in update.segments for chunk in segment.chunks]
     state = ResidentState.of(update.plan, update.state, chunks, saved.catalog.settings)
-    model = manifest.model
-    return manifest.run, state, Predictor.load(Store.of(job_file).folder(model.run) / "model") if model else None
+    folder = Store.of(job_file).folder(manifest.model.run) / "model" if manifest.model else None
+    return manifest.run, state, Predictor.load(folder) if folder else None

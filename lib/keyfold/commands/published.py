@@ -13,7 +13,7 @@ from keyfold.errors import InputError
 from keyfold.io.location import Location
 from keyfold.io.sources import is_frame
 from keyfold.store.listing import Sources
-from keyfold.store.manifest import FORMAT, Manifest
+from keyfold.store.manifest import FORMAT, FeatureTables, Manifest
 from keyfold.store.runs import Store
 
 if TYPE_CHECKING:
@@ -49,22 +49,26 @@ def list_inputs(
 
 
 def published_for(job_file: JobFile) -> Manifest:
-    """The current run, if its features are the ones that the job defines."""
+    """The current run, if its tables have the features that the job defines."""
     job_file.faults.raise_any()
     manifest = Store.of(job_file).published()
-    if changed := manifest.features.differences_from(job_file.job):
-        raise InputError(
-            f"{job_file.faults.file}: {' and '.join(changed)} changed since the features were published. "
-            f"Run `keyfold refresh` to build them again{_or_as_built(manifest, job_file.job)}."
-        )
+    refuse_changed_job(job_file, manifest.features)
     return manifest
 
 
-def _or_as_built(manifest: Manifest, job: Job) -> str:
+def refuse_changed_job(job_file: JobFile, tables: FeatureTables) -> None:
+    if changed := tables.differences_from(job_file.job):
+        raise InputError(
+            f"{job_file.faults.file}: {' and '.join(changed)} changed since the features were published. "
+            f"Run `keyfold refresh` to build them again{_or_as_built(tables, job_file.job)}."
+        )
+
+
+def _or_as_built(tables: FeatureTables, job: Job) -> str:
     """The other remedy, where the job differs only in what a row may see."""
-    built = {name: manifest.features.definition["data"].get(name) for name in ("pooled", "label_every")}
+    built = {name: tables.definition["data"].get(name) for name in ("pooled", "label_every")}
     built = {name: value for name, value in built.items() if value is not None}
-    if manifest.features.differences_from(job.model_copy(update={"data": job.data.model_copy(update=built)})):
+    if tables.differences_from(job.model_copy(update={"data": job.data.model_copy(update=built)})):
         return ""
     settings = (f"`data.{name}: {'0' if value == '0s' else str(value).lower()}`" for name, value in built.items())
     return f", or keep the published ones with {' and '.join(settings)}"

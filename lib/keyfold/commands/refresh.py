@@ -8,7 +8,7 @@ from keyfold.engine.shuffle.job import Runner
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.listing import Listing, compare
 from keyfold.store.manifest import CURRENT, Manifest
-from keyfold.store.runs import Draft, Pointer, Store
+from keyfold.store.runs import Draft, Store
 from keyfold.training import libraries
 
 
@@ -28,9 +28,11 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         runner.release()
         if not _model_is_current(before, job, store, progress):
             return _retrain(job_file, before, draft, Stopwatch(progress), gates)
-        if (pointer := draft.started_from) and len(pointer.kept) > job.keep:  # Old runs may hold rows that had to go.
-            kept = sorted(pointer.kept, key=lambda run: run == pointer.current)[-job.keep :]
-            draft.point(Pointer(current=pointer.current, kept=kept))
+        pointer = draft.started_from
+        assert pointer
+        runs = [store.manifest(run) for run in sorted(pointer.kept, key=lambda run: run == pointer.current)]
+        if len(kept := store.to_keep(runs, job.keep)) < len(runs):  # Old runs may hold rows that had to go.
+            draft.point(pointer.model_copy(update={"kept": kept}))
         progress.note("Neither the inputs nor the job changed, so there is nothing to do.")
         return before
 
@@ -64,20 +66,21 @@ def _rebuild(
     prepared = prepare(job_file, listing, progress, runner)
     gates.check_inputs([(file.role, file.rows) for file in prepared.inputs.files], prepared.plan.records())
     built = build_features(prepared, draft, runner, progress, is_scheduled=True)
-    runner.release()
     gates.check_filtered(built.features)
     gates.check_labels(draft.store, built.features, prepared.plan.reader.labelling.timing)
+    states = built.other_states(draft, runner, progress, fits=CURRENT)
+    runner.release()
     model = build_model(built.saved, built.features, draft, progress)
     gates.check_score(model)
-    return built.publish(draft, "refresh", progress, model)
+    return built.publish(draft, "refresh", progress, states, model)
 
 
 def _retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Stopwatch, gates: Gatekeeper) -> Manifest:
-    from keyfold.commands.train import retrain
+    from keyfold.commands.train import publish_model, retrain
 
     gates.check_labels(
         draft.store, before.features, open_state(job_file, before, as_built=True).plan.reader.labelling.timing
     )
     model = retrain(job_file, before, draft, progress)
     gates.check_score(model)
-    return draft.publish("refresh", job_file.job, progress.seconds, models=before.models | {CURRENT: model})
+    return publish_model(draft, "refresh", job_file.job, progress, model)

@@ -26,6 +26,9 @@ def rollback(job_file: JobFile, run: str | None = None) -> Manifest:
             raise InputError("no run before the current one is kept. Raise `keep` to keep more in future.")
         if (run := run or earlier[-1]) not in kept:
             raise InputError(f'no kept run is named "{run}". Choose from {listing(kept)}.')
+        names = (
+            {name: at for name, at in pointer.names.items() if store.has(at)} if pointer else store.names_among(kept)
+        )
         confirm_held()
-        store.point(Pointer(current=run, kept=kept), replacing=stored)
+        store.point(Pointer(current=run, kept=kept, names=names), replacing=stored)
         return store.manifest(run)

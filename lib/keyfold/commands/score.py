@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from keyfold.commands.batch import Batch, Scored, feed_monitor, warn_of
 from keyfold.commands.out_folder import out_folder
-from keyfold.commands.published import list_inputs, open_state, published_for
+from keyfold.commands.published import list_inputs
+from keyfold.commands.serving import serving
 from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import matches
@@ -36,18 +37,25 @@ from keyfold.store.listing import compare, is_intact
 
 
 def score(
-    job_file: JobFile, source: str, out: Location, runner: Runner, progress: Progress, explain: bool = False
+    job_file: JobFile,
+    source: str,
+    out: Location,
+    runner: Runner,
+    progress: Progress,
+    explain: bool = False,
+    model: str | None = None,
 ) -> Scored:
     """`source` is relative to the working folder. An earlier score's files in `out` are replaced.
 
     The job's other tables are seen as they are now, though the state has not taken in their latest files.
     """
-    manifest = published_for(job_file)
+    served = serving(job_file, model)
+    job_file, manifest = served.job_file, served.manifest
     source = source if catalog.is_table(source) or is_frame(source) else str(Location.parse(source))
     with out_folder(job_file, out, [Location.parse(source)]) as folder:
         context, staged = Context(runner, progress, folder.work), folder.work / "staged"
         with progress.stage("Checking the batch"):
-            saved = open_state(job_file, manifest)
+            saved = served.open(context)
             asking = [Chunk.of("test", file) for file in files_at(job_file, source, runner.spark, staged)]
             held = [chunk for chunk in saved.catalog.chunks if chunk.role in saved.plan.lookup_tables]
             sources = list_inputs(job_file, manifest, runner.spark, staged, saved.plan.lookup_tables)

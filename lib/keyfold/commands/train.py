@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from keyfold.commands.models import check_name
 from keyfold.commands.published import open_state, published_for
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
@@ -18,14 +19,13 @@ from keyfold.io.parquet import part_name, write_table
 from keyfold.io.sources import find_files, is_frame
 from keyfold.monitoring.live_scores import live_scores
 from keyfold.monitoring.prediction_log import PredictionLog
-from keyfold.plan.fingerprints import fingerprints
 from keyfold.plan.plan import compile_plan
 from keyfold.progress import Progress, Stopwatch
 from keyfold.report.page import report
 from keyfold.runners.in_process import usable_cores
 from keyfold.store.catalog import of_role
 from keyfold.store.listing import compare
-from keyfold.store.manifest import CURRENT, FeatureTables, Manifest, TrainedModel
+from keyfold.store.manifest import FeatureTables, Manifest, TrainedModel
 from keyfold.store.runs import Draft, Store
 from keyfold.training import trainer
 from keyfold.training.matrix import columns_of
@@ -37,15 +37,25 @@ from keyfold.training.tables import PublishedTable
 IMPORTANCES_IN_MANIFEST = 20
 
 
-def train(job_file: JobFile, progress: Progress) -> Manifest:
+def train(job_file: JobFile, progress: Progress, name: str | None = None) -> Manifest:
+    """A model with a `name` is kept beside the current one. Returns the run as the new model sees it."""
     progress, store = Stopwatch(progress), Store.of(job_file)
+    check_name(name)
     published_for(job_file)
     with store.writing() as draft:
         before = published_for(job_file)  # Read again, now that no other run can replace it.
         if _inputs_changed(job_file, before.features):
             progress.note("The inputs changed since the features were built. `keyfold run` would use the new rows.")
-        models = before.models | {CURRENT: retrain(job_file, before, draft, progress)}
-        return draft.publish("train", job_file.job, progress.seconds, models=models)
+        model = retrain(job_file, before, draft, progress, name)
+        return publish_model(draft, "train", job_file.job, progress, model).seen_by(model)
+
+
+def publish_model(draft: Draft, command: str, job: Job, progress: Stopwatch, model: TrainedModel) -> Manifest:
+    """Beside tables that an earlier run built. The state of a model that it replaces is no longer kept up."""
+    models = draft.models_with(model)
+    used = {each.features_run for each in (draft.store.named() | models).values()}
+    states = {run: state for run, state in (draft.before.states if draft.before else {}).items() if run in used}
+    return draft.publish(command, job, progress.seconds, models=models, states=states)
 
 
 def _inputs_changed(job_file: JobFile, tables: FeatureTables) -> bool:
@@ -60,15 +70,19 @@ def _inputs_changed(job_file: JobFile, tables: FeatureTables) -> bool:
     return changed
 
 
-def retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Progress) -> TrainedModel:
+def retrain(
+    job_file: JobFile, before: Manifest, draft: Draft, progress: Progress, name: str | None = None
+) -> TrainedModel:
     """A model for tables that an earlier run built."""
     saved = open_state(job_file, before, as_built=True)
     check_model_section(job_file.job, compile_plan(job_file, saved.catalog.types), job_file.faults)
     job_file.faults.raise_any()
-    return build_model(saved, before.features, draft, progress)
+    return build_model(saved, before.features, draft, progress, name)
 
 
-def build_model(saved: SavedState, tables: FeatureTables, draft: Draft, progress: Progress) -> TrainedModel:
+def build_model(
+    saved: SavedState, tables: FeatureTables, draft: Draft, progress: Progress, name: str | None = None
+) -> TrainedModel:
     """`saved` is the state that the tables were built from."""
     folder, plan, job = draft.store.folder(tables.run), saved.plan, saved.plan.job
     selection = select_inputs(job, plan)
@@ -89,8 +103,8 @@ def build_model(saved: SavedState, tables: FeatureTables, draft: Draft, progress
         (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live).encode())
     return TrainedModel(
         run=draft.run,
+        name=name,
         features_run=tables.run,
-        operators=[*fingerprints(plan).values()],
         settings=job.model.model_dump(mode="json"),
         metric=result.task.metric,
         scores=result.scores,

@@ -10,6 +10,7 @@ from keyfold.config.job import Job, Role
 from keyfold.store.row_set import RowSet
 
 FORMAT = 3
+RUN_NAME = r"\d{8}T\d{6}Z-[0-9a-f]{6}"
 CURRENT = "current"  # The name of the model that scores by default.
 _NO_EFFECT = {"delay": "0s", "time_zone": "UTC"}
 
@@ -41,14 +42,16 @@ class FeatureTables(BaseModel):
     columns: dict[Role, list[ColumnRecord]]
     may_have_leaked: bool = False  # Then `refresh` builds them again, though nothing has changed.
     suits_later_builds: bool = True  # Whether the same definition still gives these values.
+    binds_model: bool = True  # Whether the values rest on what this build learned, as codes do on its vocabulary.
+    needs: list[str] = []  # The runs that hold the segments of that state.
 
     def differences_from(self, job: Job) -> list[str]:
         """The sections in which a job defines other features than these."""
         was, now = self._in_effect(self.definition), self._in_effect(job.definition())
         return [f'"{section}"' for section in now if _differs({"": was.get(section)}, {"": now[section]})]
 
-    def are_like(self, other: "FeatureTables") -> bool:
-        """Whether a model that was fitted on these suits the others. It takes every float in 32 bits."""
+    def are_like(self, later: "FeatureTables") -> bool:
+        """Whether a model that was fitted on these suits the later ones. It takes every float in 32 bits."""
 
         def shape(tables: FeatureTables) -> list[object]:
             widened = {"float": "double"}
@@ -58,7 +61,8 @@ class FeatureTables(BaseModel):
             }
             return [tables._in_effect(tables.definition), columns]
 
-        return not _differs(shape(self), shape(other))
+        mean_the_same = self.suits_later_builds and not later.binds_model
+        return self.run == later.run or (mean_the_same and not _differs(shape(self), shape(later)))
 
     def _in_effect(self, definition: dict[str, Any]) -> dict[str, Any]:
         """With these defaults filled in, and without the values that are as good as none."""
@@ -123,10 +127,20 @@ class Baseline(BaseModel):
     is_cut_short: bool = False  # By `model.max_rounds`, while it was still closing on the model.
 
 
+class Comparison(BaseModel):
+    """A model beside the one that was current when it was fitted, by the main metric."""
+
+    against: str  # That model's run.
+    rows: int = 0  # The labelled rows that both predict without having been fitted on them.
+    gain: float | None = None  # How much better it is.
+    interval: tuple[float, float] | None = None  # Of the gain, at 95%.
+
+
 class TrainedModel(BaseModel):
     run: str  # The run whose folder holds the model and its predictions.
+    name: str | None = None  # As it was given. The pointer says whether it still has it.
     features_run: str
-    operators: list[str] = []  # The fingerprints of those whose state its features need.
+    comparison: Comparison | None = None
     settings: dict[str, Any]
     metric: str
     scores: dict[str, Score]
@@ -147,10 +161,24 @@ class TrainedModel(BaseModel):
 
 class StateRecord(BaseModel):
     run: str  # The run whose folder has the catalog.
+    folder: str = "state"  # Within the run's.
     format: int = FORMAT
     needs: list[str]  # The runs that hold its segments.
     rows: dict[Role, int]
     appended: dict[str, int]  # The "files" and "rows" that have joined it, or changed in it, since the build.
+
+
+class ModelState(BaseModel):
+    """The features of a model that the latest build does not suit, and their state."""
+
+    job: dict[str, Any]
+    features: FeatureTables
+    state: StateRecord
+    problem: str = ""  # Why the state could not be brought up to date.
+
+    @property
+    def needs(self) -> set[str]:
+        return {self.features.run, *self.features.needs, self.state.run, *self.state.needs}
 
 
 class AppendHistory(BaseModel):
@@ -170,7 +198,8 @@ class Manifest(BaseModel):
     job: dict[str, Any]
     features: FeatureTables
     state: StateRecord
-    models: dict[str, TrainedModel] = {}  # By name. Each lies in the folder of the run that fitted it.
+    models: dict[str, TrainedModel] = {}  # The current one, and any that this run fitted under a name.
+    states: dict[str, ModelState] = {}  # By the `features_run` of the models that they serve.
     history: AppendHistory = AppendHistory()
     seconds: dict[str, float]
 
@@ -179,6 +208,26 @@ class Manifest(BaseModel):
         return self.models.get(CURRENT)
 
     @property
+    def fitted(self) -> TrainedModel | None:
+        """By this very run."""
+        return next((model for model in self.models.values() if model.run == self.run), None)
+
+    @property
+    def latest(self) -> ModelState:
+        return ModelState(job=self.job, features=self.features, state=self.state)
+
+    def state_of(self, model: TrainedModel | None) -> ModelState:
+        """For one of its own `models`."""
+        return (model and self.states.get(model.features_run)) or self.latest
+
+    def seen_by(self, model: TrainedModel | None, state: ModelState | None = None) -> "Manifest":
+        """As if the model were the current one, and its features the only ones."""
+        state, models = state or self.state_of(model), {CURRENT: model} if model else {}
+        own = {"job": state.job, "features": state.features, "state": state.state}
+        return self.model_copy(update=own | {"models": models, "states": {}})
+
+    @property
     def needs(self) -> set[str]:
-        """The runs whose folders this one uses."""
-        return {self.run, self.features.run, self.state.run, *self.state.needs, *(m.run for m in self.models.values())}
+        """The runs whose folders this one uses, whichever models have names."""
+        models = [*self.models.values()]
+        return {self.run, *(m.run for m in models)}.union(self.latest.needs, *(self.state_of(m).needs for m in models))

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from keyfold.io.location import ATTEMPT_PREFIX, Location
+from keyfold.store.manifest import RUN_NAME
 
-_RUN = r"\d{8}T\d{6}Z-[0-9a-f]{6}"
 _ATTEMPT = rf"(.*/)?{ATTEMPT_PREFIX}[0-9a-f]{{32}}"
 _DIGEST = "[0-9a-f]{20}"
 _PART = r"part-\d{6,}\.parquet"
@@ -21,7 +21,7 @@ _IN_A_RUN = "|".join(
         _SCRATCH,
         r"manifest\.json|report\.html",
         rf"(train|test|predictions|out-of-fold)/{_PART}",
-        r"(state|monitoring)/.*",
+        r"(states?|monitoring)/.*",
         r"model/(model\.json|importances\.parquet|\d+\.(lightgbm\.txt|xgboost\.ubj|catboost\.cbm|skops))",
     ]
 )
@@ -31,7 +31,7 @@ _STAGED = rf"(?P<source>{_DIGEST})(\.json|-{_DIGEST}\.parquet|-table)"
 
 def run_names(root: Location) -> list[str]:
     entries = (root / "runs").entries(recursive=False)
-    return [name for name, info in entries.items() if re.fullmatch(_RUN, name) and not info.is_file]
+    return [name for name, info in entries.items() if re.fullmatch(RUN_NAME, name) and not info.is_file]
 
 
 def remove_attempts(folder: Location) -> None:

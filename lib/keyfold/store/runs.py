@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,7 +23,7 @@ from keyfold.io.memory import MemoryFolder
 from keyfold.io.sources import FRAMES_FOLDER, SourceFile
 from keyfold.store import lock, pruning
 from keyfold.store.catalog import Catalog, SegmentEntry
-from keyfold.store.manifest import FORMAT, FeatureTables, Manifest, StateRecord
+from keyfold.store.manifest import CURRENT, FORMAT, FeatureTables, Manifest, ModelState, StateRecord, TrainedModel
 from keyfold.store.migrations import upgraded_catalog, upgraded_manifest
 
 Stored = TypeVar("Stored", bound=BaseModel)
@@ -37,6 +37,7 @@ class Pointer(BaseModel):
     format: int = FORMAT
     current: str
     kept: list[str]  # Published runs, in the order in which they were last built upon.
+    names: dict[str, str] = {}  # The run of each named model. They are here so that a rollback loses none.
 
     @model_validator(mode="after")
     def _keeps_current(self) -> "Pointer":
@@ -96,7 +97,8 @@ class Store:
         """Of a state, or of the state that some tables were built from. See `Catalog.read` for `known`."""
         if of.format < FORMAT:
             return upgraded_catalog(self.root, of.run)
-        return Catalog.read(self.root, self.folder(of.run) / "state", known)
+        folder = of.folder if isinstance(of, StateRecord) else "state"
+        return Catalog.read(self.root, self.folder(of.run) / folder, known)
 
     def frames(self, manifest: Manifest) -> dict[Role, list[SourceFile]]:
         """The parts of each table that came as data frames."""
@@ -124,6 +126,28 @@ class Store:
                 f"newest current, or name one of {listing(runs)}."
             )
         raise InputError(f"nothing is published in {self.root} yet. Run `keyfold features` or `keyfold run` first.")
+
+    def named(self) -> dict[str, TrainedModel]:
+        pointer = self.pointer()
+        return {name: self.manifest(run).models[name] for name, run in pointer.names.items()} if pointer else {}
+
+    def models(self) -> dict[str, TrainedModel]:
+        """Every kept model by its run, oldest first."""
+        pointer = self.pointer()
+        kept = [model for run in (pointer.kept if pointer else ()) for model in self.manifest(run).models.values()]
+        return dict(sorted({model.run: model for model in (*kept, *self.named().values())}.items()))
+
+    def names_among(self, runs: Iterable[str]) -> dict[str, str]:
+        """For a pointer that was lost: the last of these runs that was fitted under each name."""
+        return {model.name: run for run in runs if (model := self.manifest(run).fitted) and model.name}
+
+    def to_keep(self, runs: Sequence[Manifest], keep: int) -> list[str]:
+        """The last `keep` that built or fitted something, and of the others since the first of those, as many."""
+        builds = [run.run for run in runs if run.fitted or run.features.run == run.run][-keep:]
+        names = [run.run for run in runs]
+        since = names[names.index(builds[0]) :] if builds else names
+        others = [name for name in since if name not in builds][-keep:]
+        return [name for name in since if name in builds or name in others]
 
     def finished_runs(self) -> list[str]:
         """The runs that could be current, oldest first, found without the pointer."""
@@ -170,7 +194,7 @@ class Store:
         draft.confirm_held()  # After the listing, so that it holds no run of a writer that has since taken over.
         pointer = self.pointer()
         kept = pointer.kept if pointer else []
-        needed = {run for name in kept for run in self.manifest(name).needs}
+        needed = self._needed(pointer) if pointer else set()
         # With no pointer, any finished run may be one that was kept. And a writer that has lost its lease can still
         # publish its finished run, until another has replaced the pointer.
         may_delete_finished = pointer and (draft.run in kept or self.root.is_local or self.root.is_memory)
@@ -182,14 +206,27 @@ class Store:
         pruning.remove_attempts(self.root)
         pruning.remove_attempts(self.staged)
 
+    def _in_use(self, pointer: Pointer) -> tuple[list[Manifest], list[ModelState]]:
+        """The kept runs and those of named models, and the states that those models have in the kept runs."""
+        kept, named = [self.manifest(run) for run in pointer.kept], self.named().values()
+        states = [state for run in kept for model in named if (state := run.states.get(model.features_run))]
+        return [*kept, *(self.manifest(model.run).seen_by(model) for model in named)], states
+
+    def _needed(self, pointer: Pointer) -> set[str]:
+        """A model's tables say which rows it was fitted on, so they stay as long as it does."""
+        runs, states = self._in_use(pointer)
+        fitted_on = {model.features_run for run in runs for model in run.models.values()}
+        return fitted_on.union(*(run.needs for run in runs), *(state.needs for state in states))
+
     def _prune_frames(self) -> None:
         """The copies of data frames that no kept run holds."""
         pointer, folder = self.pointer(), self.root / FRAMES_FOLDER
         if not folder.exists() or (not pointer and self.finished_runs()):
             return
-        kept = [self.manifest(run) for run in pointer.kept] if pointer else []
-        states = {of.run: of for manifest in kept for of in (manifest.features, manifest.state)}
-        held = {chunk.path for of in states.values() for chunk in self.catalog(of).chunks}
+        runs, states = self._in_use(pointer) if pointer else ([], [])
+        states += [state for run in runs for state in (run.latest, run.state_of(run.model))]
+        records = {(of.run, getattr(of, "folder", "state")): of for s in states for of in (s.features, s.state)}
+        held = {chunk.path for of in records.values() for chunk in self.catalog(of).chunks}
         unused = [name for name in folder.files() if f"{FRAMES_FOLDER}/{name}" not in held]
         pruning.remove(folder, "", [name for name in unused if re.fullmatch(pruning.FRAME_PART, name)])
 
@@ -216,33 +253,46 @@ class Draft:
         """The run that this one is to replace."""
         return self.store.manifest(self.started_from.current) if self.started_from else None
 
-    def commit(self, catalog: Catalog) -> StateRecord:
-        """Writes the catalog of this run's state."""
-        paths, rows = catalog.write(self.store.root, self.folder / "state"), Counter[Role]()
+    def commit(self, catalog: Catalog, folder: str = "state") -> StateRecord:
+        """Writes the catalog of one of this run's states."""
+        paths, rows = catalog.write(self.store.root, self.folder / folder), Counter[Role]()
         for chunk in catalog.chunks:
             rows[chunk.role] += chunk.rows
         appended = [chunk.rows for chunk in catalog.chunks if chunk.is_appended]
         needs = sorted({path.split("/")[1] for path in paths})
-        return StateRecord(
-            run=self.run, needs=needs, rows=rows, appended={"files": len(appended), "rows": sum(appended)}
-        )
+        since = {"files": len(appended), "rows": sum(appended)}
+        return StateRecord(run=self.run, folder=folder, needs=needs, rows=rows, appended=since)
 
-    def publish(self, command: str, job: Job, seconds: dict[str, float], **changes: Any) -> Manifest:
+    def models_with(self, fitted: TrainedModel | None) -> dict[str, TrainedModel]:
+        """The manifest's. A model with a name leaves the current one in its place, if there is one."""
+        current = self.before.model if self.before else None
+        named = {fitted.name: fitted} if fitted and fitted.name else {}
+        current = (current or fitted) if named else (fitted or current)
+        return ({CURRENT: current} if current else {}) | named
+
+    def publish(
+        self, command: str, today: Job, seconds: dict[str, float], forgetting: str | None = None, **changes: Any
+    ) -> Manifest:
         """Makes this run current. What `changes` does not replace is carried over from the run before."""
         created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         facts = {"format": FORMAT, "run": self.run, "command": command, "created": created, "seconds": seconds}
-        manifest = Manifest(**dict(self.before or {}) | changes | facts | {"job": job.model_dump(mode="json")})
+        carried = dict(self.before or {}) | {"models": self.models_with(None), "job": today.model_dump(mode="json")}
+        manifest, store = Manifest(**carried | changes | facts), self.store
         if was := self.started_from:
             # After a rollback, the run that was gone back to is the one to keep longest, and to go back to again.
-            kept = [*sorted(was.kept, key=lambda run: run == was.current), self.run][-job.keep :]
+            earlier = map(store.manifest, sorted(was.kept, key=lambda run: run == was.current))
+            kept, names = store.to_keep([*earlier, manifest], today.keep), was.names
         else:
-            kept = [*self.store.finished_runs(), self.run]  # There are others only if the pointer was lost.
+            others = store.finished_runs()  # There are any only if the pointer was lost.
+            kept, names = [*others, self.run], store.names_among(others)
+        names = {name: run for name, run in names.items() if name != forgetting}
+        names |= {name: self.run for name in manifest.models if name != CURRENT}
         pruning.seal(self.folder)
         self.folder.sync_all()  # Before the manifest, which says that the run is finished.
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())
         self.folder.sync()
         self.folder.parent.sync()
-        self.point(Pointer(current=self.run, kept=kept))
+        self.point(Pointer(current=self.run, kept=kept, names=names))
         return manifest
 
     def point(self, pointer: Pointer) -> None:

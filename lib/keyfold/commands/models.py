@@ -1,0 +1,93 @@
+"""Named models: `keyfold promote`, `keyfold forget`, and what a challenger must have in common with the job."""
+
+import re
+
+from keyfold.commands.serving import Served, find_model, job_of, state_for
+from keyfold.config.job import Job
+from keyfold.config.load import JobFile
+from keyfold.config.tables import place_of
+from keyfold.engine.shuffle.job import Runner
+from keyfold.errors import InputError, listing
+from keyfold.progress import Progress
+from keyfold.store.listing import Listing
+from keyfold.store.manifest import CURRENT, RUN_NAME, Manifest, ModelState
+from keyfold.store.runs import Draft, Store
+
+
+def promote(job_file: JobFile, model: str, runner: Runner, progress: Progress) -> Manifest:
+    """Makes a kept model the current one. Returns the run as that model sees it."""
+    store = _published_store(job_file)
+    with store.writing() as draft:
+        before = store.published()
+        chosen = find_model(store, before, model)
+        state, is_behind = state_for(store, before, chosen)
+        if state.problem:
+            raise InputError(f"the model {model} cannot score these inputs: {state.problem} Fit it again.")
+        if chosen == before.model:
+            progress.note("That model is the current one already.")
+            return before.seen_by(chosen)
+        if is_behind:
+            served = Served(job_of(state, job_file, before), before.seen_by(chosen, state), before, is_behind)
+            state = _caught_up(served, draft, runner, progress)
+        states = _states_of_named(store, before)
+        states |= {chosen.features_run: state} if state.features.run != before.features.run else {}
+        after = draft.publish("promote", job_file.job, {}, job=before.job, models={CURRENT: chosen}, states=states)
+        return after.seen_by(chosen)
+
+
+def forget(job_file: JobFile, name: str) -> Manifest:
+    """Takes a model's name away. Its files go, unless it is the current model or its run is among the kept ones."""
+    store = _published_store(job_file)
+    with store.writing() as draft:
+        before, named = store.published(), store.named()
+        if name not in named:
+            remedy = f"Choose from {listing([*named])}" if named else "No model has a name"
+            raise InputError(f'no model is named "{name}". {remedy}.')
+        states = _states_of_named(store, before, but_for=name)
+        if before.model and before.model.features_run in before.states:
+            states[before.model.features_run] = before.state_of(before.model)
+        return draft.publish("forget", job_file.job, {}, forgetting=name, job=before.job, states=states)
+
+
+def _published_store(job_file: JobFile) -> Store:
+    job_file.faults.raise_any()
+    (store := Store.of(job_file)).published()  # It says why there is nothing, before a lock would make the folder.
+    return store
+
+
+def _states_of_named(store: Store, before: Manifest, but_for: str | None = None) -> dict[str, ModelState]:
+    runs = {model.features_run for name, model in store.named().items() if name != but_for}
+    return {run: state for run, state in before.states.items() if run in runs}
+
+
+def _caught_up(served: Served, draft: Draft, runner: Runner, progress: Progress) -> ModelState:
+    from keyfold.engine.datasets import Context  # The engine takes most of a second to import.
+
+    folder = f"states/{served.manifest.features.run}"
+    saved = served.open(Context(runner, progress, draft.folder / "scratch"), draft.folder / folder)
+    job = served.job_file.job.model_dump(mode="json")
+    return ModelState(job=job, features=served.manifest.features, state=draft.commit(saved.catalog, folder))
+
+
+def check_name(name: str | None) -> None:
+    if name is None:
+        return
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise InputError(f'"{name}" cannot name a model. Use up to 64 letters, digits, dots, dashes and underscores.')
+    if name == CURRENT or re.fullmatch(RUN_NAME, name):
+        raise InputError(f'"{name}" already stands for the current model or for a run. Choose another name.')
+
+
+def check_challenger(job_file: JobFile, before: Manifest | None, inputs: Listing) -> None:
+    """All of a job's models see the same rows, so a challenger with other inputs would change the current one's."""
+    if not (before and before.model):
+        return
+    job, were = job_file.job, Job.model_validate(before.job | {"model": {}}).paths()
+    lost = {chunk.role for chunk in inputs.removed} - {"test"}
+    moved = [place_of(role) for role, path in job.paths().items() if role in lost and path != were.get(role)]
+    moved = [place for place in moved if "join[" not in place]  # A side table is matched by its key, not its place.
+    if other := moved or ([] if before.features.was_read_as(job) else ["data.where` or `data.csv"]):
+        raise InputError(
+            f"`{other[0]}` differs from the published job's, and a named model shares the current one's rows. "
+            "Choose the rows to fit on with `model.where`, or give this job an `output` of its own."
+        )

@@ -1,0 +1,124 @@
+"""Keeps up the state of each model that has features of its own, so that all states hold the same rows."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from keyfold.commands.published import list_inputs, open_state
+from keyfold.commands.serving import Served, job_of, state_for
+from keyfold.config.load import JobFile
+from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.driver.changes import survey
+from keyfold.driver.diff import diff
+from keyfold.driver.saved_state import SavedState
+from keyfold.driver.update import Update
+from keyfold.engine.datasets import Context
+from keyfold.engine.input.source import table_of
+from keyfold.errors import InputError
+from keyfold.io.location import Location
+from keyfold.store.catalog import Catalog, path_of
+from keyfold.store.listing import LATER_BUDGET, Listing, Sources, add_digests, compare
+from keyfold.store.manifest import CURRENT, Manifest, ModelState, TrainedModel
+from keyfold.store.runs import Draft, Store
+
+
+def state_roles(saved: SavedState) -> list[Role]:
+    roles = dict.fromkeys((*saved.plan.job.paths(), *OWN_ROLES))
+    return [role for role in roles if table_of(role) in saved.plan.state_tables]
+
+
+def state_sources(saved: SavedState, manifest: Manifest, context: Context) -> Sources:
+    """The inputs of a state, as they are now."""
+    job_file = saved.plan.job_file
+    sources = list_inputs(job_file, manifest, context.runner.spark, context.scratch / "staged", state_roles(saved))
+    job_file.faults.raise_any()
+    return sources
+
+
+def note_arrivals(changed: Listing) -> None:
+    add_digests(changed.added, LATER_BUDGET)
+    for chunk in changed.added:
+        chunk.is_appended |= not changed.is_reopened(chunk)
+
+
+def updated(saved: SavedState, sources: Sources, context: Context, folder: Location) -> Catalog | None:
+    """The state's catalog once it holds these inputs, with its new segments in `folder`. None if it does already."""
+    roles = state_roles(saved)
+    if not (changed := compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources)):
+        return None
+    reader, changes = survey(saved, changed, context)
+    note_arrivals(changes.listing)
+    update = Update(saved, reader, folder)
+    update.run(diff(saved.catalog, reader.plan, changes, reader.plan.state_tables))
+    return update.catalog()
+
+
+def caught_up(served: Served, saved: SavedState, context: Context, folder: Location) -> SavedState:
+    """With the job's own rows that the published state holds, and none that `append` has still to score."""
+    own = [
+        chunk for chunk in Store.of(served.job_file).catalog(served.published.state).chunks if chunk.role in OWN_ROLES
+    ]
+    held, context = {(chunk.role, chunk.path) for chunk in own}, context.within("catching up")
+    sources = state_sources(saved, served.published, context)
+    sources = [(role, file) for role, file in sources if role not in OWN_ROLES or (role, path_of(file)) in held]
+    if compare(own, [(role, file) for role, file in sources if role in OWN_ROLES]):
+        raise InputError(
+            "this model's state is of an earlier run, and files have changed since the last one. "
+            "Run `keyfold append` with the current model first."
+        )
+    with context.progress.stage("Bringing the model's state up to date"):
+        catalog = updated(saved, sources, context, folder)
+    return SavedState.of(served.job_file, catalog) if catalog else saved
+
+
+@dataclass
+class Upkeep:
+    """Brings states up to date with the inputs, for a run that is being written."""
+
+    job_file: JobFile
+    draft: Draft
+    context: Context
+    done: dict[str, ModelState] = field(default_factory=dict)  # By the run that built their features.
+
+    def models(self, but_for: Collection[str | None] = ()) -> list[TrainedModel]:
+        """Those that have a state: the current one and the named ones, less those whose names are taken away."""
+        before = self.draft.before
+        models = self.draft.store.named() | ({CURRENT: before.model} if before and before.model else {})
+        return [model for name, model in models.items() if name not in but_for]
+
+    def of_models(self, models: Iterable[TrainedModel], latest: ModelState) -> dict[str, ModelState]:
+        """The manifest's `states`."""
+        states = {}
+        for model in models:
+            assert self.draft.before
+            state, _ = state_for(self.draft.store, self.draft.before, model)
+            if not state.features.are_like(latest.features):
+                states[model.features_run] = self._or_left_behind(state, model)
+        return states
+
+    def _or_left_behind(self, state: ModelState, model: TrainedModel) -> ModelState:
+        """Inputs that an earlier model cannot read must not stop the job. That model then refuses to score."""
+        try:
+            return self.up_to_date(state)
+        except InputError as error:
+            called = f'The model "{model.name}"' if model.name else "The current model"
+            self.context.progress.note(f"Warning: {called} cannot score until this is mended: {error}")
+            return state.model_copy(update={"problem": str(error)})
+
+    def up_to_date(self, state: ModelState) -> ModelState:
+        if (run := state.features.run) not in self.done:
+            before, folder, context = self.draft.before, f"states/{run}", self.context.within(run)
+            assert before
+            job_file, manifest = job_of(state, self.job_file, before), before.seen_by(None, state)
+            saved = open_state(job_file, manifest)
+            catalog = updated(saved, state_sources(saved, manifest, context), context, self.draft.folder / folder)
+            record = self.draft.commit(catalog, folder) if catalog else state.state
+            self.done[run] = ModelState(job=job_file.job.model_dump(mode="json"), features=state.features, state=record)
+        return self.done[run]
+
+    def after_append(self, served: ModelState) -> dict[str, Any]:
+        """The manifest's changes, once an append has brought this state up to date."""
+        assert self.draft.before
+        self.done[served.features.run] = served
+        latest = self.up_to_date(self.draft.before.latest)
+        return {"job": latest.job, "state": latest.state, "states": self.of_models(self.models(), latest)}
