@@ -16,7 +16,7 @@ from tests.harness import ROOT, process
 PROGRAM = """
 import sys, numpy
 from keyfold.engine.kernels.arrays import gather
-print(gather(numpy.arange(3.0), numpy.array([2], "int32"))[0], "numba.np.linalg" in sys.modules)
+print(gather(numpy.arange(3.0), numpy.full(100, 2, "int32"))[0], "numba.np.linalg" in sys.modules)
 """
 
 

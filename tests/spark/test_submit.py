@@ -229,7 +229,7 @@ def test_cluster_mode_sends_all_that_a_driver_elsewhere_needs(project, monkeypat
 
 
 def test_a_kernel_from_the_zip_is_compiled_once_on_a_machine(tmp_path):
-    program = "import numpy, keyfold.engine.kernels.arrays as a; a.gather(numpy.ones(2), numpy.zeros(1, 'int32'))"
+    program = "import numpy, keyfold.engine.kernels.arrays as a; a.gather(numpy.ones(2), numpy.zeros(99, 'int32'))"
     variables = {"PYTHONPATH": own_code.zipped(), "TMPDIR": tmp_path, "HOME": "/dev/null", "NUMBA_DEBUG_CACHE": "1"}
     first, second = (process(sys.executable, "-c", program, **variables).out for _ in range(2))
     assert f"data saved to '{tmp_path}" in first
