@@ -6,14 +6,15 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
+from keyfold.io.location import Location
 from keyfold.monitoring import PREDICTION_LOG, prediction_log
 from tests.batches import append, done
 from tests.monitoring.shop import ROWS, define_shop, payments, write_day
 
 
-def score_day(project, day, rows=None):
+def score_day(project, day, rows=None, *options):
     (payments(day) if rows is None else rows).drop(columns="y").to_parquet(project.folder / "batch.parquet")
-    done(project.command("score", project.folder / "batch.parquet", "--out", project.folder / "scores"))
+    done(project.command("score", project.folder / "batch.parquet", "--out", project.folder / "scores", *options))
     return pd.read_parquet(project.folder / "scores")
 
 
@@ -140,3 +141,65 @@ def test_labels_from_a_table_count_once_they_are_final(project, family):
     known = first["rows"]  # All but the last one or two, which are not yet a day old.
     assert known >= ROWS - 2
     assert first["score"] == pytest.approx(metrics.roc_auc_score(payments(8)["y"][:known], predictions[:known]))
+
+
+def models(project):
+    return {model["name"]: model for model in project.show().overview["models"]}
+
+
+def auc_of(day, rows):
+    return pytest.approx(metrics.roc_auc_score(payments(day)["y"], rows["prediction"]))
+
+
+@pytest.mark.parametrize("time", ["t", None])
+def test_a_challenger_in_shadow_has_its_own_score_and_leaves_the_champions(project, time):
+    """Without a time a row is logged by its other columns, and the challenger has one more."""
+    define_shop(project, days=4, data={"time": time}).run()
+    predicted = {"current": score_day(project, 4)}
+    project.write("cards.parquet", {"card": np.arange(500, 900), "bank": np.arange(400) % 7})
+    data = {"time": time, "join": {"table": "cards.parquet", "key": "card"}}
+    define_shop(project, days=0, data=data, features=[{"count": "bank"}], model={"drop": ["amount"]})
+    done(project.command("run", "--as", "blind"))
+    predicted["blind"] = score_day(project, 4, None, "--model", "blind")
+    write_day(project, 4)
+    done(append(project, "--model", "blind"))
+
+    def check():
+        found = models(project)
+        for name, rows in predicted.items():
+            assert (found[name]["live"], found[name]["live_rows"]) == (auc_of(4, rows), ROWS)
+        assert live(project)["overall"]["score"] == found["current"]["live"] > found["blind"]["live"] + 0.1
+        return found
+
+    found = check()
+    scores = {"rows": ROWS, "score": found["blind"]["live"], "current": found["current"]["live"]}
+    assert found["blind"]["live_beside_current"] == scores
+    assert (found["current"]["features"], found["blind"]["features"]) == (["card_count"], ["bank_count"])
+    assert "1: +bank_count -card_count" in project.command("show").out
+    done(project.command("features"))
+    check()
+    done(project.command("promote", "blind"))
+    assert live(project)["overall"]["score"] == auc_of(4, predicted["current"])
+    assert [(name, model["current"]) for name, model in models(project).items()] == [("blind", True), (None, False)]
+
+
+def test_each_models_predictions_of_the_test_table_are_its_own(project):
+    first = define_shop(project, days=4, test=payments(4).drop(columns="y")).run()
+    done(project.command("run", "--as", "blind", "--set", "model.drop=amount"))
+    second = pd.read_parquet(project.folder / "out/runs" / models(project)["blind"]["run"] / "predictions")
+    define_shop(project, days=5).features()
+    assert models(project)["blind"]["live"] == auc_of(4, second)
+    first = auc_of(4, first.table("predictions").to_pandas())
+    assert (models(project)["current"]["live"], live(project)["overall"]["score"]) == (first, first)
+
+
+def test_a_log_that_names_no_model_still_counts_for_the_current_ones(project):
+    define_shop(project, days=4).run()
+    old = score_day(project, 4)
+    [file] = (project.folder / "out" / PREDICTION_LOG).glob("predictions-*")
+    entries = prediction_log.read_table(place := Location.parse(str(file)))
+    prediction_log.write_table(entries.drop_columns(["model", "is_shadow"]), place)
+    new = score_day(project, 5)
+    define_shop(project, days=6).features()
+    assert [period["score"] for period in live(project)["periods"]] == [auc_of(4, old), auc_of(5, new)]
+    assert models(project)["current"]["live"] == auc_of(5, new)

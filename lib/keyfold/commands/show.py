@@ -1,13 +1,16 @@
 """`keyfold show`: what is published now."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.monitoring import PREDICTION_LOG
-from keyfold.store.manifest import Manifest
+from keyfold.store.manifest import CURRENT, FeatureTables, Manifest, TrainedModel
 from keyfold.store.runs import Store
+
+if TYPE_CHECKING:
+    from keyfold.monitoring.live_scores import Outcomes
 
 
 def show(job_file: JobFile) -> dict[str, Any]:
@@ -15,21 +18,50 @@ def show(job_file: JobFile) -> dict[str, Any]:
     store = Store.of(job_file)
     current, pointer = store.published(), store.pointer()
     kept = [store.manifest(run) for run in pointer.kept] if pointer else []
+    outcomes = _outcomes(job_file.job, store, current)
+    live = outcomes.by_period(current.model.metric) if outcomes and current.model else None
     return overview(store, current) | {
-        "live": _live_scores(job_file.job, store, current),
+        "live": asdict(live) if live else None,
+        "models": _models(store, current.model, outcomes),
         "runs": [_brief(run) | {"current": run.run == current.run} for run in kept],
     }
 
 
-def _live_scores(job: Job, store: Store, manifest: Manifest) -> dict[str, Any] | None:
+def _outcomes(job: Job, store: Store, manifest: Manifest) -> "Outcomes | None":
     # Looked for first, so that a job with no past predictions is spared the imports.
-    if not manifest.model or not (store.root / PREDICTION_LOG).entries(recursive=False):
+    if not (store.root / PREDICTION_LOG).entries(recursive=False):
         return None
-    from keyfold.monitoring.live_scores import live_scores
+    from keyfold.monitoring.live_scores import Outcomes
     from keyfold.monitoring.prediction_log import PredictionLog
 
-    scores = live_scores(PredictionLog.of(store, job, manifest.features), manifest.model.metric)
-    return asdict(scores) if scores else None
+    return Outcomes(PredictionLog.of(store, job, manifest.features))
+
+
+def _models(store: Store, current: TrainedModel | None, outcomes: "Outcomes | None") -> list[dict[str, Any]]:
+    """The current one, then the named ones, then the rest. Within each, the newest comes first."""
+    names = ({current.run: CURRENT} if current else {}) | {model.run: name for name, model in store.named().items()}
+    listed = []
+    for model in store.models().values():
+        fitted_in, live = store.manifest(model.run), outcomes.of_model(model, current) if outcomes else None
+        listed.append(
+            {
+                "name": names.get(model.run),
+                "run": model.run,
+                "current": current is not None and model.run == current.run,
+                "features": _features(fitted_in.features),
+                "metric": model.metric,
+                "validated": model.scores[model.metric].mean,
+                "live": live.score if live else None,
+                "live_rows": live.rows if live else 0,
+                "live_beside_current": asdict(live.beside_current) if live and live.beside_current else None,
+                "comparison": model.comparison.model_dump(mode="json") if model.comparison else None,
+            }
+        )
+    return sorted(listed, key=lambda model: (model["current"], bool(model["name"]), model["run"]), reverse=True)
+
+
+def _features(tables: FeatureTables) -> list[str]:
+    return [column.name for column in tables.columns["train"] if column.origin == "feature"]
 
 
 def _brief(manifest: Manifest) -> dict[str, Any]:
@@ -58,7 +90,7 @@ def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
         if "test" in tables.rows:
             paths["predictions"] = store.folder(model.run) / "predictions"
     return _brief(manifest) | {
-        "features": [column.name for column in tables.columns["train"] if column.origin == "feature"],
+        "features": _features(tables),
         "paths": paths,
         "model": model.model_dump(mode="json") if model else None,
         "seconds": manifest.seconds,

@@ -17,7 +17,7 @@ from keyfold.io import catalog
 from keyfold.io.location import Location
 from keyfold.io.parquet import part_name, write_table
 from keyfold.io.sources import find_files, is_frame
-from keyfold.monitoring.live_scores import live_scores
+from keyfold.monitoring.live_scores import Outcomes
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.plan.plan import compile_plan
 from keyfold.progress import Progress, Stopwatch
@@ -102,7 +102,7 @@ def build_model(
         if "test" in table:
             _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
     with progress.stage("Writing the report"):
-        live = live_scores(PredictionLog.of(draft.store, job, tables), result.task.metric)
+        live = Outcomes(PredictionLog.of(draft.store, job, tables)).by_period(result.task.metric)
         (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live).encode())
     return TrainedModel(
         run=draft.run,

@@ -1,21 +1,25 @@
 """The score that past predictions really got, now that their labels are known."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.config.job import Job
 from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats
 from keyfold.errors import InputError
 from keyfold.io.arrays import Array, texts, to_arrow
-from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, latest, numbers
+from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, latest, numbers, of_current_models, of_model
+from keyfold.store.manifest import TrainedModel
 from keyfold.training.predictor import PREDICTION, PROBABILITY
-from keyfold.training.task import rates_and_weights, task_for
+from keyfold.training.task import Task, rates_and_weights, task_for
 
 MOST_PERIODS = 16
+_OF_THE_METRIC = ("objective", "tweedie_power", "quantile", "precision", "alert_rate")  # In `model`.
 
 
 @dataclass(frozen=True)
@@ -36,41 +40,107 @@ class LiveScores:
     overall: PeriodScore
 
 
-def live_scores(log: PredictionLog, metric: str) -> LiveScores | None:
-    """None until a logged prediction has a label."""
-    if not len(labelled := latest(log.read("labels"))):
-        return None
-    predicted = latest(log.read("predictions"), by="scored")
-    _, left, right = np.intersect1d(hashes_of(labelled), hashes_of(predicted), assume_unique=True, return_indices=True)
-    labelled, predicted = labelled.take(to_arrow(left)), predicted.take(to_arrow(right))
-    data, (totals, predictions, classes) = log.job.data, _labels_and_predictions(labelled, predicted)
-    labels, weights = rates_and_weights(
-        totals,
-        numbers(labelled, "weight") if data.weight else None,
-        numbers(labelled, "exposure") if data.exposure else None,
-    )
-    known = np.flatnonzero(np.isfinite(labels) & np.isfinite(predictions if not classes else predictions[:, 0]))
-    if not len(known):
-        return None
-    try:
-        task = task_for(log.job, totals[known], classes)
-    except InputError:  # The labels so far do not suit the metric.
-        return None
-    validated, thresholds = numbers(predicted, f"validated {metric}"), numbers(predicted, "threshold")
+@dataclass(frozen=True)
+class BesideCurrent:
+    """On the rows that the current model has scored too, by the same metric."""
 
-    def scored(period: str, rows: Array) -> PeriodScore:
-        weight = None if weights is None else weights[rows]
-        score = task.score(metric, labels[rows], predictions[rows], weight, thresholds[rows])  # type: ignore[arg-type]
-        means = [np.nan if classes else np.average(values[rows], weights=weight) for values in (labels, predictions)]
-        figures = (score, validated[rows].mean(), *means)
+    rows: int
+    score: float | None
+    current: float | None
+
+
+@dataclass(frozen=True)
+class ModelScore:
+    rows: int
+    score: float | None
+    beside_current: BesideCurrent | None
+
+
+class Outcomes:
+    """A log, read once for all the scores that are asked of it."""
+
+    def __init__(self, log: PredictionLog) -> None:
+        self._job, self._labelled = log.job, latest(log.read("labels"))
+        self._predicted = log.read("predictions") if len(self._labelled) else self._labelled
+
+    def by_period(self, metric: str) -> LiveScores | None:
+        """Of whichever model was current. None until such a prediction has a label."""
+        if not (met := _Met.of(self._job, metric, self._labelled, of_current_models(self._predicted))):
+            return None
+        times = numbers(met.labelled, "time")
+        unit, starts = _periods(np.where(np.isnan(times), numbers(met.predicted, "scored"), times)[met.known])
+        order = np.argsort(starts, kind="stable")
+        names, firsts = np.unique(starts[order], return_index=True)
+        periods = map(met.scored, map(str, names), np.split(met.known[order], firsts[1:]))
+        return LiveScores(metric, unit, [*periods], met.scored("all", met.known))
+
+    def of_model(self, model: TrainedModel, current: TrainedModel | None) -> ModelScore | None:
+        """By its own metric."""
+        job = _with_settings(self._job, {name: model.settings.get(name) for name in _OF_THE_METRIC})
+
+        def overall(predicted: pa.Table) -> PeriodScore | None:
+            met = _Met.of(job, model.metric, self._labelled, predicted)
+            return met.scored("all", met.known) if met else None
+
+        if not (alone := overall(own := of_model(self._predicted, model.run))):
+            return None
+        beside = None
+        if current and current.run != model.run:
+            ours, theirs = map(overall, _in_both(own, of_model(self._predicted, current.run)))
+            beside = BesideCurrent(ours.rows, ours.score, theirs.score) if ours and theirs else None
+        return ModelScore(alone.rows, alone.score, beside)
+
+
+@dataclass(frozen=True)
+class _Met:
+    """Predictions beside their labels."""
+
+    task: Task
+    labelled: pa.Table
+    predicted: pa.Table
+    labels: Floats
+    predictions: Array
+    weights: Floats | None
+    known: Array  # The rows that have both.
+
+    @classmethod
+    def of(cls, job: Job, metric: str, labelled: pa.Table, predicted: pa.Table) -> "_Met | None":
+        labelled, predicted = _in_both(labelled, predicted)
+        if not len(labelled):
+            return None
+        totals, predictions, classes = _labels_and_predictions(labelled, predicted)
+        labels, weights = rates_and_weights(
+            totals,
+            numbers(labelled, "weight") if job.data.weight else None,
+            numbers(labelled, "exposure") if job.data.exposure else None,
+        )
+        known = np.flatnonzero(np.isfinite(labels) & np.isfinite(predictions if not classes else predictions[:, 0]))
+        if not len(known):
+            return None
+        try:
+            task = task_for(_with_settings(job, {"metric": metric}), totals[known], classes)
+        except InputError:  # The labels so far do not suit the metric.
+            return None
+        return cls(task, labelled, predicted, labels, predictions, weights, known)
+
+    def scored(self, period: str, rows: Array) -> PeriodScore:
+        task, weights = self.task, None if self.weights is None else self.weights[rows]
+        labels, predictions = self.labels[rows], self.predictions[rows]
+        validated, thresholds = (numbers(self.predicted, n)[rows] for n in (f"validated {task.metric}", "threshold"))
+        score = task.score(task.metric, labels, predictions, weights, thresholds)
+        means = [np.nan if task.classes else np.average(values, weights=weights) for values in (labels, predictions)]
+        figures = (score, validated.mean(), *means)
         return PeriodScore(period, len(rows), *(float(figure) if np.isfinite(figure) else None for figure in figures))
 
-    times = numbers(labelled, "time")
-    unit, starts = _periods(np.where(np.isnan(times), numbers(predicted, "scored"), times)[known])
-    order = np.argsort(starts, kind="stable")
-    names, firsts = np.unique(starts[order], return_index=True)
-    periods = [scored(str(name), rows) for name, rows in zip(names, np.split(known[order], firsts[1:]), strict=True)]
-    return LiveScores(metric, unit, periods, scored("all", known))
+
+def _with_settings(job: Job, of_model: dict[str, Any]) -> Job:
+    return job.model_copy(update={"model": job.model.model_copy(update=of_model)})
+
+
+def _in_both(first: pa.Table, second: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Of tables that have each row once."""
+    _, left, right = np.intersect1d(hashes_of(first), hashes_of(second), assume_unique=True, return_indices=True)
+    return first.take(to_arrow(left)), second.take(to_arrow(right))
 
 
 def _labels_and_predictions(labelled: pa.Table, predicted: pa.Table) -> tuple[Floats, Array, list[str] | None]:

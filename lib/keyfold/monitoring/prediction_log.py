@@ -1,15 +1,17 @@
 """Past predictions and the labels that came for them, kept under the output so that they can be compared.
 
 A row is known only by a hash. Large batches are sampled by that hash, so a batch that is scored twice logs the same
-rows. Files are only ever added, until a full build replaces them with two.
+rows. Files are only ever added, until a full build replaces them with two. A prediction names the run of its model, and
+says whether that model was in the shadow of the current one. Older files have neither column.
 """
 
+import json
 import re
 import secrets
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -23,7 +25,7 @@ from keyfold.engine.input.rows import Rows
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Floats, Hashes
-from keyfold.io.arrays import Array, is_true, raw, texts, to_arrow
+from keyfold.io.arrays import Array, is_true, raw, text, texts, to_arrow
 from keyfold.io.digest import digest
 from keyfold.io.location import ATTEMPT_PREFIX, Location
 from keyfold.io.splits import Split
@@ -36,6 +38,7 @@ from keyfold.training.tables import PublishedTable
 
 MOST_BATCH_ROWS, MOST_ROWS = 100_000, 2_000_000
 MOST_KEY_COLUMNS = 16
+_KEY_FILE = "key.json"
 _FILE = re.compile(rf"(predictions|labels)-\d{{8}}T[\w-]+\.arrow|{ATTEMPT_PREFIX}[0-9a-f]{{32}}")
 
 
@@ -47,15 +50,12 @@ class PredictionLog:
 
     @classmethod
     def of(cls, store: Store, job: Job, tables: FeatureTables) -> "PredictionLog":
-        """An id alone does not tell a row, since a batch's ids may start again at 0. Nor does a time."""
-        key = list(filter(None, [job.data.id, job.data.time]))
-        if len(key) == 1:
-            shared = {column.name for column in tables.columns.get("test", tables.columns["train"])}
-            shared -= {*job.data.with_roles, job.folds.published_as}
-            names = [column.name for column in tables.columns["train"] if column.origin == "input"]
-            is_plain = {column.name for column in tables.columns["train"] if "<" not in column.type}
-            key += sorted(name for name in names if name in shared and name in is_plain)[:MOST_KEY_COLUMNS]
-        return cls(store, job, key)
+        """Models may differ in their columns, so the key that the log has stays for as long as it can."""
+        key, stored = _key_of(job, tables), list[str]()
+        if len(_naming(job)) == 1:
+            with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+                stored = json.loads((store.root / PREDICTION_LOG / _KEY_FILE).read())
+        return cls(store, job, stored if _can_serve(stored, job, tables) else key)
 
     @property
     def folder(self) -> Location:
@@ -73,15 +73,17 @@ class PredictionLog:
 
     def add_predictions(self, parts: Sequence[pa.Table], model: TrainedModel, are_inputs: bool) -> None:
         if sum(map(len, parts)):
-            self._add("predictions", _stamped(pa.concat_tables(parts), model, time.time(), are_inputs))
+            is_shadow = not _is_current(model, self.store.published())
+            self._add("predictions", _stamped(pa.concat_tables(parts), model, time.time(), are_inputs, is_shadow))
 
     def add_labels(self, reader: RowReader, splits: Sequence[Split], before: Manifest) -> None:
         """For `append`: the labels of training rows that are new or have changed."""
         splits = [split for split in splits if split.role == "train"]
         if not (self.key and before.model and splits):
             return
-        if not (file := self.folder / f"predictions-{before.model.run}.arrow").exists():
-            write_table(self._published_predictions(before), file)
+        for model in self._models_in_use(self.store.published()):
+            if not (file := self.folder / f"predictions-{model.run}.arrow").exists():
+                write_table(self._published_predictions(model), file)
         names = self._label_columns(reader.labelling)
         parts = (self._labels(reader.read(split, names, in_folds=False), reader.labelling) for split in splits)
         if sum(split.rows for split in splits) > MOST_BATCH_ROWS:
@@ -90,11 +92,23 @@ class PredictionLog:
 
     def rebuild(self, labelling: Labelling, tables: FeatureTables, before: Manifest | None) -> None:
         """For a full build: takes the labels from its table, and forgets every row that has left the inputs."""
+        (self._keeping_key(before, tables) if before else self)._rebuild(labelling, tables, before)
+
+    def _keeping_key(self, before: Manifest, tables: FeatureTables) -> "PredictionLog":
+        """For tables that may have other columns than the last. Its key is saved where they would not give it."""
+        was, own = self.of(self.store, self.job, before.features).key, _key_of(self.job, tables)
+        key = was if _can_serve(was, self.job, tables) else own
+        if was != own:
+            (self.folder / _KEY_FILE).write(json.dumps(key).encode())
+        return replace(self, key=key)
+
+    def _rebuild(self, labelling: Labelling, tables: FeatureTables, before: Manifest | None) -> None:
         files = [self.folder / name for name in self.folder.entries(recursive=False) if _FILE.fullmatch(name)]
         parts = [self.read("predictions", files)]
-        if before and self.key and before.features.inputs.get("test") != tables.inputs.get("test"):
-            parts.append(self._published_predictions(before))
-        if self.key and len(predictions := latest(_concat(parts), by="scored")):
+        for model in self._models_in_use(before) if before and self.key else ():
+            if self.store.manifest(model.run).features.inputs.get("test") != tables.inputs.get("test"):
+                parts.append(self._published_predictions(model))
+        if self.key and len(predictions := self._still_counting(_concat(parts))):
             if len(predictions) > MOST_ROWS:
                 predictions = predictions.take(to_arrow(np.argsort(hashes_of(predictions))[:MOST_ROWS]))
             logged, names = hashes_of(predictions), self._label_columns(labelling)
@@ -119,6 +133,19 @@ class PredictionLog:
             with suppress(FileNotFoundError, pa.ArrowInvalid):  # A build replaced it, or a power cut emptied it.
                 parts += [read_table(file)] if file.name.startswith(kind) else []
         return _concat(parts)
+
+    def _models_in_use(self, manifest: Manifest) -> list[TrainedModel]:
+        models = filter(None, [manifest.model, *self.store.named().values()])
+        return [*{model.run: model for model in models}.values()]
+
+    def _still_counting(self, predictions: pa.Table) -> pa.Table:
+        """A row's last prediction by a current model, and its last one by each model that is kept."""
+        if not len(predictions):
+            return predictions
+        numbered = predictions.append_column("entry", to_arrow(np.arange(len(predictions))))
+        counting = [of_current_models(numbered), *(of_model(numbered, run) for run in self.store.models())]
+        entries = np.unique(np.concatenate([numbers(each, "entry") for each in counting]))
+        return predictions.take(to_arrow(entries.astype(np.int64)))
 
     def _add(self, kind: str, table: pa.Table) -> None:
         name = f"{kind}-{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{secrets.token_hex(3)}.arrow"
@@ -152,10 +179,10 @@ class PredictionLog:
             for part in table.parts([name for name in names if name in table.schema.names]):
                 yield Rows(len(part), dict.fromkeys(names, pa.nulls(len(part))) | columns_of(part))
 
-    def _published_predictions(self, manifest: Manifest) -> pa.Table:
-        """Those that a run made for its test table."""
-        tables, model = manifest.features, manifest.model
-        if not model or model.features_run != tables.run or "test" not in tables.rows:
+    def _published_predictions(self, model: TrainedModel) -> pa.Table:
+        """Those that it made for its test table."""
+        tables = (manifest := self.store.manifest(model.run)).features
+        if "test" not in tables.rows or not self.store.has(tables.run):
             return _concat([])
         published = PublishedTable(self.store.folder(model.run) / "predictions", tables.rows["test"])
         outputs = [name for name in published.schema.names if name.startswith(PROBABILITY)] or [PREDICTION]
@@ -167,7 +194,44 @@ class PredictionLog:
             for rows, part in zip(test, published.parts(outputs), strict=True)
         ]
         fitted = datetime.strptime(model.run[:16], "%Y%m%dT%H%M%S%z").timestamp()
-        return _stamped(pa.concat_tables(parts), model, fitted, are_inputs=True)
+        return _stamped(pa.concat_tables(parts), model, fitted, True, is_shadow=not _is_current(model, manifest))
+
+
+def _naming(job: Job) -> list[str]:
+    return list(filter(None, [job.data.id, job.data.time]))
+
+
+def _key_of(job: Job, tables: FeatureTables) -> list[str]:
+    """An id alone does not tell a row, since a batch's ids may start again at 0. Nor does a time."""
+    key = _naming(job)
+    return [*key, *_telling_columns(job, tables)[:MOST_KEY_COLUMNS]] if len(key) == 1 else key
+
+
+def _telling_columns(job: Job, tables: FeatureTables) -> list[str]:
+    shared = {column.name for column in tables.columns.get("test", tables.columns["train"])}
+    shared -= {*job.data.with_roles, job.folds.published_as}
+    inputs = (column for column in tables.columns["train"] if column.origin == "input" and "<" not in column.type)
+    return sorted(column.name for column in inputs if column.name in shared)
+
+
+def _can_serve(key: Sequence[str], job: Job, tables: FeatureTables) -> bool:
+    return len(key) > 1 and [key[0]] == _naming(job) and set(key[1:]) <= set(_telling_columns(job, tables))
+
+
+def _is_current(model: TrainedModel, manifest: Manifest) -> bool:
+    return manifest.model is not None and manifest.model.run == model.run
+
+
+def of_current_models(predictions: pa.Table) -> pa.Table:
+    """Each row's last prediction by a model that was the current one at the time."""
+    return latest(predictions.filter(to_arrow(numbers(predictions, "is_shadow") != 1)), by="scored")
+
+
+def of_model(predictions: pa.Table, run: str) -> pa.Table:
+    """Each row's last prediction by that run's model."""
+    if "model" not in predictions.column_names:
+        return predictions[:0]
+    return latest(predictions.filter(pc.equal(predictions["model"], text(run))), by="scored")
 
 
 def sampled_share(rows: int) -> float:
@@ -178,12 +242,18 @@ def _only(parts: Iterable[pa.Table], hashes: Hashes) -> Generator[pa.Table, None
     return (part.filter(to_arrow(_among(hashes_of(part), hashes))) for part in parts)
 
 
-def _stamped(table: pa.Table, model: TrainedModel, scored: float, are_inputs: bool) -> pa.Table:
+def _stamped(table: pa.Table, model: TrainedModel, scored: float, are_inputs: bool, is_shadow: bool) -> pa.Table:
     """With what the model promised, since its run will have been pruned by the time that the labels come."""
-    facts = {"scored": scored, f"validated {model.metric}": model.scores[model.metric].mean, "is_input": are_inputs}
-    for name, value in (facts | {"threshold": 0.5 if model.threshold is None else model.threshold}).items():
+    facts = {
+        "scored": scored,
+        f"validated {model.metric}": model.scores[model.metric].mean,
+        "is_input": are_inputs,
+        "is_shadow": is_shadow,
+        "threshold": 0.5 if model.threshold is None else model.threshold,
+    }
+    for name, value in facts.items():
         table = table.append_column(name, to_arrow(np.full(len(table), value)))
-    return table
+    return table.append_column("model", pa.repeat(text(model.run), len(table)))
 
 
 def _table(columns: Mapping[str, Array], kept: Array | slice = slice(None)) -> pa.Table:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 TOP_FEATURES = 8
 LIVE_PERIODS = 16
+CHANGES_NAMED = 2
 BAR_WIDTH = 20
 
 
@@ -36,6 +37,9 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     if live := overview.get("live"):
         yield ""
         yield from _live_scores(live)
+    if models := overview.get("models"):
+        yield ""
+        yield from _models(models)
     if runs := overview.get("runs"):
         yield ""
         yield "Kept runs"
@@ -45,11 +49,44 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
 def _live_scores(live: Mapping[str, Any]) -> Iterator[str]:
     def row(period: Mapping[str, Any]) -> tuple[str, ...]:
         figures = (period[name] for name in ("score", "validated", "mean_label", "mean_prediction"))
-        return period["period"], f"{period['rows']:,}", *("-" if value is None else number(value) for value in figures)
+        return period["period"], f"{period['rows']:,}", *map(_figure, figures)
 
     heading = live["unit"], "rows", f"live {live['metric']}", "validated", "mean label", "mean prediction"
     yield "Past predictions, scored against the labels that have come since"
     yield from table([heading, *map(row, live["periods"][-LIVE_PERIODS:]), row(live["overall"])])
+
+
+def _models(models: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    current = next((model["features"] for model in models if model["current"]), None)
+
+    def row(model: Mapping[str, Any]) -> tuple[str, ...]:
+        is_promoted = model["current"] and model["name"] != "current"
+        name = f"{model['name']} (current)" if is_promoted else model["name"] or "-"
+        live = f"{_figure(model['live'])} on {counted(model['live_rows'], 'row')}" if model["live_rows"] else "-"
+        validated = f"{model['metric']} {number(model['validated'])}"
+        return name, model["run"], validated, live, _features_beside(model["features"], current)
+
+    yield "Models"
+    yield from table([("name", "run", "validated", "live", "features"), *map(row, models)])
+    for model in models:
+        if beside := model["live_beside_current"]:
+            yield printable(
+                f"  On the {counted(beside['rows'], 'live row')} that both scored, {model['name'] or model['run']} has "
+                f"{model['metric']} {_figure(beside['score'])} and the current model {_figure(beside['current'])}."
+            )
+
+
+def _features_beside(features: Sequence[str], current: Sequence[str] | None) -> str:
+    """Their number, and the first few that the current model lacks or has besides."""
+    own, others = set(features), set(features if current is None else current)
+    changes = [f"+{name}" for name in features if name not in others]
+    changes += [f"-{name}" for name in current or () if name not in own]
+    more = f" and {len(changes) - CHANGES_NAMED:,} more" if len(changes) > CHANGES_NAMED else ""
+    return f"{len(features):,}: {' '.join(changes[:CHANGES_NAMED])}{more}" if changes else f"{len(features):,}"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else number(value)
 
 
 def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:

@@ -80,9 +80,14 @@ class Task:
         return self.metric in DECIDING
 
     def score(
-        self, metric: str, labels: Floats, predictions: Array, weights: Floats | None = None, threshold: float = 0.5
+        self,
+        metric: str,
+        labels: Floats,
+        predictions: Array,
+        weights: Floats | None = None,
+        threshold: float | Floats = 0.5,
     ) -> float:
-        """NaN where it is undefined, as AUC is for one class. Only F1 uses the threshold."""
+        """NaN where it is undefined, as AUC is for one class. Only F1 uses the threshold, or one for each row."""
         if weights is not None and not weights.all():
             labels, predictions, weights = labels[counted := weights > 0], predictions[counted], weights[counted]
             if not len(labels):
