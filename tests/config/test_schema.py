@@ -48,7 +48,8 @@ def test_every_example_job_fits(schema, path):
         ("model: {kind: sklearn.svm.SVC}", True),
         ("model: {kind: forest}", False),
         ("modle: {}", False),
-        ("data: {train: a}", False),
+        ("data: {train: a}", True),
+        ("data: {target: y}", False),
     ],
 )
 def test_the_schema_and_keyfold_agree(schema, project, text, is_sound):

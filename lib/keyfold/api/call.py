@@ -15,11 +15,9 @@ from keyfold.api.arguments import (
     take_frames,
     with_paths,
 )
-from keyfold.api.frames.parts import OWN_FOLD, Frame, Schema
+from keyfold.api.frames.parts import Frame, Schema
 from keyfold.api.scratch import Scratch
 from keyfold.api.staging import LazyFrames, Parts, keep
-from keyfold.config.features import family_of
-from keyfold.config.job import NO_TARGET
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.shuffle.job import Runner
@@ -76,8 +74,6 @@ class Call:
         if "output" in settings and sections["output"] != was.get("output"):
             call._write_again(before)
             call.temporary = None
-        elif was["data"].get("target") == NO_TARGET != sections["data"].get("target"):
-            call._write_again(before)  # The kept copy has a stand-in for the label.
         return call
 
     @property
@@ -120,7 +116,7 @@ class Call:
             raise InputError("Spark's executors cannot reach a temporary output. Set `output` to a shared place.")
         return Scratch(self.store.root / "_batches")
 
-    def published(self, needs_target: bool = False) -> JobFile:
+    def published(self) -> JobFile:
         """For a command that builds on what is published. What the call does not say is as it was then."""
         if any(self.paths.get(role) in self.frames for role in OWN_ROLES):
             raise InputError("this works on what is published, and takes no table. Use keyfold.run for a new one.")
@@ -128,14 +124,14 @@ class Call:
             raise InputError("the job has no `output`, so nothing is published. Pass the result of an earlier call.")
         were = paths_in(self.store.published().job)
         frames = {role: were[role] for role, path in self.paths.items() if is_frame(path) and role in were}
-        return self._load(frames, needs_target)
+        return self._load(frames)
 
-    def for_build(self, needs_target: bool = True) -> JobFile:
+    def for_build(self) -> JobFile:
         """The job, whose frames are to be kept in the output."""
         if self.spark and self.temporary and self.temporary.folder.is_memory:
             self._write_again(self)
             self.temporary = None
-        job_file = self._whole_job(needs_target)
+        job_file = self._whole_job()
 
         def write(path: str, role: Role) -> Parts:
             schema, published = Schema({}, job_file.job, role), self._published_parts().get(path, ())
@@ -146,7 +142,7 @@ class Call:
     @contextmanager
     def on_trial(self) -> Iterator[JobFile]:
         """The job, of whose frames nothing is kept."""
-        job_file = self._whole_job(needs_target=False)
+        job_file = self._whole_job()
         with self.scratch() as folder:
 
             def write(path: str, role: Role) -> Parts:
@@ -189,18 +185,11 @@ class Call:
 
         return self._with_frames(self._load(paths), [paths[role] for role in arrivals], write)
 
-    def _whole_job(self, needs_target: bool) -> JobFile:
+    def _whole_job(self) -> JobFile:
         published = paths_in(self.store.published().job) if self.earlier else {}
         for path in self.earlier.keys() - published.values():
             self.frames[path] = self.earlier.pop(path)  # A later run has done without it.
-        sections = self.text.settings
-        if self.paths.get("train") in self.frames and sections["data"].get("target") is None:
-            sections["data"]["target"] = NO_TARGET
-            sections.setdefault("folds", {"kind": "random", "name": OWN_FOLD})
-        encodes = any(family_of(entry) == "target" for entry in sections.get("features") or ())
-        if encodes and sections["data"].get("target") == NO_TARGET:
-            raise InputError("a target encoding needs a target. Name its column with target=.")
-        return self._load({}, needs_target)
+        return self._load({})
 
     def _with_frames(self, job_file: JobFile, paths: Iterable[str], write: Callable[[str, Role], Parts]) -> JobFile:
         """Each frame is written for the first table that it stands for. Spark's tasks read only its files."""
@@ -224,15 +213,13 @@ class Call:
             raise InputError("rows were appended to this result's frames. Pass them all, as train= and test=.")
         self.frames, self.earlier = self.earlier | self.frames, {}
 
-    def _load(self, paths: Mapping[Role, str], needs_target: bool = False) -> JobFile:
+    def _load(self, paths: Mapping[Role, str]) -> JobFile:
         """With other `paths` for some tables. A job with no training rows is completed by the published one."""
         sections, data, output = self.text.settings, self.text.settings["data"], self.store.root
         if "train" not in data and (manifest := self.store.current()):
             sections = merged(manifest.job, sections)
         elif data.get("train") in self.earlier and "test" not in data:  # An append may have brought test rows.
             sections = merged(sections, {"data": {"test": self.store.published().job["data"].get("test")}})
-        if needs_target and sections["data"].get("target") == NO_TARGET:
-            raise InputError("a model needs a target. Name its column with target=.")
         settings = with_paths(sections, paths) | ({"output": str(output)} if self.temporary else {})
         job_file = replace(self.text, settings=settings).load(trusted=self.text.settings)
         return replace(job_file, output=output if output.is_memory else None)

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter, ValidationError
 from keyfold.api.arguments import as_sections, is_path, take_frames
 from keyfold.api.call import BATCH, Call
 from keyfold.api.frames import as_frame
-from keyfold.api.frames.parts import shown
 from keyfold.api.result import Result, like_files
 from keyfold.commands import show as showing
 from keyfold.config.durations import Duration, seconds
@@ -61,7 +60,7 @@ def build_features(
 ) -> Result:
     """Builds and publishes the feature tables and the saved state, as `keyfold features` does. See `run`.
 
-    A training frame needs no target, unless a feature encodes it.
+    The job needs no target, unless a feature encodes it.
 
     >>> import keyfold, pandas as pd
     >>> keyfold.build_features(train=pd.DataFrame({"card": list("aab")}), features=[{"count": "card"}]).train
@@ -73,7 +72,7 @@ def build_features(
     from keyfold.commands.features import features
 
     call = _call(job, settings, spark, verbose)
-    job_file = call.for_build(needs_target=False)
+    job_file = call.for_build()
     return _result(job, call, job_file, features(job_file, call.runner(), call.progress))
 
 
@@ -82,7 +81,7 @@ def train(job: JobLike = None, *, verbose: bool = False, **settings: Any) -> Res
     from keyfold.commands.train import train
 
     call = _call(job, settings, verbose=verbose)
-    job_file = call.published(needs_target=True)
+    job_file = call.published()
     return _result(job, call, job_file, train(job_file, call.progress))
 
 
@@ -219,8 +218,7 @@ def check(job: JobLike = None, **settings: Any) -> dict[str, Any]:
 
     call = _call(job, settings)
     with call.on_trial() as job_file:
-        findings = check(job_file, call.progress)
-    return findings | {"columns": [column for column in findings["columns"] if shown([column["name"]])]}
+        return check(job_file, call.progress)
 
 
 def show(job: JobLike = None, *, spark: "SparkSession | None" = None, **settings: Any) -> Result:

@@ -84,7 +84,8 @@ class Scorer:
         state, (frame, table) = self._state, self._table(rows, "train")
         typed = state.typed(table, "test", _CALLED)
         names, renamed = self._checked("test", tuple(typed.columns), explain)
-        state.held.refuse_training_rows(given := state.identified(typed, "test"), _CALLED)
+        given = state.identified(typed, "test")
+        state.held.refuse_training_rows(given, _CALLED, state.plan.job.data.has_target)
         asked = state.ask(typed, given)
         made = {renamed.get(name, name): asked.columns[name] for name in names}
         made |= self._predictor.predict(asked.columns, threads=1, explain=explain) if self._predictor else {}
@@ -116,7 +117,7 @@ class Scorer:
 
     def _has_labels(self, rows: TypedRows) -> bool:
         """Those in a table of their own join the state by `append` alone."""
-        labels = rows.columns.get(self._state.plan.job.data.target)
+        labels = rows.columns.get(self._state.plan.reader.labelling.target.column)
         return labels is not None and labels.null_count < len(labels) and not self._state.plan.reader.label_source
 
     def _check(self, role: Role, given: tuple[str, ...], explain: bool) -> tuple[list[str], dict[str, str]]:

@@ -18,9 +18,9 @@ from keyfold.api.commands import build_features
 from keyfold.api.frames import data_frame
 from keyfold.api.frames.columns import from_values
 from keyfold.api.frames.local import Arrow, ColumnDict
-from keyfold.api.frames.parts import OWN_FOLD, Schema
+from keyfold.api.frames.parts import Schema
 from keyfold.config.features import family_of
-from keyfold.config.job import NO_TARGET, Job
+from keyfold.config.job import Job
 from keyfold.config.load import JobFile, JobText
 from keyfold.config.patterns import folded
 from keyfold.config.tables import Role
@@ -41,7 +41,7 @@ from keyfold.store.catalog import IndexColumns
 from keyfold.store.manifest import FORMAT
 from keyfold.training.matrix import columns_of
 
-_LABEL, _WEIGHT, _INDEX = "keyfold_y", "keyfold_sample_weight", "keyfold_index"
+_LABEL, _FOLD, _WEIGHT, _INDEX = "keyfold_y", "keyfold_fold", "keyfold_sample_weight", "keyfold_index"
 _FEWEST_BY_INDEX = 10  # Rows that agree in index and values, for that alone to make them fitted rows.
 _HARMLESS_SHARE = 0.05  # Of rows that may be taken for an equal one without a warning.
 _NOT_FOR_A_TRANSFORMER = ("train", "test", "target", "join", "where", "columns", "labels")
@@ -178,7 +178,8 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         # With no column that the job names, all are kept, so that the error can offer the nearest.
         self._needed = list(filter(needed_by(job), table.column_names)) or table.column_names
         rows = table.select(self._needed)
-        rows = rows.append_column(job.data.target, pa.nulls(len(rows), pa.float64()) if labels is None else labels)
+        if labels is not None:
+            rows = rows.append_column(_LABEL, labels)
         if sample_weight is not None:
             rows = rows.append_column(_WEIGHT, _weights(sample_weight, len(rows)))
 
@@ -282,11 +283,11 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         elif "positive" not in data and (data.get("classes") or not is_number(labels.type)):
             classes = labels.unique().drop_null().sort()
             data |= {"positive": classes.cast(pa.string())[1].as_py(), "classes": False} if len(classes) == 2 else {}
-        target = NO_TARGET if labels is None else _LABEL
         # With `columns` at its default, the job would name every column of X.
-        data |= {"target": target, "columns": [target]} | ({"weight": _WEIGHT} if is_weighted else {})
+        data |= {"target": None if labels is None else _LABEL, "columns": []}
+        data |= {"weight": _WEIGHT} if is_weighted else {}
         given = {"features": features, "keys": self.keys, "derive": self.derive, "tables": self.tables}
-        sections = as_sections(given | {"data": data, "folds": {"name": OWN_FOLD, **(self.folds or {})}})
+        sections = as_sections(given | {"data": data, "folds": {"name": _FOLD, **(self.folds or {})}})
         frames = take_frames(sections)
         joins = frames.keys() - {f"tables.{name}" for name in sections.get("tables") or ()}
         usable = {role: f for role, f in frames.items() if isinstance(f, Arrow) and role not in joins}

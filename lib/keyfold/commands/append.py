@@ -178,7 +178,8 @@ def _check_feeds(batch: Batch, changed: Listing, run_folder: Location) -> list[s
 
 def _committed(update: Update) -> Catalog:
     catalog = update.catalog()
-    if not update.state.totals().cells:
+    has_target = update.plan.job.data.has_target
+    if not (update.state.totals().cells if has_target else with_rows(of_role("train", catalog.chunks))):
         raise InputError("no training row is left in the inputs. Restore them, or run `keyfold refresh`.")
     return catalog
 

@@ -18,7 +18,7 @@ def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     store, has_frames = Store.of(job_file), any(map(is_frame, job.paths().values()))
     sources = list_inputs(job_file, store.current() if has_frames else None, _no_spark, store.staged)
     prepared = prepare(job_file, compare([], sources), progress)
-    model_inputs = set(select_inputs(job, prepared.plan).names)
+    model_inputs = set(select_inputs(job, prepared.plan).names if job.data.has_target else ())
     files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.paths()}
     return {
         "tables": {role: {"files": len(rows), "rows": sum(rows)} for role, rows in files.items()},

@@ -45,6 +45,12 @@ class Gatekeeper:
         """For `append`, before it writes or commits anything."""
         self._stop_for(problems, "not appended")
 
+    def check_feeds(self, store: Store, tables: FeatureTables) -> None:
+        """For a job with no labels: what the build found stopped or broken."""
+        from keyfold.monitoring.feed_monitor import FeedRecord
+
+        self._stop_for(FeedRecord.read(store.folder(tables.run)).faults)
+
     def check_labels(self, store: Store, tables: FeatureTables, timing: "Timing | None") -> None:
         """Before a model is fitted on these tables: their labels, and what their build found stopped or broken."""
         # Imported here, so that a refresh with nothing to do never loads the engine.
@@ -53,7 +59,7 @@ class Gatekeeper:
         from keyfold.training.tables import PublishedTable
 
         def labels(of: FeatureTables) -> Labels:
-            return Labels.of(PublishedTable(store.folder(of.run) / "train", of.rows["train"]), data.target, timing)
+            return Labels.of(PublishedTable(store.folder(of.run) / "train", of.rows["train"]), data.label, timing)
 
         data, before, earlier = self.job.data, self.before, None
         # The rows that the published model was fitted on, unless they are gone or the labels mean something else now.

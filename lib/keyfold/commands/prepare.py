@@ -18,6 +18,7 @@ from keyfold.io.inputs import Inputs
 from keyfold.io.splits import as_parquet
 from keyfold.io.staging import Staging
 from keyfold.plan.plan import Plan, compile_plan
+from keyfold.plan.target import check_label_settings
 from keyfold.plan.times import written_zone
 from keyfold.progress import Progress
 from keyfold.store.catalog import Chunk
@@ -75,9 +76,11 @@ def prepare(job_file: JobFile, listing: Listing, progress: Progress, runner: Run
                 place_of(role), f"{first if first.is_frame else f'the table {path}'} is empty. Give one that has rows."
             )
     is_copied = any(chunk.source.overlay is None for chunk in chunks if chunk.role == "train")
-    if catalog.is_table(job.data.train) and is_copied and not job.data.id and not job.folds.column:
+    deals_folds = job.data.has_target and not job.folds.column
+    if catalog.is_table(job.data.train) and is_copied and deals_folds and not job.data.id:
         faults.add("data.id", "a catalog table's rows have no order, so its folds need an id. Name one.")
     plan = compile_plan(job_file, inputs.types, inputs.why_text, written_zone(job, inputs))
+    check_label_settings(job.data, faults)
     check_model_section(job, plan, faults)
     faults.raise_any()
     if runner:

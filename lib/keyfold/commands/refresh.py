@@ -26,7 +26,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         if not before or job_file.faults.lines or not _features_are_current(before, job, listing):
             return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
         runner.release()
-        if not _model_is_current(before, job, store, progress):
+        if job.data.has_target and not _model_is_current(before, job, store, progress):
             return _retrain(job_file, before, draft, Stopwatch(progress), gates)
         if (pointer := draft.started_from) and len(pointer.kept) > job.keep:  # Old runs may hold rows that had to go.
             kept = sorted(pointer.kept, key=lambda run: run == pointer.current)[-job.keep :]
@@ -66,6 +66,9 @@ def _rebuild(
     built = build_features(prepared, draft, runner, progress, is_scheduled=True)
     runner.release()
     gates.check_filtered(built.features)
+    if not job_file.job.data.has_target:
+        gates.check_feeds(draft.store, built.features)
+        return built.publish(draft, "refresh", progress, None)
     gates.check_labels(draft.store, built.features, prepared.plan.reader.labelling.timing)
     model = build_model(built.saved, built.features, draft, progress)
     gates.check_score(model)

@@ -10,6 +10,7 @@ from keyfold.store.manifest import Manifest
 
 
 def run(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
+    job_file.require_target()
     progress = Stopwatch(progress)
     with preparing(job_file, runner, progress) as (prepared, draft):
         built = build_features(prepared, draft, runner, progress)

@@ -39,6 +39,7 @@ IMPORTANCES_IN_MANIFEST = 20
 
 def train(job_file: JobFile, progress: Progress) -> Manifest:
     progress, store = Stopwatch(progress), Store.of(job_file)
+    job_file.require_target()
     published_for(job_file)
     with store.writing() as draft:
         before = published_for(job_file)  # Read again, now that no other run can replace it.

@@ -87,7 +87,7 @@ def copy_unwritten(
         out=batch.out.folder,
         schema=schema,
         tables=Store.of(job_file).folder(manifest.features.run),
-        target=job_file.job.data.target,
+        target=batch.update.plan.reader.labelling.target.column,
         labels=job_file.job.data.labels,
         model=batch.model.parent if batch.model else None,
         has_out_of_fold=is_of_tables,

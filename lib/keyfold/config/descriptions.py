@@ -17,7 +17,7 @@ DESCRIPTIONS = {
     "Data.test": "The rows to predict. They need no target column.",
     "Data.id": "The column that names each row.",
     "Data.version": "A column that grows with each correction of a row. Of an id's rows, the greatest version holds.",
-    "Data.target": "The column to predict.",
+    "Data.target": "The column to predict. A job that only makes features needs none.",
     "Data.positive": "The label that counts as 1. All others count as 0.",
     "Data.classes": "Whether a numeric target is a set of classes rather than an amount.",
     "Data.weight": "The column that weighs each row in fitting and in scores.",

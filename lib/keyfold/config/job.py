@@ -12,14 +12,16 @@ from keyfold.config.durations import Duration, TimeUnit
 from keyfold.config.features import FeatureSpec, family_of
 from keyfold.config.model import Model
 from keyfold.config.patterns import folded, matches
-from keyfold.config.section import Column, Name, Names, OneOrMany, OptionalColumn, Section
+from keyfold.config.section import Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
 from keyfold.registry import FAMILIES, FUNCTIONS, OF_A_USER, STATISTICS
 
 MAX_FOLDS = 100
 MAX_FORWARD_FOLDS = 20
-NO_TARGET = "keyfold_no_target"  # An empty column that stands in as the target of a frame that has none.
+# A frame with no target was once given an empty one, and folds. Stored runs may still have these two columns.
+STAND_INS = "keyfold_no_target", "keyfold_fold"
+LABEL_SETTINGS = "positive", "classes", "weight", "exposure", "labels", "label_delay", "label_known", "label_every"
 
 
 def _for_every_column(markers: Any) -> Any:
@@ -36,7 +38,7 @@ class Data(Section):
     test: Name | None = None
     id: OptionalColumn = None
     version: OptionalColumn = None
-    target: Column
+    target: OptionalColumn = None
     positive: Name | None = None
     classes: bool = False
     weight: OptionalColumn = None
@@ -57,9 +59,20 @@ class Data(Section):
     columns: Annotated[list[Name], OneOrMany] = ["*"]
 
     @property
+    def has_target(self) -> bool:
+        """Without one a job has no labels, no folds and no model."""
+        return self.target not in (None, *STAND_INS)
+
+    @property
+    def label(self) -> str:
+        """The target, for what runs only in a job that has one."""
+        assert self.target
+        return self.target
+
+    @property
     def labels(self) -> list[str]:
         """The columns that tell of a label, and so may feed no feature."""
-        return [self.target, *filter(None, [self.known_column])]
+        return [*filter(None, [self.target, self.known_column])]
 
     @property
     def known_column(self) -> str | None:

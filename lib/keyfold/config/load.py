@@ -47,6 +47,12 @@ class JobFile:
     frames: "Mapping[str, Sequence[SourceFile]]" = field(default_factory=dict)
     output: "Location | None" = None  # In place of the job's, as for one that is kept in memory.
 
+    def require_target(self) -> None:
+        """For a command that fits a model."""
+        if not self.job.data.has_target:
+            remedy = "Name the column to predict, or run `keyfold features`, which makes the features alone."
+            self.faults.add("data.target", f"a model needs a target. {remedy}")
+
 
 @dataclass(frozen=True)
 class JobText:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from keyfold.config.job import Job
+from keyfold.config.job import STAND_INS, Job
 from keyfold.config.patterns import folded, is_pattern, matches
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.saved_state import SavedState
@@ -204,4 +204,9 @@ def needed_by(job: Job, group: Role = OWN_TABLE) -> Callable[[str], bool]:
         with suppress(InputError):  # Reported later, with its place.
             named |= names_in(sql)
     patterns = list(filter(is_pattern, named))
-    return lambda name: "*" in named or folded(name) in named or any(matches(pattern, name) for pattern in patterns)
+
+    def is_needed(name: str) -> bool:
+        is_named = "*" in named or folded(name) in named or any(matches(pattern, name) for pattern in patterns)
+        return is_named and name not in STAND_INS
+
+    return is_needed

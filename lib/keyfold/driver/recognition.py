@@ -14,6 +14,7 @@ from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
 SCORING_REMEDY = "Use the out-of-fold predictions that `keyfold show` lists."
+_REMEDY_WITHOUT_LABELS = "Their features are in the published table, and `keyfold lookup` takes any rows."
 
 
 def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
@@ -115,9 +116,11 @@ def refuse(training_rows: Marked, known: KnownRows, remedy: str) -> None:
 
 def refusal(called: str, known: KnownRows, remedy: str) -> InputValueError:
     alike = "" if known.columns.id else " If they are new rows that look the same, give the job an `id`."
-    return InputValueError(
-        f"{called} holds training rows, whose labels are in the state, so its scores would leak. {remedy}{alike}"
-    )
+    harm = "whose labels are in the state, so its scores would leak"
+    if not known.has_labels:
+        harm = "which are in the state already, so they would count twice"
+        remedy = _REMEDY_WITHOUT_LABELS if remedy == SCORING_REMEDY else remedy
+    return InputValueError(f"{called} holds training rows, {harm}. {remedy}{alike}")
 
 
 def with_rows(chunks: Sequence[Chunk]) -> list[Chunk]:

@@ -123,14 +123,14 @@ class ResidentState:
 
     def observing(self, rows: TypedRows, role: Role) -> "ResidentState":
         """With these rows fed, but for those that it holds already. `role` is "train" if their labels are to count."""
-        (plan, state), target = self._for(rows, role), self.plan.job.data.target
+        (plan, state), target = self._for(rows, role), self.plan.reader.labelling.target.column
         if state.key_types:
             raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
         held, is_new = self.held.observing(self.identified(rows, role), role, target)
         if not is_new.any():
             return self
         rows, table, segment = rows.where(is_new), table_of(role), MemorySegment()
-        columns = rows.columns | {target: pa.nulls(rows.count)} if role == "test" else rows.columns
+        columns = rows.columns | {target: pa.nulls(rows.count)} if target and role == "test" else rows.columns
         data = InlineDataset(plan.reader, {self._fed_as(role): columns}, in_folds=role == "train")
         statistics = Pass(plan, state, {table: segment}).run(data).statistics
         operators = [operator for operator in plan.operators if operator.source.table == table]

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.driver.recognition import count_once, refusal
+from keyfold.driver.recognition import SCORING_REMEDY, count_once, refusal
 from keyfold.engine.identity.index import index_rows, indexed, kept_columns
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.resident import ResidentIndex
@@ -42,9 +42,10 @@ class ResidentRows:
     indexes: Mapping[Role, ResidentIndex] = field(default_factory=dict)
     events: Mapping[Role, ResidentIndex] = field(default_factory=dict)  # Of what was observed without an id.
 
-    def refuse_training_rows(self, given: Identified, called: str) -> None:
+    def refuse_training_rows(self, given: Identified, called: str, has_labels: bool) -> None:
         if self._held(given, "train", KnownRows.training_rows) is not None:
-            raise refusal(called, self._known(given, "train"), "Score a row before its label is observed or appended.")
+            remedy = "Score a row before its label is observed or appended." if has_labels else SCORING_REMEDY
+            raise refusal(called, replace(self._known(given, "train"), has_labels=has_labels), remedy)
 
     def counted_already(self, given: Identified) -> Flags | None:
         """Of rows to score, those that are held or that their batch repeats."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from keyfold.config.faults import Faults
 from keyfold.config.job import Job, Role
 from keyfold.config.patterns import folded, is_pattern, matches
-from keyfold.engine.input.labelling import Labelling, Target
+from keyfold.engine.input.labelling import UNLABELLED, Labelling
 from keyfold.engine.input.rows import PLACE, Key
 from keyfold.engine.input.source import Source
 from keyfold.engine.input.timing import Timing
@@ -48,7 +48,7 @@ class Resolver:
         self.may_use_features = False
         self.broken: set[str] = set()  # Names whose own fault is reported already.
         self.place = ""
-        self.labelling = Labelling(Target(job.data.target), job.folds, job.data.id or PLACE)
+        self.labelling = Labelling(UNLABELLED, job.folds, job.data.id or PLACE)
         self.statistics: dict[str, GlobalStatistic] = {}
         self.learned, self._why_text = learned, why_text
         self.defaults: dict[str, dict[str, str]] = {}  # By section, the settings whose default follows from the data.

@@ -260,7 +260,7 @@ class FeedMonitor:
     def _read_rows(
         self, reader: RowReader, splits: Sequence[Split], labelled: Sequence[Split], are_new: bool
     ) -> Sample:
-        sampler = Sampler.of([self.plan.job.data.target], {}, None, labelled)
+        sampler = Sampler.of(self.plan.job.data.labels[:1], {}, None, labelled)
         counted = splits if reader.labelling.timing else labelled
         joined_columns = {role: [*columns] for role, columns in self.plan.joined.items()}
         return self._read(RowReading(reader, counted, joined_columns, sampler), are_new)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from keyfold.config.features import family_of
-from keyfold.config.job import NO_TARGET
 from keyfold.config.tables import Role
 from keyfold.engine.input.label_table import LISTED_AT
 from keyfold.engine.input.reader import RowReader
@@ -60,7 +59,7 @@ def feeds_of(plan: Plan, rows: str) -> list[Feed]:
     if labels:
         lack = f'no id in the labels table "{labels.source.name}" has matched a training row'
         feeds.append(Feed(LISTED, labels.source.table, lack, TRAIN))
-    elif target != NO_TARGET:
+    elif plan.job.data.has_target:
         delay = _days(timing.ticks(timing.label_delay), timing)
         feeds.append(Feed(LABELLED, "train", f'the label "{target}" has been missing', TRAIN, delay, LATE_LABELS))
         feeds.append(Feed(POSITIVE, "train", f'the label "{target}" has been 0 in every row', LABELLED, delay))
@@ -160,7 +159,7 @@ class RowReading:
         target = self.reader.labelling.target
         if self.reader.label_source:
             return {LISTED: count_days(raw(rows.columns[LISTED_AT].flatten()) // timing.ticks("1d"))}
-        if target.column == NO_TARGET:
+        if not rows.labelling:
             return {}
         has_label = target.has_label(rows)
         if timing.label_known:

@@ -48,7 +48,7 @@ class PredictionLog:
     @classmethod
     def of(cls, store: Store, job: Job, tables: FeatureTables) -> "PredictionLog":
         """An id alone does not tell a row, since a batch's ids may start again at 0. Nor does a time."""
-        key = list(filter(None, [job.data.id, job.data.time]))
+        key = list(filter(None, [job.data.id, job.data.time])) if job.data.has_target else []
         if len(key) == 1:
             shared = {column.name for column in tables.columns.get("test", tables.columns["train"])}
             shared -= {*job.data.with_roles, job.folds.published_as}

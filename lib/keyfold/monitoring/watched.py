@@ -38,7 +38,7 @@ class Watched:
 def watched_rows(plan: Plan) -> Watched:
     """The job's own."""
     job, published = plan.job, plan.schemas()["train"]
-    label = None if plan.reader.label_source else job.data.target
+    label = job.data.target if job.data.has_target and not plan.reader.label_source else None
     # Ids and times are new in every batch.
     passed_over = {*job.data.labels, job.data.id, job.data.time, job.folds.published_as} - {label}
     types = dict(plan.reader.types["train"])
@@ -76,7 +76,7 @@ def watched_table(plan: Plan, role: Role) -> Watched:
     if side := plan.sides.get(role):
         used = {side.names[name] for name in plan.input_needs(side.table) & side.added.keys()}
     if (labels := plan.reader.label_source) and labels.source.table == role:
-        used, label = labels.source.with_sources([data.target]) - {data.id}, data.target
+        used, label = labels.source.with_sources([data.label]) - {data.id}, data.target
     timed = [source for source in sources if source.timing]
     times = (Selection(s.selection.derived).with_sources([s.timing.column]) for s in timed if s.timing)
     kinds = {name: kind_of(type_) for name, type_ in types.items() if name in used.difference(*times)}

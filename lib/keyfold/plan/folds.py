@@ -125,6 +125,8 @@ def labelling_for(resolver: Resolver) -> Labelling:
     data, folds = resolver.job.data, resolver.job.folds
     if data.id:
         resolver.is_column("data.id", data.id)
+    if not data.has_target:
+        return resolver.labelling
     for setting, name in ("data.weight", data.weight), ("data.exposure", data.exposure):
         if name and resolver.exists(setting, name):
             resolver.is_weight(setting, name)

@@ -14,7 +14,7 @@ from keyfold.io.types import describe
 def label_source_for(resolver: Resolver) -> LabelSource | None:
     """It adds the label, and when it became known, to the training rows' columns."""
     data, timing = resolver.job.data, resolver.labelling.timing
-    if not (spec := data.label_table):
+    if not (spec := data.label_table) or not data.target:
         return None
     resolver.broken.update(data.labels)  # Until they are there.
     if data.label_delay or data.label_known:

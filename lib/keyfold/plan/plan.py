@@ -107,7 +107,7 @@ class Plan:
     def label_join(self) -> Stage | None:
         if not (labels := self.reader.label_source):
             return None
-        key, label = (self.reader.labelling.identity,), pa.field(self.job.data.target, labels.type)
+        key, label = (self.reader.labelling.identity,), pa.field(self.job.data.label, labels.type)
         return Stage([LabelJoin([JoinedColumns(label.name, key, (label,), source=labels.source)])], (), ["train"], True)
 
     @cached_property
@@ -337,7 +337,7 @@ def compile_plan(
     for role, types in given.items():
         published = [pa.field(name, type_) for name, type_ in types.items() if name in chosen or name in kept]
         columns[role] = [*((field, "input" if field.name in chosen else "kept") for field in published), *made]
-    if job.folds.column is None:
+    if job.data.has_target and job.folds.column is None:
         columns["train"].append((pa.field(job.folds.name, pa.int32(), nullable=False), "fold"))
 
     known = {*resolver.types, *resolver.keys, *resolver.broken, *(field.name for field, _ in columns["train"])}

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keyfold.config.faults import Faults
+from keyfold.config.job import LABEL_SETTINGS, Data
 from keyfold.engine.input.labelling import LATEST, Target
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.operators.global_statistics import GlobalStatistic
@@ -58,8 +60,15 @@ def _is_numeral(text: str) -> bool:
     return False
 
 
+def check_label_settings(data: Data, faults: Faults) -> None:
+    given = data.model_dump(exclude_defaults=True)
+    for setting in (setting for setting in LABEL_SETTINGS if setting in given and not data.target):
+        faults.add(f"data.{setting}", "this is about labels, so it needs a target. Set `data.target`, or remove it.")
+
+
 def target_for(resolver: Resolver) -> Target:
     data = resolver.job.data
+    assert data.target
     if data.target in resolver.job.derive:
         resolver.fault("data.target", f'"{data.target}" is derived. The label must be a column of the training table.')
     if data.target in resolver.job.derive or not resolver.exists("data.target", data.target):

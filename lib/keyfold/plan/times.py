@@ -106,7 +106,7 @@ def timing_for(resolver: Resolver, inputs: Mapping[Role, Types]) -> Timing | Non
     columns = {"data.time": data.time} if resolver.is_column("data.time", data.time) else {}
     if data.label_known in job.derive:
         resolver.fault("data.label_known", "this must be an input column, so that its sources cannot feed the model.")
-    elif data.label_known == data.target:
+    elif data.label_known and data.label_known == data.target:
         resolver.fault("data.label_known", "this is the label itself. Name the column that says when it became known.")
     elif data.label_known and resolver.exists("data.label_known", data.label_known):
         columns["data.label_known"] = data.label_known

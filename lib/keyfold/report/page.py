@@ -88,7 +88,7 @@ def _uses(job: Job, plan: Plan, result: Result) -> dict[str, ColumnUse]:
     sources = {column.name: column.source for column in result.whole.inputs}
     parts = {data.id: "id", data.time: "time", data.weight: "weight", data.exposure: "exposure"}
     parts |= {data.label_known: "time of the label", job.folds.published_as: "fold"}
-    uses = {data.target: ColumnUse("target")}
+    uses = {data.label: ColumnUse("target")}
     uses |= {
         name: ColumnUse(origins[name], name in categories, True)
         for name in map(sources.__getitem__, result.importances)

@@ -34,7 +34,7 @@ def settle(job: Job, proposal: Proposal, setting: str, value: object, why: str) 
 
 def settle_target(job: Job, sample: SearchSample, proposal: Proposal) -> Job:
     """Of two classes, one must be named: the one that says yes, or else the rarer word or the greater number."""
-    data, column = job.data, sample.columns[job.data.target]
+    data, column = job.data, sample.columns[job.data.label]
     profile = Profile.of(code(column))
     if data.positive is not None or not (profile.is_text or is_number(column.type)):
         return job

@@ -77,7 +77,7 @@ def take_sample(
                 chooser = chooser or _Chooser.after_seeing(rows, free, share)
                 kept = chooser.keeps(rows, split.number)
                 if split.role == "train":
-                    _keep_every_class(kept, rows.coded(reader.data.target).codes, per_class)
+                    _keep_every_class(kept, rows.coded(reader.data.label).codes, per_class)
                 table = table.filter(kept)
             parts[split.role].append(table)
             seen += rows.count * (split.role == "train")

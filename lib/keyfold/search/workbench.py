@@ -35,7 +35,7 @@ _FOLD, _KEY = " fold of the search", " key "
 class Workbench:
     def __init__(self, job: Job, sample: SearchSample, faults: Faults) -> None:
         columns = dict(sample.columns)
-        count = len(columns[job.data.target])
+        count = len(columns[job.data.label])
         # A search deals its own folds. It asks for a windowed target only where they run forward.
         kind = "group" if job.folds.by else "forward" if job.data.time else "random"
         folds = job.folds.model_copy(update={"kind": kind, "column": None, "name": _FOLD})

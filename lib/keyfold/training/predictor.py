@@ -53,7 +53,7 @@ def label_names(job: Job, task: Task, table: PublishedTable) -> list[Label]:
     type_, positive = table.schema.field(job.data.target).type, job.data.positive
     names = list(task.classes) or ["0", "1"]
     if positive is not None:
-        chunks = [pc.unique(without_nan(decoded(chunk))) for chunk in table.chunks(job.data.target)]
+        chunks = [pc.unique(without_nan(decoded(chunk))) for chunk in table.chunks(job.data.label)]
         seen = set(pa.concat_arrays(chunks).drop_null().cast(pa.string()).to_pylist())
         others = seen - {pa.scalar(positive).cast(type_).cast(pa.string()).as_py()}
         if len(others) != 1:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from keyfold.api.frames.columns import from_values, in_saved_type, storable, taken
 from keyfold.api.frames.parts import Frame, Schema, checksum, on_threads, parts_in, shown, write_parts
-from keyfold.config.job import NO_TARGET, Data
+from keyfold.config.job import Data
 from keyfold.config.patterns import folded
 from keyfold.engine.identity.row_hash import hash_columns
 from keyfold.errors import InputValueError, listing
@@ -69,8 +69,6 @@ class Arrow(Frame):
 
     def write(self, folder: Location, schema: Schema) -> list[SourceFile]:
         table, self._schema = self.table(schema), schema
-        if schema.lacks_target:
-            table = table.append_column(NO_TARGET, pa.nulls(len(table), pa.float64()))
         parts = write_parts(table, folder, schema, self.called)
         # The parts share the frame's memory. While this view of it lives, pandas copies before it changes a value.
         weakref.finalize(parts[0].table, id, self.native)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql import DataFrame, SparkSession
 
 from keyfold.api.frames.parts import Frame, Schema, parts_in, shown
-from keyfold.config.job import NO_TARGET, Data
+from keyfold.config.job import Data
 from keyfold.errors import InputError
 from keyfold.io import catalog
 from keyfold.io.digest import digest
@@ -24,9 +24,8 @@ class SparkFrame(Frame):
     spark: SparkSession
 
     def write(self, folder: Location, schema: Schema) -> list[SourceFile]:
-        empty = {NO_TARGET: functions.lit(None).cast("double")}
         with failures_explained():
-            catalog.write_rows(self.native.withColumns(empty) if schema.lacks_target else self.native, folder)
+            catalog.write_rows(self.native, folder)
         # Spark's names start with the partition's number, which may outgrow its five digits.
         if not (written := sorted(parts_in(folder), key=lambda file: int(file.name.split("-")[1]))):
             raise InputError(f"the driver does not see what Spark wrote to {folder}. Set `output` to a shared place.")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from keyfold.config.job import NO_TARGET, Data, Job
+from keyfold.config.job import STAND_INS, Data, Job
 from keyfold.config.patterns import folded
 from keyfold.config.tables import Role
 from keyfold.errors import InputError
@@ -29,7 +29,6 @@ from keyfold.io.types import plain
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-OWN_FOLD = "keyfold_fold"  # Every job has folds. Where the user gave no target they have this name, and are not shown.
 PART_ROWS = 1 << 18  # Rows with no id get their folds from their file and place, so this may not follow the machine.
 _GROUP_ROWS = 1 << 16
 _SAMPLED_ROWS = 1 << 15
@@ -57,10 +56,6 @@ class Schema:
             with suppress(InputError):  # Reported later, with its place.
                 named |= names_in(sql)
         return set(map(folded, named))
-
-    @property
-    def lacks_target(self) -> bool:
-        return self.role == "train" and self.job is not None and self.job.data.target == NO_TARGET
 
 
 @dataclass(eq=False)
@@ -90,7 +85,7 @@ class Frame(ABC):
 
 
 def shown(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name not in (NO_TARGET, OWN_FOLD)]
+    return [name for name in names if name not in STAND_INS]
 
 
 def parts_in(folder: Location) -> list[Location]:

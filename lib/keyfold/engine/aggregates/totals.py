@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from keyfold.config.job import NO_TARGET
 from keyfold.engine.aggregates.labels import LabelSums
-from keyfold.engine.input.labelling import Labelling, check_fold_count
+from keyfold.engine.input.labelling import UNLABELLED, Labelling, check_fold_count
 from keyfold.engine.input.rows import REAL, Rows
 from keyfold.engine.input.timing import FOREVER, Timing
 from keyfold.errors import InputError
@@ -92,10 +91,10 @@ class Totals(BaseModel):
     def check(self, labelling: Labelling) -> None:
         """Refuses labels that nothing can be learned from."""
         target = labelling.target
+        if target == UNLABELLED:
+            return
         if not self.cells:
             raise InputError("data.where: no train row meets this condition. Loosen it.")
-        if target.column == NO_TARGET:
-            return
         if self.label_range is None and labelling.final_after:
             raise InputError("data.labels: no row has a final label yet. Check `final_after`, and the table's ids.")
         if self.label_range is None:

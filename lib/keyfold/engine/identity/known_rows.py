@@ -25,6 +25,7 @@ class KnownRows:
     id_type: pa.DataType
     context: Context | None = None
     lacks_others: bool = False  # The new rows lack some of `columns.others`.
+    has_labels: bool = True  # False in a job with no target, whose training rows have nothing to leak.
 
     def among(self, old: Chunks, new: Chunks, with_labels: bool = False, among_new: bool = False) -> Marked:
         """The rows that the old chunks hold. Without an id, no old row stands for more than one new row."""

@@ -81,6 +81,9 @@ class Target:
             return hashing.hash_values(to_arrow(np.sign(labels) * (2000 + np.frexp(labels)[1])))
 
 
+UNLABELLED = Target("")  # That of a job which only makes features. Its training rows have no label and no fold.
+
+
 @dataclass(frozen=True)
 class Cells:
     """Each row's cell, by name, and what each cell in the vocabulary stands for."""
@@ -107,11 +110,8 @@ class Labelling:
     def needs(self) -> list[str]:
         """The columns that the label, the fold and the cell come from."""
         times = [self.timing.column, self.timing.label_known] if self.timing else []
-        return [
-            name
-            for name in (self.target.column, self.identity, self.folds.column, *self.group, *times, *self.weights)
-            if name
-        ]
+        of_labels = [] if self.target == UNLABELLED else [self.target.column, self.folds.column]
+        return [name for name in (*of_labels, self.identity, *self.group, *times, *self.weights) if name]
 
     def replaced_labels(self, rows: Rows) -> tuple[Rows, Rows]:
         """A row for each label that a later one replaced, with its place among `rows`, and a row for that later one."""

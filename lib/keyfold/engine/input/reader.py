@@ -100,7 +100,7 @@ class RowReader:
         if role not in OWN_ROLES:
             return rows
         rows = self.selection.apply(rows, wanted)
-        if role == "train":
+        if role == "train" and self.data.has_target:
             rows.labelling, rows.in_folds = self.labelling, in_folds
             if self.label_source and LISTED in rows.columns:
                 rows.columns |= self.label_source.columns(rows, self.labelling)

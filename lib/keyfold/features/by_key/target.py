@@ -147,6 +147,9 @@ def _sum_visible(
 
 
 def expand(spec: TargetSpec, resolver: Resolver) -> Iterator[Feature]:
+    if not resolver.job.data.has_target:
+        resolver.fault("target", "a target encoding needs a target. Name its column in `data.target`.")
+        return
     if spec.weight and not (resolver.exists("weight", spec.weight) and resolver.is_weight("weight", spec.weight)):
         return
     data, stored = resolver.job.data, resolver.learned.get(FIXED_SMOOTHINGS)
