@@ -71,8 +71,8 @@ def test_a_frame_needs_no_target_until_one_is_used(frames):
     for call in keyfold.train, keyfold.run, lambda job: keyfold.build_features(job, features=FEATURES):
         with pytest.raises(keyfold.InputError, match="needs a target"):
             call(built)
-    with_target = keyfold.build_features(built, **JOB, folds={"name": "part"})
-    assert list(with_target.train) == [*frames[0], "fold", *MADE, "part"]
+    with_target = keyfold.build_features(built, **JOB, folds={"name": "dealt"})
+    assert list(with_target.train) == [*frames[0], "fold", *MADE, "dealt"]
 
 
 def test_scoring_changes_nothing_and_counts_no_row_twice(frames):
