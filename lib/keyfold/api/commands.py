@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter, ValidationError
 
 from keyfold.api.call import Call
-from keyfold.api.frames.parts import shown
 from keyfold.api.result import Result
 from keyfold.commands import show as showing
 from keyfold.config.durations import Duration, seconds

@@ -210,7 +210,7 @@ class Job(Section):
         filtered = [table for table in self.tables.values() if table.path is None]
         formulas = [getattr(entry, "formula", {}) for entry in self.features]
         named = [self.derive, *formulas, *(table.derive for table in filtered)]
-        conditions = [self.data.where, *(table.where for table in filtered)]
+        conditions = [self.data.where, self.model.where, *(table.where for table in filtered)]
         return [*(sql for section in named for sql in section.values()), *filter(None, conditions)]
 
     def all_expressions(self) -> list[str]:
@@ -254,7 +254,7 @@ class Job(Section):
             "label_every": self.data.label_every if self.has_label_windows else None,
             "time_unit": None if self.data.time_unit == "s" else self.data.time_unit,
         }
-        called = [sql for sql in self.all_expressions() if sql != self.data.where]
+        called = [sql for sql in self.all_expressions() if sql not in (self.data.where, self.model.where)]
         used = [*self.code["statistics"].values(), *_called_in(called, self.code["functions"]).values()]
         fingerprints = dict(sorted((code.called, code.fingerprint) for code in used))
         return settings | ({"plugins": fingerprints} if used else {})

@@ -331,6 +331,7 @@ def compile_plan(
     # The trainer works out what is out of fold again for each split, from the published columns.
     kept = {*job.data.with_roles, job.folds.column, *resolver.labelling.group}
     kept |= {name for feature in out_of_fold(features) for name in feature.needs}
+    kept |= tables.columns_in(job.model.where, given["train"])
     made: PublishedColumns = [(pa.field(name, sql.type), "derived") for name, sql in reader.selection.derived.items()]
     made += [(pa.field(f.name, f.type, nullable=not f.is_never_missing), "feature") for f in features]
     columns: dict[Role, PublishedColumns] = {}

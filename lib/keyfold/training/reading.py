@@ -39,7 +39,7 @@ def read_rows(
     """The fold of all labelled rows that are chosen, and each row's place in the table. It adds to `warnings`."""
     data, names, labelling = job.data, selection.names, plan.reader.labelling
     rows = LabelledRows.read(table, labelling, state.totals())
-    labels = rows.labels if is_chosen is None else _chosen_labels(rows.labels, is_chosen, data.target)
+    labels = rows.labels if is_chosen is None else _chosen_labels(rows.labels, is_chosen, data.label)
     chosen = None if is_chosen is None else ids(is_chosen)
     task = task_for(job, known := labels[~np.isnan(labels)], labelling.target.classes)
     ends = known.min(), known.max()
