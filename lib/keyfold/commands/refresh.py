@@ -26,7 +26,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         if not before or job_file.faults.lines or not _features_are_current(before, job, listing):
             return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
         runner.release()
-        if not _model_is_current(before, job, store, progress):
+        if job.data.has_target and not _model_is_current(before, job, store, progress):
             return _retrain(job_file, before, draft, Stopwatch(progress), gates)
         pointer = draft.started_from
         assert pointer
@@ -67,6 +67,9 @@ def _rebuild(
     gates.check_inputs([(file.role, file.rows) for file in prepared.inputs.files], prepared.plan.records())
     built = build_features(prepared, draft, runner, progress, is_scheduled=True)
     gates.check_filtered(built.features)
+    if not job_file.job.data.has_target:
+        gates.check_feeds(draft.store, built.features)
+        return built.publish(draft, "refresh", progress, built.other_states(draft, runner, progress, None), None)
     gates.check_labels(draft.store, built.features, prepared.plan.reader.labelling.timing)
     states = built.other_states(draft, runner, progress, fits=CURRENT)
     runner.release()

@@ -14,6 +14,7 @@ def run(job_file: JobFile, runner: Runner, progress: Progress, name: str | None 
     """A model with a `name` is kept beside the current one. Returns the run as the new model sees it."""
     progress = Stopwatch(progress)
     check_name(name)
+    job_file.require_target()
     with preparing(job_file, runner, progress) as (prepared, draft):
         if name:
             check_challenger(job_file, draft.before, prepared.listing)

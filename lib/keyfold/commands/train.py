@@ -42,6 +42,7 @@ def train(job_file: JobFile, progress: Progress, name: str | None = None) -> Man
     """A model with a `name` is kept beside the current one. Returns the run as the new model sees it."""
     progress, store = Stopwatch(progress), Store.of(job_file)
     check_name(name)
+    job_file.require_target()
     published_for(job_file)
     with store.writing() as draft:
         before = published_for(job_file)  # Read again, now that no other run can replace it.
