@@ -1,7 +1,7 @@
 """Rows that a full build took in before any `append` had written them. The next `append` writes them.
 
-By then their labels are in the state and the model, so they cannot be scored as a batch. They get their published
-features, which are out of fold, and their out-of-fold predictions.
+By then their labels are in the state and the model, so they cannot be scored as a batch. They are written as
+`backfill` writes rows: with features that are out of fold, and with predictions that have not seen their labels.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,6 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keyfold.commands.batch import Batch
+from keyfold.commands.fitted import FittedRows
+from keyfold.commands.held_rows import HeldRows, copy
+from keyfold.commands.honest import HonestSink, table_sink
+from keyfold.driver.held import ask, from_inputs, own_chunks
+from keyfold.driver.recognition import with_rows
+from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.identity.portions import extent, only
 from keyfold.commands.prepare import Prepared
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.indexing import index, index_columns, known_rows
@@ -70,87 +77,45 @@ def unwritten_chunks(store: Store, manifest: Manifest, state: Catalog) -> list[C
     if not manifest.history.unwritten:
         return []
     built = [chunk for chunk in store.catalog(manifest.features, state.segments).chunks if chunk.role in OWN_ROLES]
-    return [built[n].without(counted_rows(built[n]) - rows) for n, rows in manifest.history.unwritten.items()]
+    return [only(built[n], rows) for n, rows in manifest.history.unwritten.items()]
 
 
-def copy_unwritten(
-    batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]
-) -> list[Written]:
-    """`files` has one for each part that has rows."""
-    if not (parts := [(chunk.role, Slice.of(chunk, part)) for chunk in chunks for part in chunk.index if part.rows]):
-        return []
-    job_file, manifest, context = batch.update.plan.job_file, batch.manifest, batch.update.reader.context
-    is_of_tables = manifest.model is not None and manifest.model.features_run == manifest.features.run
-    task = _CopyingTask(
-        parts=parts,
-        files=files,
-        out=batch.out.folder,
-        schema=schema,
-        tables=Store.of(job_file).folder(manifest.features.run),
-        target=batch.update.plan.reader.labelling.target.column,
-        labels=job_file.job.data.labels,
-        model=batch.model.parent if batch.model else None,
-        has_out_of_fold=is_of_tables,
-        were_fitted_on=is_of_tables or manifest.history.were_fitted_on,
-        explain=batch.output.explain,
-    )
-    written = context.runner.map(task, len(parts), "Writing the rows that the last build took in", context.progress)
-    check_written(batch.out.written_in, written)
-    return written
+def owed_rows(batch: Batch, changed: Listing, known: KnownRows) -> list[Chunk]:
+    """The unwritten rows, as `write_unwritten` takes them.
+
+    The latest tables are of no use to a model with other features. It needs the rows as the inputs have them now.
+    """
+    store, catalog = Store.of(batch.update.plan.job_file), batch.update.saved.catalog
+    unwritten = unwritten_chunks(store, latest := store.published(), catalog)
+    if batch.manifest.features.run == latest.features.run:
+        return unwritten
+    rows = {(chunk.role, chunk.name): counted_rows(chunk) for chunk in unwritten}
+
+    def only_unwritten(chunks: Iterable[Chunk]) -> list[Chunk]:
+        return [only(chunk, rows[chunk.role, chunk.name]) for chunk in chunks if (chunk.role, chunk.name) in rows]
+
+    gone = only_unwritten(changed.removed)
+    moved = came_before(known, Listing([], changed.added, gone, {}), []) if gone else {}
+    return with_rows([*only_unwritten(changed.held), *(only(chunk, found) for chunk, found in moved.items())])
 
 
-@dataclass(frozen=True)
-class _CopyingTask:
-    """A build's index has the rows of its published tables, file by file and in their order."""
-
-    parts: Sequence[tuple[str, Slice]]  # Each with its role.
-    files: Sequence[Location]
-    out: Location
-    schema: pa.Schema
-    tables: Location  # The folder of the run that built them.
-    target: str
-    labels: Sequence[str]
-    model: Location | None  # The folder of the run that fitted it.
-    has_out_of_fold: bool
-    were_fitted_on: bool
-    explain: bool
-
-    def __call__(self, number: int) -> Written:
-        role, part = self.parts[number]
-        rows, name = to_arrow(read_slices([part], ())["place"]), part_name(split_number(part.part))
-        columns = columns_of(read_table(self.tables / role / name).take(rows))
-        if role == "test":
-            columns = {name: column for name, column in columns.items() if name not in self.labels}
-        if self.model:
-            predictor = Predictor.load(self.model / "model")
-            made = predictor.predict(columns, 1, self.explain)
-            if role == "train" and self.were_fitted_on:
-                validated = read_table(self.model / "out-of-fold" / name).take(rows) if self.has_out_of_fold else None
-                made = _out_of_fold(predictor, made, pc.is_null(columns[self.target], nan_is_null=True), validated)
-            renamed = predictor.renamed([*columns], self.explain)
-            columns = {renamed.get(name, name): column for name, column in columns.items()} | made
-        fields = [field for field in self.schema if not self._is_in_folder_name(field.name, columns.get(field.name))]
-        arrays = [columns.get(field.name, pa.nulls(len(rows))).cast(field.type) for field in fields]
-        return write_table(pa.Table.from_arrays(arrays, schema=pa.schema(fields)), self.files[number])
-
-    def _is_in_folder_name(self, name: str, column: pa.Array | None) -> bool:
-        """pandas cannot read a column that is both in a folder's name and in its files."""
-        given = [
-            step.partition("=")[2] for step in map(unquote, self.out.path.split("/")) if step.startswith(f"{name}=")
-        ]
-        return bool(given) and column is not None and set(column.cast(pa.string()).to_pylist()) <= {given[-1]}
-
-
-def _out_of_fold(
-    predictor: Predictor, made: dict[str, pa.Array], is_unlabelled: pa.Array, validated: pa.Table | None
-) -> dict[str, pa.Array]:
-    """The model has seen the other rows' labels. Where no fold validated such a row, it gets no prediction."""
-    found = {}
-    if validated is not None:
-        names = [field.name for field in predictor.fields if field.name.startswith(PROBABILITY)]
-        values = [floats(validated[name].combine_chunks()) for name in names or [PREDICTION]]
-        found = predictor.columns(np.column_stack(values) if names else values[0])
-    return {
-        name: pc.if_else(is_unlabelled, column, found.get(name, pa.nulls(len(column))).cast(column.type))
-        for name, column in made.items()
-    }
+def write_unwritten(batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]) -> list[Written]:
+    """Once the state is up to date. `files` has one for each part that has rows."""
+    parts = [replace(chunk, index=[part]) for chunk in chunks for part in chunk.index if part.rows]
+    if not (portions := {file: portion for file, portion in zip(files, parts, strict=True) if extent(portion)}):
+        return [write_table(schema.empty_table(), file) for file in files]
+    update, manifest, output = batch.update, batch.manifest, batch.output
+    held, context = HeldRows(update, manifest, own_chunks(update)), update.reader.context
+    is_published = manifest.features.run == Store.of(update.plan.job_file).published().features.run
+    if is_published:
+        tasks, own = held.built.chosen(portions.values(), most_rows=0), held.built.chunks
+    else:
+        tasks, own = from_inputs(update, dict(enumerate([each] for each in portions.values())), "owed"), held.chunks
+    sink = table_sink(output, schema, [*portions])
+    if manifest.model:
+        fitted = FittedRows.among(tasks, own, manifest.model, update.plan, context, update.segments)
+        sink = HonestSink(sink, fitted, output.renamed, output.explain)
+    receipts = copy(tasks, sink, context) if is_published else ask(update, tasks, sink)
+    check_written(batch.out.written_in, [*receipts.values()])
+    written = {file: receipts[number] for number, file in enumerate(portions)}
+    return [written.get(file) or write_table(schema.empty_table(), file) for file in files]

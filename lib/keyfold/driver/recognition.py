@@ -13,7 +13,7 @@ from keyfold.io.sources import APPENDED
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
-SCORING_REMEDY = "Use the out-of-fold predictions that `keyfold show` lists."
+SCORING_REMEDY = "`keyfold backfill` writes them with their out-of-fold predictions."
 _REMEDY_WITHOUT_LABELS = "Their features are in the published table, and `keyfold lookup` takes any rows."
 
 

@@ -1,6 +1,8 @@
 """Cuts the input into splits, the unit of work."""
 
 import math
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -86,6 +88,13 @@ def cut(files: Iterable[ParquetSource], split_rows: int, share_files: bool = Tru
             _extend(splits[-1][1], piece)
             load += share
     return [Split(number, role, pieces) for number, (role, pieces) in enumerate(splits)]
+
+
+def piece_of(file: ParquetSource, rows: range) -> Piece:
+    """It has only the row groups that hold these rows."""
+    starts = [0, *accumulate(group.rows for group in file.row_groups)]
+    groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
+    return Piece(file.source, file.parquet, groups, file.skip + rows.start - starts[groups[0]], len(rows), rows.start)
 
 
 def _pieces(file: ParquetSource, split_rows: int) -> Iterator[tuple[Piece, float]]:

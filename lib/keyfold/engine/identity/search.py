@@ -115,11 +115,11 @@ class Search:
         is_new, keep = np.array([each[2] for each in parts], bool), np.ones(len(parts), bool)
         is_among_new = self.among_new or self.rank is not None
         if self.by is By.ID:
-            keep &= _overlapping([part.ids for _, part, _ in parts], is_new, is_among_new)
+            keep &= overlapping([part.ids for _, part, _ in parts], is_new, is_among_new)
         if not (self.at_any_time or self.rank):
             # Old ids with other times still show that ids have started again.
             spares_old = self.by is By.ID
-            keep &= _overlapping([part.span for _, part, _ in parts], is_new, is_among_new) | (spares_old & ~is_new)
+            keep &= overlapping([part.span for _, part, _ in parts], is_new, is_among_new) | (spares_old & ~is_new)
         if is_among_new:
             keep |= is_new & ~np.array([part.ids_ascend for _, part, _ in parts], bool)
         return [each for each, is_kept in zip(parts, keep, strict=True) if is_kept] if (keep & is_new).any() else []
@@ -135,7 +135,7 @@ def _more_than(parts: Sequence[_Part], old: Sequence[Chunk], rows: int) -> Itera
         rows -= part.rows
 
 
-def _overlapping(ranges: Sequence[Any], is_new: Flags, among_new: bool) -> Flags:
+def overlapping(ranges: Sequence[Any], is_new: Flags, among_new: bool) -> Flags:
     """Whether each range meets one that it is compared with. One that is not known meets all."""
     ends = {end for pair in ranges if pair for end in pair}
     if len(set(map(type, ends))) > 1:

@@ -51,12 +51,12 @@ class RowReader:
     labelling: Labelling
     label_source: LabelSource | None = None
     sidecars: Sequence[ColumnSource] = ()  # For all of a split's rows: joined columns, SKIPPED and HELD.
-    computed: Sequence[Sidecar] = ()  # For the rows that are left: earlier features, and REAL.
+    computed: Sequence[ColumnSource] = ()  # For the rows that are left: earlier features, and REAL.
 
     def with_sidecar(self, sidecar: ColumnSource) -> "RowReader":
         return replace(self, sidecars=[*self.sidecars, sidecar])
 
-    def with_computed(self, sidecar: Sidecar) -> "RowReader":
+    def with_computed(self, sidecar: ColumnSource) -> "RowReader":
         return replace(self, computed=[*self.computed, sidecar])
 
     def with_sources(self, names: Iterable[str]) -> set[str]:

@@ -1,0 +1,152 @@
+"""`keyfold backfill`: the job's own rows of a range of time, as a full build gives them. It changes no state."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from keyfold.commands.batch import Output, Scored
+from keyfold.commands.fitted import FittedRows
+from keyfold.commands.held_rows import HeldRows
+from keyfold.commands.honest import HonestSink, LoggingSink, table_sink
+from keyfold.commands.out import BACKFILLED, open_out
+from keyfold.commands.published import open_state
+from keyfold.commands.same_rows import SameRows
+from keyfold.commands.serving import serving
+from keyfold.config.load import JobFile
+from keyfold.engine.datasets import Context
+from keyfold.engine.identity.portions import ChosenRows, portions_of
+from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.timing import FOREVER, Timing
+from keyfold.engine.shuffle.job import Runner
+from keyfold.engine.sinks import Sink
+from keyfold.errors import InputValueError
+from keyfold.io.digest import digest
+from keyfold.io.location import Location
+from keyfold.io.parquet import Written, check_written, write_table
+from keyfold.monitoring import prediction_log
+from keyfold.monitoring.monitor import bare_summary
+from keyfold.monitoring.prediction_log import PredictionLog, sampled_share
+from keyfold.plan.moments import Moment, ticks_at
+from keyfold.plan.plan import Plan
+from keyfold.progress import Progress
+from keyfold.store.catalog import Chunk, IndexPart
+from keyfold.store.row_set import RowSet
+from keyfold.store.runs import Store
+from keyfold.training.predictor import Predictor
+
+
+def backfill(
+    job_file: JobFile,
+    out: Location | str,
+    runner: Runner,
+    progress: Progress,
+    start: Moment | None = None,
+    end: Moment | None = None,
+    model: str | None = None,
+    explain: bool = False,
+) -> Scored:
+    """The rows with times from `start` to before `end`. Earlier copies of them in `out` are replaced."""
+    served = serving(job_file, model)
+    saved, manifest = open_state(served.job_file, served.manifest), served.manifest
+    folder = Store.of(job_file).folder(manifest.model.run) / "model" if manifest.model else None
+    output = Output(saved.plan, Predictor.load(folder) if folder else None, explain)
+    _Range.of(start, end, saved.plan)  # Before any work.
+    with open_out(job_file, out, runner, progress) as written_to:
+        held = HeldRows.now(saved, manifest, Context(runner, progress, written_to.work))
+        output = replace(output, plan=(plan := held.update.plan))
+        within = _Range.of(start, end, plan)
+        tasks = held.tasks(portions_of(_rows_within(within, held)))
+        stem = f"{BACKFILLED}{digest(*((within.start, within.end) if within else ()))[:12]}"
+        # With no rows there is one file all the same, so that a reader finds the columns.
+        names = [f"{stem}-{number:06}.parquet" for number in range(len(tasks) or 1)]
+        schema = output.schema([field for field, origin in plan.columns["train"] if origin in ("input", "kept")])
+        files = written_to.start(names)
+        sink, logged = _sink(held, tasks, output, table_sink(output, schema, files), folder)
+        written = held.write(tasks, sink) or [write_table(schema.empty_table(), files[0])]
+        check_written(written_to.written_in, written)
+        counts = {name: file.rows for name, file in zip(names, written, strict=True)}
+        summary = bare_summary(manifest, sum(counts.values()), [])
+        written_to.finish(summary, counts, SameRows.of_job(plan, output.renamed, is_whole=True))
+        if logged and manifest.model:
+            with suppress(OSError):  # Whoever backfills need not have the right to write to the output.
+                parts = [prediction_log.read_table(logged.file(task.split.number)) for task in tasks]
+                logged.log.add_predictions(parts, manifest.model, are_inputs=True)
+        return Scored(str(written_to), len(names), summary.rows, 0, bool(folder))
+
+
+def _sink(
+    held: HeldRows, tasks: Sequence[ChosenRows], output: Output, sink: Sink, folder: Location | None
+) -> tuple[Sink, LoggingSink | None]:
+    plan, manifest, context = output.plan, held.manifest, held.context
+    if not (manifest.model and folder and tasks):
+        return sink, None
+    log, logged = PredictionLog.of(Store.of(plan.job_file), plan.job, manifest.features), None
+    if log.key:
+        share = sampled_share(sum(task.most_rows for task in tasks))
+        logged = LoggingSink(sink, log, folder, output.renamed, share, context.scratch / "logged")
+    fitted = FittedRows.among(tasks, held.chunks, manifest.model, plan, context, held.update.segments)
+    return HonestSink(logged or sink, fitted, output.renamed, output.explain), logged
+
+
+@dataclass(frozen=True)
+class _Range:
+    """In ticks. The end is not in it."""
+
+    timing: Timing
+    start: int
+    end: int
+
+    @classmethod
+    def of(cls, start: Moment | None, end: Moment | None, plan: Plan) -> "_Range | None":
+        """None for all rows."""
+        if start is None and end is None:
+            return None
+        first = -FOREVER if start is None else ticks_at(start, plan, "--from")
+        last = FOREVER if end is None else ticks_at(end, plan, "--to")
+        if last < first:
+            raise InputValueError(f"--from {start} is later than --to {end}. Give the earlier time first.")
+        assert plan.reader.labelling.timing
+        return cls(plan.reader.labelling.timing, first, last)
+
+    def _ticks(self, part: IndexPart) -> tuple[int, int]:
+        """The earliest and the latest time that its rows may have."""
+        each = self.timing.ticks_per_second // 10**6
+        return (part.span[0] * each, (part.span[1] + 1) * each - 1) if part.span else (-FOREVER - 1, FOREVER)
+
+    def meets(self, part: IndexPart) -> bool:
+        first, last = self._ticks(part)
+        return first < self.end and self.start <= last
+
+    def holds(self, part: IndexPart) -> bool:
+        first, last = self._ticks(part)
+        return self.start <= first and last < self.end
+
+
+def _rows_within(within: _Range | None, held: HeldRows) -> list[Chunk]:
+    """The times are read only of the parts that lie across an end of the range."""
+    if not within:
+        return held.as_built(held.chunks)
+    near = held.as_built(chunk for chunk in held.chunks if any(map(within.meets, chunk.index)))
+    chunks = {(c.role, c.path): replace(c, index=[*filter(within.meets, c.index)]) for c in near}
+    across = [portion for portion in portions_of(chunks.values()) if not within.holds(portion.index[0])]
+    tasks = held.tasks(across, with_features=False)
+    rows = sum(task.most_rows for task in tasks)
+    for task, found in zip(tasks, held.context.map(_Outside(tasks, within), len(tasks), rows, "Finding the rows"), strict=True):
+        for portion, outside in zip(task.portions, found, strict=True):
+            chunks[portion.role, portion.path].skipped |= outside
+    return [*chunks.values()]
+
+
+@dataclass(frozen=True)
+class _Outside:
+    tasks: Sequence[ChosenRows]
+    within: _Range
+
+    def __call__(self, number: int) -> list[RowSet]:
+        """A row with no time is in no range."""
+        task, timing = self.tasks[number], self.within.timing
+        columns = task.read([timing.column])
+        ticks, has_time = timing.in_ticks(Rows(len(columns[timing.column]), columns), timing.column)
+        return task.by_portion(~has_time | (ticks < self.within.start) | (ticks >= self.within.end))

@@ -1,0 +1,99 @@
+"""Writes the job's own rows as `append` would, with predictions that have not seen their labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from keyfold.commands.fitted import FittedRows, numeric_outputs
+from keyfold.engine.kernels.arrays import take
+from keyfold.engine.sinks import Sink, TableSink
+from keyfold.commands.batch import Output
+from keyfold.config.tables import OWN_ROLES
+from keyfold.io.arrays import is_true, to_arrow
+from keyfold.io.location import Location
+from keyfold.io.parquet import Written, part_name
+from keyfold.io.splits import Split
+from keyfold.monitoring.prediction_log import PredictionLog, write_table
+from keyfold.training.predictor import Predictor
+
+_FITTED = " fitted"
+
+
+@dataclass(frozen=True)
+class HonestSink(Sink):
+    """As `PredictingSink`, but a row that the model was fitted on gets its out-of-fold prediction, or none."""
+
+    sink: Sink
+    fitted: FittedRows
+    renamed: Mapping[str, str]
+    explain: bool
+
+    def needs(self, split: Split) -> Sequence[str]:
+        return [*self.sink.needs(split), *self.renamed, *self.fitted.predictor.needs]
+
+    def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
+        predictor, (is_fitted, out_of_fold) = self.fitted.predictor, self.fitted.of(split.number, count)
+        others = np.flatnonzero(~is_fitted).astype(np.int32)
+        inputs = {name: take(columns[name], others) for name in predictor.needs}
+        validated, made = predictor.columns(out_of_fold), {_FITTED: to_arrow(is_fitted)}
+        places = to_arrow(np.where(is_fitted, np.arange(count), count + np.cumsum(~is_fitted) - 1))
+        for name, predicted in predictor.predict(inputs, 1, self.explain).items():
+            made[name] = pa.concat_arrays([validated.get(name, pa.nulls(count, predicted.type)), predicted]).take(places)
+        kept = {self.renamed.get(name, name): column for name, column in columns.items()}
+        return self.sink.write(split, count, kept | made)
+
+
+@dataclass(frozen=True)
+class LoggingSink(Sink):
+    """Inside an `HonestSink`, it sets aside for the log the predictions of rows that the model was not fitted on."""
+
+    sink: Sink
+    log: PredictionLog
+    model: Location
+    renamed: Mapping[str, str]
+    share: float
+    folder: Location
+
+    def file(self, number: int) -> Location:
+        return self.folder / f"{part_name(number)}.arrow"
+
+    def needs(self, split: Split) -> Sequence[str]:
+        return [*self.sink.needs(split), *self.log.key]
+
+    def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
+        predictor, rows = Predictor.load(self.model), np.flatnonzero(~is_true(columns[_FITTED])).astype(np.int32)
+        exposure = predictor.facts.exposure
+        names = {name: self.renamed.get(name, name) for name in (*self.log.key, *filter(None, [exposure]))}
+        inputs = {name: take(columns[written], rows) for name, written in names.items() if written in columns}
+        outputs = {name: take(columns[name], rows) for name in numeric_outputs(predictor)}
+        write_table(self.log.sample_predictions(inputs, outputs, exposure, self.share), self.file(split.number))
+        return self.sink.write(split, count, columns)
+
+
+@dataclass(frozen=True)
+class OneSchemaSink(Sink):
+    """Train and test rows are written with one schema. What test files hold for a label is left out."""
+
+    sink: Sink
+    schema: pa.Schema
+    labels: Sequence[str]  # As they are written.
+
+    def needs(self, split: Split) -> Sequence[str]:
+        return self.sink.needs(split)
+
+    def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
+        dummies = self.labels if split.role == "test" else ()
+        fields = (field for field in self.schema if field.name in columns and field.name not in dummies)
+        return self.sink.write(split, count, {field.name: _as_type(columns[field.name], field.type) for field in fields})
+
+
+def _as_type(column: pa.Array, type_: pa.DataType) -> pa.Array:
+    """A published column may be narrower than today's."""
+    return column if pa.types.is_dictionary(column.type) else column.cast(type_)
+
+
+def table_sink(output: Output, schema: pa.Schema, files: Sequence[Location]) -> Sink:
+    labels = [output.renamed.get(name, name) for name in output.plan.job.data.labels]
+    return OneSchemaSink(TableSink(dict.fromkeys(OWN_ROLES, schema), files), schema, labels)
