@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role
+from keyfold.driver.reading import scratch_source
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity.index import Slice, by_file, kept_columns, kept_names, read_slices
 from keyfold.engine.identity.search import Marked
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.io.arrays import raw
 from keyfold.io.location import Location
-from keyfold.io.memory import MemoryFolder
-from keyfold.io.parquet import footer_of, part_name, write_own
-from keyfold.io.sources import SourceFile
+from keyfold.io.parquet import part_name, write_own
 from keyfold.io.splits import ParquetSource
 from keyfold.store.catalog import Chunk, IndexColumns, of_role
 from keyfold.store.row_set import RowSet
@@ -49,13 +48,10 @@ _Tasks = Sequence[Sequence[tuple[Slice, RowSet]]]
 def _extracted(
     tasks: _Tasks, times: tuple[int, int] | None, columns: IndexColumns, role: Role, context: Context
 ) -> list[ParquetSource]:
-    task, files = _Extraction(tasks, times, columns, context.scratch), []
+    task = _Extraction(tasks, times, columns, context.scratch)
     rows = sum(each.part.rows for wanted in tasks for each, _ in wanted)
-    for place in filter(None, context.map(task, len(tasks), rows, "Reading the row index")):
-        file = SourceFile.of(place, place.name, place.info())
-        file.table, file.is_frame = place.get() if isinstance(place, MemoryFolder) else None, True
-        files.append(ParquetSource(file, file, role, footer_of(file).row_groups, {}))
-    return files
+    places = context.map(task, len(tasks), rows, "Reading the row index")
+    return [scratch_source(place, role) for place in places if place]
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,10 @@ from keyfold.io.arrays import texts
 from keyfold.io.expressions import names_in
 from keyfold.io.inputs import InputFile, Inputs, Types, look_at
 from keyfold.io.location import Location
-from keyfold.io.parquet import Footer
+from keyfold.io.memory import MemoryFolder
+from keyfold.io.parquet import Footer, footer_of
 from keyfold.io.reconcile import reconcile
+from keyfold.io.sources import SourceFile
 from keyfold.io.splits import ParquetSource, Split, as_parquet, cut
 from keyfold.io.staging import Staging
 from keyfold.io.types import conform
@@ -97,6 +99,13 @@ class ChunkReader:
             splits += [replace(split, number=len(splits) + split.number) for split in cut(of_role, size)]
         reader = self.reader.with_sidecar(RowNumbers()).with_sidecar(FileNumbers())
         return SplitDataset(reader, splits, self.split_rows, self.context.within(name), engine.buckets, spare)
+
+
+def scratch_source(place: Location, role: Role) -> ParquetSource:
+    """Rows that a task has written as an input file would have them."""
+    file = SourceFile.of(place, place.name, place.info())
+    file.table, file.is_frame = place.get() if isinstance(place, MemoryFolder) else None, True
+    return ParquetSource(file, file, role, footer_of(file).row_groups, {})
 
 
 def _key(role: Role, location: Location) -> tuple[Role, Location]:

@@ -68,11 +68,15 @@ class Execution:
     spreads: bool = True  # Whether a hot key may be spread over the buckets.
     saves: bool = False  # Whether the rows that feed become segments.
     is_batch: bool = False  # A batch is in no fold, and sees none of its own labels.
+    only_asks: bool = False  # A looked-up row feeds nothing, and does not count itself.
+    given: Collection[str] = ()  # The columns that rows bring with them, though a stage would make them.
     watched: Sequence[str] = ()  # The operators whose unseen keys are marked.
 
     @cached_property
     def sources(self) -> dict[Source, set[str]]:
         """Each source, with the columns that are read of it."""
+        if self.only_asks:
+            return {}
         sources: dict[Source, set[str]] = {} if self.stage.is_join else {self.own_rows: set()}
         for operator in self.stage.operators:
             sources.setdefault(operator.source, set()).update(operator.source_needs)
@@ -83,7 +87,8 @@ class Execution:
         """The columns that the rows which ask gain."""
         operators = self.stage.operators
         unseen = [unseen_column(operator) for operator in operators if operator.name in self.watched]
-        return [*(name for op in operators for name in op.outputs), *unseen, *(f.name for f in self.stage.row_features)]
+        made = [name for operator in operators for name in operator.outputs if name not in self.given]
+        return [*made, *unseen, *(f.name for f in self.stage.row_features)]
 
     def reads(self, role: Role) -> bool:
         return role in self.stage.asking or any(source.table == table_of(role) for source in self.sources)
@@ -103,6 +108,8 @@ class Execution:
         return not self.is_batch or self.is_pooled or operator.looks_back or operator.source.table != OWN_TABLE
 
     def _asking_use(self, operator: Operator, role: Role, rows: Rows) -> Use:
+        if self.only_asks:
+            return Use.ASK
         is_seen = self.feeds(role) and self._sees_new_rows(operator)
         if is_seen and not operator.source.name and not rows.has_any(HELD):
             return Use.FEED_AND_ASK
@@ -187,7 +194,8 @@ class Execution:
             answer = answers[operator.name, use]
             route = operator.route(rows, answer[CHECK].runs, answer)
             route.check(answer)
-            rows.columns |= operator.attach(rows, use, not self.is_batch, answer, route)
+            made = operator.attach(rows, use, not self.is_batch, answer, route)
+            rows.columns |= {name: column for name, column in made.items() if name not in self.given}
             if _UNSEEN in answer:
                 unseen = onto_rows(answer[_UNSEEN], route.ids, route.count)["value"]
                 rows.columns[unseen_column(operator)] = to_arrow(unseen)

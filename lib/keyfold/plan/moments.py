@@ -52,6 +52,18 @@ def ticks_at(moment: Moment, plan: Plan, option: str) -> int:
         raise InputValueError(f"{option}: {error}") from None
 
 
+def value_at(moment: Moment, plan: Plan, option: str) -> pa.Array:
+    """As one value of the time column. It has a finer type where that column's cannot hold it."""
+    ticks, timing = ticks_at(moment, plan, option), plan.reader.labelling.timing
+    assert timing
+    own = plan.column_types[""][timing.column]
+    for type_ in own, pa.float64() if is_number(own) else timing.timestamp_type(getattr(own, "tz", None)):
+        value = timing.value_from(ticks, type_)
+        if abs(timing.times(Rows(1, {timing.column: value}))[0] - ticks) < timing.ticks_per_second // 10**6:
+            return value
+    raise InputValueError(f'{option}: "{timing.column}" cannot hold "{moment}". Give a time that it can.')
+
+
 def _as_number(moment: Moment) -> pa.Array | None:
     if isinstance(moment, str | numbers.Real) and not isinstance(moment, bool):
         for kind in np.int64, np.float64:  # A float would round a count of nanoseconds.

@@ -121,6 +121,28 @@ class Timing:
         ambiguous = "earliest" if is_asking else "latest"
         return raw(pc.assume_timezone(on_the_wall, zone, ambiguous=ambiguous, nonexistent="latest")), known
 
+    def value_from(self, ticks: int, type_: pa.DataType) -> pa.Array:
+        """The first value that a time column of this type can have, from an instant on."""
+        if self.zone:
+            ticks = int(raw(pc.local_timestamp(pa.array([ticks], self.timestamp_type(self.zone))))[0])
+        unit = type_.unit if kinds.is_timestamp(type_) else "d" if kinds.is_date(type_) else self.unit or "s"
+        per_unit, start = int(_SECONDS[unit] * self.ticks_per_second), _SPREADSHEET_1970 * (unit == "spreadsheet")
+        whole = -(-ticks // per_unit)
+        if unit == "yyyymmdd":
+            return pa.array([int(str(np.datetime64(whole, "D")).replace("-", ""))])
+        if kinds.is_temporal(type_):
+            return pa.array([whole], type_)
+        if kinds.is_integer(type_):
+            return pa.array([whole + start])
+        step = self._float_step(per_unit)
+        value = float(Fraction(-(-ticks // step) * step, per_unit) + start)
+        is_rounded_down = self._on_its_clock(Rows(1, {"": pa.array([value])}), "")[0][0] < ticks
+        return pa.array([np.nextafter(value, np.inf) if is_rounded_down else value])
+
+    def _float_step(self, per_unit: Fraction | int) -> int:
+        """A float holds a day's fraction to about a microsecond, so it is rounded to what a spreadsheet shows."""
+        return self.ticks_per_second // 1000 if per_unit >= DAY * self.ticks_per_second else 1
+
     def _on_its_clock(self, rows: Rows, name: str) -> tuple[Counts, Flags]:
         column = rows.columns[name]
         values = raw(column) if kinds.is_temporal(column.type) or kinds.is_integer(column.type) else floats(column)
@@ -145,8 +167,7 @@ class Timing:
             raise InputError(f'"{name}" holds a time too far from 1970. Mend it, or check `{self.setting}.time_unit`.')
         if values.dtype.kind != "f":
             return values.astype(np.int64, copy=False) * int(per_unit), known
-        # A float holds a day's fraction to about a microsecond, so it is rounded to what a spreadsheet shows.
-        step = self.ticks_per_second // 1000 if per_unit >= DAY * self.ticks_per_second else 1
+        step = self._float_step(per_unit)
         return np.round(values * float(per_unit / step)).astype(np.int64) * step, known
 
     def _days(self, name: str, digits: Array) -> Counts:
