@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import pyarrow as pa
-
 from keyfold.commands.batch import Output, Scored
 from keyfold.commands.fitted import FittedRows
 from keyfold.commands.held_rows import HeldRows
@@ -24,7 +22,7 @@ from keyfold.engine.sinks import Sink
 from keyfold.errors import InputValueError
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, check_written, write_table
+from keyfold.io.parquet import check_written, write_table
 from keyfold.monitoring import prediction_log
 from keyfold.monitoring.monitor import bare_summary
 from keyfold.monitoring.prediction_log import PredictionLog, sampled_share
@@ -133,7 +131,9 @@ def _rows_within(within: _Range | None, held: HeldRows) -> list[Chunk]:
     across = [portion for portion in portions_of(chunks.values()) if not within.holds(portion.index[0])]
     tasks = held.tasks(across, with_features=False)
     rows = sum(task.most_rows for task in tasks)
-    for task, found in zip(tasks, held.context.map(_Outside(tasks, within), len(tasks), rows, "Finding the rows"), strict=True):
+    for task, found in zip(
+        tasks, held.context.map(_Outside(tasks, within), len(tasks), rows, "Finding the rows"), strict=True
+    ):
         for portion, outside in zip(task.portions, found, strict=True):
             chunks[portion.role, portion.path].skipped |= outside
     return [*chunks.values()]

@@ -1,7 +1,7 @@
 """The rows of a full build: which input row each row of its published tables is."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +17,9 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import count_rows, part_name
 from keyfold.io.splits import Split
 from keyfold.store.catalog import Catalog, Chunk, IndexColumns, IndexPart, SegmentEntry, of_role
-from keyfold.store.row_set import RowSet
 from keyfold.store.manifest import FORMAT, FeatureTables
+from keyfold.store.row_set import RowSet
 from keyfold.store.runs import Store
-from keyfold.training.tables import PublishedTable
 
 
 def identity(chunk: Chunk) -> tuple[object, ...]:
@@ -116,6 +115,6 @@ def places_in_build(task: ChosenRows, twins: Sequence[Chunk | None]) -> Iterator
             if twin and part.rows and part.first_row <= rows[-1] and rows[0] < part.first_row + part.input_rows:
                 built = read_slices([Slice.of(twin, part)], ())
                 at = np.searchsorted(built["row"], rows)
-                found = np.flatnonzero(np.append(built["row"], -1)[at] == rows)
-                yield start + found, part_name(split_number(part)), built["place"][at[found]]
+                found = np.flatnonzero(np.append(built["row"], -1)[at] == rows).astype(np.int32)
+                yield np.int32(start) + found, part_name(split_number(part)), built["place"][at[found]]
         start += len(rows)

@@ -14,21 +14,20 @@ from keyfold.commands.serving import Served
 from keyfold.commands.states import state_sources
 from keyfold.commands.tracing import Tracing, same_rows
 from keyfold.config.load import JobFile
-from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.held import from_inputs, own_chunks
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
+from keyfold.engine.identity.index import counted_rows
 from keyfold.engine.identity.portions import only, portions_of, runs_of
 from keyfold.engine.input.rows import Columns
 from keyfold.engine.kernels.kernel import Flags, Ids
 from keyfold.engine.sinks import TableSink
 from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.parquet import part_name, read_table
-from keyfold.store.catalog import Chunk, of_role
+from keyfold.store.catalog import of_role
 from keyfold.store.listing import compare, is_intact
-from keyfold.engine.identity.index import counted_rows
 from keyfold.store.manifest import FeatureTables, TrainedModel
 from keyfold.store.runs import Store
 from keyfold.training.matrix import columns_of
@@ -50,7 +49,7 @@ def seen_by_model(
 ) -> SeenByModel | None:
     """These columns of the rows at some ascending `places` in the training table of `tables`. None if it has none.
 
-    If the tables have the model's features, no input is read. Otherwise a row is left out if its file has changed since.
+    If the tables have the model's features, no input is read. Otherwise the rows of changed files are left out.
     """
     store, manifest = Store.of(served.job_file), served.manifest
     assert manifest.model
@@ -78,7 +77,9 @@ def seen_by_model(
             for _, file, in_file in places_in_build(task, [by_name[portion.name] for portion in task.portions])
         ]
     )
-    is_fitted, out_of_fold = map(np.concatenate, zip(*(fitted.of(n, w.rows) for n, w in enumerate(written)), strict=True))
+    is_fitted, out_of_fold = map(
+        np.concatenate, zip(*(fitted.of(n, w.rows) for n, w in enumerate(written)), strict=True)
+    )
     order = np.argsort(found)
     columns = columns_of(pa.concat_tables(map(read_table, files)).take(to_arrow(order)))
     return SeenByModel(found[order].astype(np.int32), columns, is_fitted[order], out_of_fold[order])

@@ -3,41 +3,29 @@
 Values are copied from the published tables where those are still right. For the rest the rows ask the state.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-import numpy as np
-import pyarrow as pa
-
 from keyfold.commands.built_rows import BuiltRows
-from keyfold.commands.fitted import FittedRows
-from keyfold.driver.saved_state import SavedState
 from keyfold.commands.states import state_roles, state_sources
 from keyfold.commands.still_right import StillRight, still_right
 from keyfold.driver.changes import survey
 from keyfold.driver.diff import diff
 from keyfold.driver.held import Copied, ask, from_inputs, own_chunks, settle
 from keyfold.driver.reading import ChunkReader
+from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity.portions import ChosenRows, portions_of, rows_of, runs_of
-from keyfold.engine.input.rows import Columns
-from keyfold.engine.kernels.arrays import take
 from keyfold.engine.sinks import Sink
 from keyfold.errors import InputError
-from keyfold.io.arrays import to_arrow
-from keyfold.io.location import Location
 from keyfold.io.parquet import Written
-from keyfold.io.splits import Split
 from keyfold.store.catalog import Chunk, of_role
-from keyfold.driver.recognition import with_rows
 from keyfold.store.listing import compare
 from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
-from keyfold.training.predictor import Predictor
-
 
 
 class _Way(Enum):
@@ -69,7 +57,9 @@ class HeldRows:
         else:
             update = Update(saved, ChunkReader.beside(saved, [], context), folder)
         order = {(chunk.role, chunk.path): place for place, chunk in enumerate(listing.chunks)}
-        rows = cls(update, manifest, sorted(own_chunks(update), key=lambda c: (c.role != "train", order[c.role, c.path])))
+        rows = cls(
+            update, manifest, sorted(own_chunks(update), key=lambda c: (c.role != "train", order[c.role, c.path]))
+        )
         if not any(portions_of([chunk]) for chunk in of_role("train", rows.chunks)):
             raise InputError("no training row is left in the inputs. Restore them, or run `keyfold refresh`.")
         if listing or manifest.state.run != manifest.features.run:
@@ -95,7 +85,9 @@ class HeldRows:
             return [*chunks]
         pairs = ((chunk, self.built.twin_of(chunk)) for chunk in chunks)
         return [
-            replace(twin, skipped=chunk.skipped, source=chunk.source) if twin and not twin.skipped - chunk.skipped else chunk
+            replace(twin, skipped=chunk.skipped, source=chunk.source)
+            if twin and not twin.skipped - chunk.skipped
+            else chunk
             for chunk, twin in pairs
         ]
 
@@ -108,7 +100,9 @@ class HeldRows:
             return _Way.ASK
         return _Way.COPY if self._right.is_whole else _Way.COPY_AND_ASK
 
-    def tasks(self, portions: Sequence[Chunk], share_files: bool = True, with_features: bool = True) -> list[ChosenRows]:
+    def tasks(
+        self, portions: Sequence[Chunk], share_files: bool = True, with_features: bool = True
+    ) -> list[ChosenRows]:
         """They are numbered in order. The portions are of chunks that `as_built` gave."""
         most_rows = self.update.reader.split_rows if share_files else 0
 
@@ -150,5 +144,3 @@ class _Copying:
         task = self.tasks[number]
         count = sum(len(rows_of(portion)) for portion in task.portions)
         return self.sink.write(task.split, count, task.read(self.sink.needs(task.split)))
-
-

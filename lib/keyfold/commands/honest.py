@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from keyfold.commands.batch import Output
 from keyfold.commands.fitted import FittedRows, numeric_outputs
+from keyfold.config.tables import OWN_ROLES
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.sinks import Sink, TableSink
-from keyfold.commands.batch import Output
-from keyfold.config.tables import OWN_ROLES
 from keyfold.io.arrays import is_true, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name
@@ -40,7 +40,9 @@ class HonestSink(Sink):
         validated, made = predictor.columns(out_of_fold), {_FITTED: to_arrow(is_fitted)}
         places = to_arrow(np.where(is_fitted, np.arange(count), count + np.cumsum(~is_fitted) - 1))
         for name, predicted in predictor.predict(inputs, 1, self.explain).items():
-            made[name] = pa.concat_arrays([validated.get(name, pa.nulls(count, predicted.type)), predicted]).take(places)
+            made[name] = pa.concat_arrays([validated.get(name, pa.nulls(count, predicted.type)), predicted]).take(
+                places
+            )
         kept = {self.renamed.get(name, name): column for name, column in columns.items()}
         return self.sink.write(split, count, kept | made)
 
@@ -86,7 +88,9 @@ class OneSchemaSink(Sink):
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
         dummies = self.labels if split.role == "test" else ()
         fields = (field for field in self.schema if field.name in columns and field.name not in dummies)
-        return self.sink.write(split, count, {field.name: _as_type(columns[field.name], field.type) for field in fields})
+        return self.sink.write(
+            split, count, {field.name: _as_type(columns[field.name], field.type) for field in fields}
+        )
 
 
 def _as_type(column: pa.Array, type_: pa.DataType) -> pa.Array:

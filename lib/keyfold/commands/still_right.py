@@ -77,7 +77,9 @@ class _Changes:
             return ALWAYS
         added = [segment_at(s.folder).facts for s in self.are if s.table == source.table and s.folder not in were]
         totals = [facts.totals[source.name] for facts in added if source.name in facts.totals]
-        firsts = (source.timing.microseconds(t.times[0]) if source.timing and t.times else ALWAYS for t in totals if t.rows)
+        firsts = (
+            source.timing.microseconds(t.times[0]) if source.timing and t.times else ALWAYS for t in totals if t.rows
+        )
         return min(firsts, default=NEVER)
 
     def seen_by(self, feature: Feature) -> float:
@@ -87,7 +89,9 @@ class _Changes:
             return ALWAYS if is_pooled and self.of_own_rows != NEVER else NEVER
         source, labels = feature.source, self.plan.reader.label_source
         first = self.of_own_rows if source.table == OWN_TABLE else self._of_table(source)
-        if labels and (isinstance(feature, TargetEncoding | LabelsSoFar) or (source.name and source.table == OWN_TABLE)):
+        if labels and (
+            isinstance(feature, TargetEncoding | LabelsSoFar) or (source.name and source.table == OWN_TABLE)
+        ):
             first = min(first, self._of_table(labels.source))
         if not isinstance(feature, PastFeature):
             return NEVER if first == NEVER else ALWAYS

@@ -95,7 +95,7 @@ class Tracing:
         for number, rows in zip(old, paired, strict=False):
             self.old_paired[number] |= rows
             self._old_left[number] -= len(rows)
-        files = {}
+        files: dict[int, Location] = {}
         for task, number in enumerate(new, len(old)):
             self.new_paired[number] |= paired[task]
             self._new_left[number] -= len(paired[task])

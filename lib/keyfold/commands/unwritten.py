@@ -5,40 +5,31 @@ By then their labels are in the state and the model, so they cannot be scored as
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from urllib.parse import unquote
+from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from keyfold.commands.batch import Batch
 from keyfold.commands.fitted import FittedRows
 from keyfold.commands.held_rows import HeldRows, copy
 from keyfold.commands.honest import HonestSink, table_sink
-from keyfold.driver.held import ask, from_inputs, own_chunks
-from keyfold.driver.recognition import with_rows
-from keyfold.engine.identity.known_rows import KnownRows
-from keyfold.engine.identity.portions import extent, only
 from keyfold.commands.prepare import Prepared
 from keyfold.config.tables import OWN_ROLES
+from keyfold.driver.held import ask, from_inputs, own_chunks
 from keyfold.driver.indexing import index, index_columns, known_rows
 from keyfold.driver.reading import ChunkReader
-from keyfold.driver.recognition import came_before
-from keyfold.engine.identity.index import Slice, counted_rows, read_slices
-from keyfold.engine.identity.indexing import split_number
+from keyfold.driver.recognition import came_before, with_rows
+from keyfold.engine.identity.index import counted_rows
+from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.identity.portions import extent, only
 from keyfold.engine.input.source import OWN_TABLE
-from keyfold.engine.kernels.arrays import floats
-from keyfold.io.arrays import to_arrow
 from keyfold.io.location import Location
-from keyfold.io.parquet import Written, check_written, part_name, read_table, write_table
+from keyfold.io.parquet import Written, check_written, write_table
 from keyfold.store.catalog import Catalog, Chunk, SegmentEntry
 from keyfold.store.listing import Listing
 from keyfold.store.manifest import FORMAT, Manifest
 from keyfold.store.row_set import RowSet
 from keyfold.store.runs import Store
-from keyfold.training.matrix import columns_of
-from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
 
 
 def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) -> dict[int, RowSet]:
@@ -81,7 +72,7 @@ def unwritten_chunks(store: Store, manifest: Manifest, state: Catalog) -> list[C
 
 
 def owed_rows(batch: Batch, changed: Listing, known: KnownRows) -> list[Chunk]:
-    """The unwritten rows, as `write_unwritten` takes them.
+    """The unwritten rows, as `copy_unwritten` takes them.
 
     The latest tables are of no use to a model with other features. It needs the rows as the inputs have them now.
     """
@@ -99,7 +90,9 @@ def owed_rows(batch: Batch, changed: Listing, known: KnownRows) -> list[Chunk]:
     return with_rows([*only_unwritten(changed.held), *(only(chunk, found) for chunk, found in moved.items())])
 
 
-def write_unwritten(batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]) -> list[Written]:
+def copy_unwritten(
+    batch: Batch, chunks: Sequence[Chunk], schema: pa.Schema, files: Sequence[Location]
+) -> list[Written]:
     """Once the state is up to date. `files` has one for each part that has rows."""
     parts = [replace(chunk, index=[part]) for chunk in chunks for part in chunk.index if part.rows]
     if not (portions := {file: portion for file, portion in zip(files, parts, strict=True) if extent(portion)}):

@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from keyfold.config.job import Role
 from keyfold.config.patterns import folded
