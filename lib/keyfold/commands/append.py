@@ -79,7 +79,7 @@ def append(
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
         state = draft.commit(_committed(batch.update)) if changed or served.is_behind else before.state
         own = ModelState(job=served.job_file.job.model_dump(mode="json"), features=before.features, state=state)
-        states = Upkeep(job_file, draft, context).after_append(own)
+        states = Upkeep(job_file, draft, context, [batch.update]).after_append(own)
         of_feeds = _check_feeds(batch, changed, draft.folder)
         warn_of([*(problem.text for problem in problems if not problem.is_certain), *of_feeds], progress)
         due.ledger.save(draft.run)

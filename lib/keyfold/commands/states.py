@@ -1,6 +1,6 @@
 """Keeps up the state of each model that has features of its own, so that all states hold the same rows."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,16 +41,18 @@ def note_arrivals(changed: Listing) -> None:
         chunk.is_appended |= not changed.is_reopened(chunk)
 
 
-def updated(saved: SavedState, sources: Sources, context: Context, folder: Location) -> Catalog | None:
-    """The state's catalog once it holds these inputs, with its new segments in `folder`. None if it does already."""
+def updated(
+    saved: SavedState, sources: Sources, context: Context, folder: Location, beside: Sequence[Update] = ()
+) -> Update | None:
+    """The state once it holds these inputs, with its new segments in `folder`. None if it does already."""
     roles = state_roles(saved)
     if not (changed := compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources)):
         return None
     reader, changes = survey(saved, changed, context)
     note_arrivals(changes.listing)
-    update = Update(saved, reader, folder)
+    update = Update(saved, reader, folder, beside=beside)
     update.run(diff(saved.catalog, reader.plan, changes, reader.plan.state_tables))
-    return update.catalog()
+    return update
 
 
 def caught_up(served: Served, saved: SavedState, context: Context, folder: Location) -> SavedState:
@@ -67,8 +69,8 @@ def caught_up(served: Served, saved: SavedState, context: Context, folder: Locat
             "Run `keyfold append` with the current model first."
         )
     with context.progress.stage("Bringing the model's state up to date"):
-        catalog = updated(saved, sources, context, folder)
-    return SavedState.of(served.job_file, catalog) if catalog else saved
+        update = updated(saved, sources, context, folder)
+    return SavedState.of(served.job_file, update.catalog()) if update else saved
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Upkeep:
     job_file: JobFile
     draft: Draft
     context: Context
+    updates: list[Update] = field(default_factory=list)  # Those so far, whose operators later ones may share.
     done: dict[str, ModelState] = field(default_factory=dict)  # By the run that built their features.
 
     def models(self, but_for: Collection[str | None] = ()) -> list[TrainedModel]:
@@ -111,8 +114,10 @@ class Upkeep:
             assert before
             job_file, manifest = job_of(state, self.job_file, before), before.seen_by(None, state)
             saved = open_state(job_file, manifest)
-            catalog = updated(saved, state_sources(saved, manifest, context), context, self.draft.folder / folder)
-            record = self.draft.commit(catalog, folder) if catalog else state.state
+            sources = state_sources(saved, manifest, context)
+            update = updated(saved, sources, context, self.draft.folder / folder, [*self.updates])
+            record = self.draft.commit(update.catalog(), folder) if update else state.state
+            self.updates += [update] if update else []
             self.done[run] = ModelState(job=job_file.job.model_dump(mode="json"), features=state.features, state=record)
         return self.done[run]
 

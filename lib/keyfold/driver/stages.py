@@ -1,10 +1,11 @@
 """The one loop over a plan's stages. Every feature of every command, scorer and transformer comes through here."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
 from keyfold.config.tables import OWN_ROLES
+from keyfold.driver.reuse import Reuse
 from keyfold.engine.datasets import Dataset, Segments, SplitDataset
 from keyfold.engine.execution import Stage
 from keyfold.engine.feature_job import Outcome
@@ -14,6 +15,7 @@ from keyfold.engine.input.watermark import Activity, Watermark
 from keyfold.engine.operators.global_statistics import OnUpdate, StatisticValues
 from keyfold.engine.sinks import Sink
 from keyfold.engine.skew import sample_rows
+from keyfold.engine.state.in_parquet import segment_at
 from keyfold.engine.state.segment import SegmentFacts
 from keyfold.engine.state.state import State
 from keyfold.features.by_key.real_rows import find_real_rows
@@ -46,6 +48,7 @@ class Pass:
     is_build: bool = False  # Then all the rows are here, so the plan learns from them, and they ask out of fold.
     watermark: Watermark | None = None
     has_all_test_rows: bool = False  # Only then can synthetic rows be told from real ones.
+    reuse: Reuse = field(default_factory=Reuse)
 
     def run(self, data: Data, sink_for: Callable[[Plan, Data], Sink] | None = None) -> Evaluated[Data]:
         plan, data, watermark = self.labelled(data)
@@ -59,7 +62,9 @@ class Pass:
         has_own_rows = any(role in OWN_ROLES for role in data.roles)
         needs_features = self.asks or (plan.feeds_on_features and has_own_rows)
         stages = plan.stages if needs_features else [Stage(plan.operators)]
+        stages = self.reuse.left_of(stages) if self.reuse else stages
         data, outcome = self._run_stages(plan, stages, data, self.asks, sink_for(plan, data) if sink_for else None)
+        self._add_reused(plan, outcome)
         if self.is_build:
             outcome.totals[""].check(plan.reader.labelling)
             check_tables_meet(plan.job, outcome.totals, [operator.source for operator in plan.operators])
@@ -109,6 +114,13 @@ class Pass:
             outcome = done.after(outcome) if outcome else done
         assert outcome
         return data, outcome
+
+    def _add_reused(self, plan: Plan, outcome: Outcome) -> None:
+        """A segment has the totals of every source, even of one that only reused operators read."""
+        for operator in plan.operators if self.reuse else ():
+            if folder := self.reuse.operators.get(operator.name):
+                outcome.totals = segment_at(folder).facts.totals | outcome.totals
+                outcome.matched.add(operator.name)
 
     def _statistics(self, plan: Plan, data: Dataset) -> StatisticValues:
         if not plan.statistics:

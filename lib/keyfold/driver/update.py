@@ -7,6 +7,7 @@ from keyfold.config.tables import Role
 from keyfold.driver.corrections import held_rows, rows_to_relabel
 from keyfold.driver.diff import ChangeSet, NewSegment
 from keyfold.driver.reading import ChunkReader
+from keyfold.driver.reuse import Reuse, are_the_same_rows
 from keyfold.driver.saved_state import SavedState, state_of
 from keyfold.driver.stages import Evaluated, Pass, watermark_after
 from keyfold.driver.widening import for_asking, outgrown
@@ -25,6 +26,7 @@ from keyfold.engine.state.state import State
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.io.splits import ParquetSource
+from keyfold.plan.definitions import Definitions
 from keyfold.plan.fingerprints import fingerprints
 from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Catalog, Chunk, SegmentEntry, of_role
@@ -43,6 +45,8 @@ class Update:
     saved: SavedState
     reader: ChunkReader
     folder: Location | None  # For the new segments. Without one the state stays as it is.
+    reuse: Reuse = field(default_factory=Reuse)  # For a build.
+    beside: Sequence["Update"] = ()  # Those of other states, which have taken in the same inputs.
     fed: list[SplitDataset] = field(default_factory=list)  # The job's own rows that have fed it.
 
     def __post_init__(self) -> None:
@@ -50,6 +54,7 @@ class Update:
         stored = self.saved.catalog.settings.watermark
         self.watermark = self._watermark_before = None if stored is None else Watermark.model_validate(stored)
         self._made: list[SegmentEntry] = []
+        self._feeds: list[tuple[NewSegment, SegmentEntry]] = []
 
     @property
     def state(self) -> State:
@@ -125,16 +130,32 @@ class Update:
         for table in segments.keys() - {table_of(role) for role in data.roles}:  # Its chunks have no rows.
             segments.pop(table).finish(SegmentFacts(buckets=1, totals={}, operators={}), {}, [])
         is_again = any(feed.is_again for feed in feeds)
-        done = Pass(self.plan, state, segments, bool(ask), is_build, self.watermark, is_again).run(data, sink_for)
+        reuse = self.reuse if is_build or ask else self._fed_beside(feeds)
+        one_pass = Pass(self.plan, state, segments, bool(ask), is_build, self.watermark, is_again, reuse)
+        done = one_pass.run(reuse.with_features(data), sink_for)
         if is_build:
             labels = done.data.reader.label_source
             self.plan, self.watermark = done.plan, labels.watermark if labels else None
         elif OWN_TABLE in segments and done.statistics:
             self.plan = self.plan.knowing({**self.plan.learned, **done.statistics, **self._shares()})
         self.fed += [done.data] if OWN_TABLE in segments else []
-        for entry in entries:
-            entry.operators = self._operators(entry)
+        for feed, entry in zip(feeds, entries, strict=False):
+            entry.operators = self._operators(entry, reuse)
+            self._feeds.append((feed, entry))
         return done
+
+    def _fed_beside(self, feeds: Sequence[NewSegment]) -> Reuse:
+        """The operators that another state has fed with the same rows. Those that give keys have to run anyway."""
+        found: dict[str | None, Location] = {}
+        for other in self.beside:
+            named, states = fingerprints(other.plan), other._states if other.watermark == self.watermark else {}
+            for entry in (entry for feed, entry in other._feeds if any(_are_alike(feed, each) for each in feeds)):
+                found |= {states.get(name): entry.operators[held] for name, held in named.items() if held in entry.operators}
+        return Reuse({name: found[state] for name, state in self._states.items() if state in found} if found else {})
+
+    @property
+    def _states(self) -> dict[str, str]:
+        return {} if self.plan.feeds_on_features else Definitions(self.plan).of_states()
 
     def _shares(self) -> StatisticValues:
         return self.plan.merged_shares(self._state_of([s for s in self.segments if s.table == OWN_TABLE]), {})
@@ -149,9 +170,10 @@ class Update:
         self._made.append(entry)
         return entry
 
-    def _operators(self, entry: SegmentEntry) -> dict[str, Location]:
-        named = fingerprints(self.plan)
-        return {named[op.name]: entry.folder for op in self.plan.stateful if op.source.table == entry.table}
+    def _operators(self, entry: SegmentEntry, reuse: Reuse | None = None) -> dict[str, Location]:
+        named, reused = fingerprints(self.plan), reuse.operators if reuse else {}
+        names = [operator.name for operator in self.plan.stateful if operator.source.table == entry.table]
+        return {named[name]: reused.get(name, entry.folder) for name in names}
 
     def _fed_anew(self, change: ChangeSet, feeds: Sequence[NewSegment]) -> tuple[ChangeSet, list[SegmentEntry]]:
         """The job's own segments as the rows that ask must see them, which is without their own labels.
@@ -236,6 +258,10 @@ class Update:
         settings = settings.model_copy(update={"conventions": conventions, "watermark": watermark})
         statistics = {**self.plan.learned, **self._shares()}
         return Catalog(settings, self.plan.reader.types, statistics, self.segments)
+
+
+def _are_alike(feed: NewSegment, other: NewSegment) -> bool:
+    return feed.is_again == other.is_again and bool(feed.chunks) and are_the_same_rows(feed.chunks, other.chunks)
 
 
 def _are_the_same(feed: NewSegment, ask: Sequence[Chunk]) -> bool:

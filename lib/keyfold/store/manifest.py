@@ -44,6 +44,8 @@ class FeatureTables(BaseModel):
     suits_later_builds: bool = True  # Whether the same definition still gives these values.
     binds_model: bool = True  # Whether the values rest on what this build learned, as codes do on its vocabulary.
     needs: list[str] = []  # The runs that hold the segments of that state.
+    split_rows: int | None = None  # By which the rows were cut into files.
+    release: str = ""  # Of the keyfold that built them.
 
     def differences_from(self, job: Job) -> list[str]:
         """The sections in which a job defines other features than these."""
@@ -56,7 +58,7 @@ class FeatureTables(BaseModel):
         def shape(tables: FeatureTables) -> list[object]:
             widened = {"float": "double"}
             columns = {
-                role: [(c.name, widened.get(c.type, c.type), c.origin) for c in records]
+                role: [(c.name, widened.get(c.type, c.type), c.origin) for c in records if c.origin != "kept"]
                 for role, records in tables.columns.items()
             }
             return [tables._in_effect(tables.definition), columns]

@@ -20,7 +20,7 @@ _IN_A_RUN = "|".join(
     [
         _SCRATCH,
         r"manifest\.json|report\.html",
-        rf"(train|test|predictions|out-of-fold)/{_PART}",
+        rf"(train|test|predictions|out-of-fold|left-out)/{_PART}",
         r"(states?|monitoring)/.*",
         r"model/(model\.json|importances\.parquet|\d+\.(lightgbm\.txt|xgboost\.ubj|catboost\.cbm|skops))",
     ]
