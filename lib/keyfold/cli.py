@@ -116,11 +116,14 @@ def _paths_by_name(tables: Sequence[str]) -> dict[str, str]:
 
 @app.command(epilog="Example: keyfold check fraud.yaml")
 def check(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Check a job file, and list the columns it would make."""
+    """Check a job file, and say what it would make and change."""
     from keyfold.commands.check import check
+    from keyfold.terminal.preview import previewed
 
     findings = check(_load(job, overrides), SILENT)
     print(json.dumps(findings, indent=2) if as_json else summary.checked(findings))
+    if findings["published"] and not as_json:
+        print(previewed(findings["published"]))
 
 
 @app.command(epilog="Example: keyfold features fraud.yaml --master 'local[*]'")
@@ -368,7 +371,7 @@ def _report(job_file: "JobFile", manifest: "Manifest") -> None:
     from keyfold.commands.show import overview
     from keyfold.store.runs import Store
 
-    print(summary.summary(overview(Store.of(job_file), manifest)))
+    print(summary.summary(overview(store := Store.of(job_file), store.past_challengers(manifest))))
 
 
 def main(arguments: Sequence[str] | None = None, submitted: bool = False) -> None:

@@ -155,7 +155,8 @@ class _Job:
         job_file = load_job(given["job"], given["overrides"] or ())
         job_file.faults.raise_any()
         paths = {place_of(role): path for role, path in job_file.job.paths().items()}
-        paths |= {"output": job_file.job.output, "INPUT": given.get("source"), "--out": given.get("out")}
+        paths |= {"output": job_file.job.output, "INPUT": given.get("source"), "DIR": given.get("folder")}
+        paths |= {"--out": (given.get("out") or "").removeprefix("delta://")}
         return cls(given["job"], {name: path for name, path in paths.items() if path}, job_file.job.plugins)
 
 

@@ -216,6 +216,7 @@ def _model_of(job: JobLike, call: Call, job_file: JobFile) -> str | None:
 def _result(
     job: JobLike, call: Call, job_file: JobFile, manifest: Manifest, overview: dict[str, Any] | None = None
 ) -> Result:
+    manifest = Store.of(job_file).past_challengers(manifest)
     earlier = job._frames_in(manifest) if isinstance(job, Result) else {}
     frames = earlier | {role: call.frames[path] for role, path in call.paths.items() if path in call.frames}
     return Result(call, job_file.job.data, manifest, overview or showing.overview(Store.of(job_file), manifest), frames)

@@ -3,10 +3,10 @@
 from typing import Any, NoReturn
 
 from keyfold.commands.prepare import prepare
+from keyfold.commands.preview import preview
 from keyfold.commands.published import list_inputs
 from keyfold.config.load import JobFile
 from keyfold.errors import InputError
-from keyfold.io.sources import is_frame
 from keyfold.progress import Progress
 from keyfold.store.listing import compare
 from keyfold.store.runs import Store
@@ -15,8 +15,9 @@ from keyfold.training.selection import select_inputs
 
 def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     job = job_file.job
-    store, has_frames = Store.of(job_file), any(map(is_frame, job.paths().values()))
-    sources = list_inputs(job_file, store.current() if has_frames else None, _no_spark, store.staged)
+    store = Store.of(job_file)
+    published = None if job_file.faults.lines else store.current()
+    sources = list_inputs(job_file, published, _no_spark, store.staged)
     prepared = prepare(job_file, compare([], sources), progress)
     model_inputs = set(select_inputs(job, prepared.plan).names if job.data.has_target else ())
     files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.paths()}
@@ -26,6 +27,7 @@ def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
             column.model_dump() | {"model_input": column.name in model_inputs}
             for column in prepared.plan.records()["train"]
         ],
+        "published": preview(prepared, sources, published) if published else None,
     }
 
 

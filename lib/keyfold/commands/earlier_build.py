@@ -1,6 +1,6 @@
 """What a build can take from the one before it, where the job has changed and the inputs have not."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from keyfold import __version__
 from keyfold.commands.prepare import Prepared

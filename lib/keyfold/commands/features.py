@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from keyfold import __version__
 from keyfold.commands.batch import feed_monitor, say_repeats, warn_of
+from keyfold.commands.earlier_build import EarlierBuild
 from keyfold.commands.prepare import Prepared, preparing
 from keyfold.commands.states import Upkeep
 from keyfold.commands.unwritten import find_unwritten
@@ -14,6 +16,7 @@ from keyfold.driver.diff import Changes, diff
 from keyfold.driver.indexing import index_columns, indexer, known_rows
 from keyfold.driver.reading import ChunkReader
 from keyfold.driver.recognition import count_once
+from keyfold.driver.reuse import Reuse
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update, segment_folder
 from keyfold.engine import sizing
@@ -87,18 +90,29 @@ def features(job_file: JobFile, runner: Runner, progress: Progress) -> Manifest:
 
 
 def build_features(
-    prepared: Prepared, draft: Draft, runner: Runner, progress: Progress, is_scheduled: bool = False
+    prepared: Prepared,
+    draft: Draft,
+    runner: Runner,
+    progress: Progress,
+    is_scheduled: bool = False,
+    is_for_challenger: bool = False,
 ) -> Built:
     """The change set from an empty catalog: every table feeds a new state, and all the job's own rows ask it."""
     job, chunks, before = prepared.plan.job, prepared.chunks, draft.before
     with progress.stage("Planning"):
+        # Whoever builds the very same job again wants it worked out again.
+        is_another_job = is_for_challenger or (before and before.features.differences_from(job))
+        earlier = EarlierBuild.beside(prepared, before) if is_another_job else None
         reader = prepared.reader(Context(runner, progress, draft.folder / "scratch"))
+        reader = replace(reader, split_rows=earlier.split_rows) if earlier else reader
         pruning.remove_staged(prepared.staging.folder, but=[file.parquet.location for file in reader.files(chunks)])
         add_digests(chunks, LATER_BUDGET if is_scheduled else 1)
-    build = _Build(reader, Listing(chunks, chunks, [], {}), draft.folder)
+    build = _Build(reader, Listing(chunks, chunks, [], {}), draft.folder, earlier)
     build.run(expects_repeats=any(chunk.skipped for chunk in (*prepared.listing.held, *prepared.listing.removed)))
     say_repeats(chunks, progress)
     catalog, plan, [data] = build.update.catalog(), build.update.plan, build.update.fed
+    if reused := len(build.update.reuse.features):
+        progress.note(f"Took {reused:,} of the {len(plan.features):,} features from the last build.")
     feeds, files = feed_monitor(replace(reader, plan=plan)), reader.files(chunks)
     record = feeds.record_build(files, data.reader, data.own, draft.folder)
     record.faults = feeds.faults_since(before, files, prepared.listing, build.reference.save(), record)
@@ -120,10 +134,13 @@ def build_features(
         columns=plan.records(),
         binds_model=any(statistic.binds_model for statistic in plan.statistics),
         needs=state.needs,
+        split_rows=reader.split_rows,
+        is_for_challenger=is_for_challenger,
+        release=__version__,
     )
     was = before.history if before else AppendHistory(origin=draft.run)
     # A job that has never appended may be one that is still being tried out, on one table after another.
-    is_in_service = before and (is_scheduled or was.appends or was.unwritten)
+    is_in_service = before and (is_scheduled or is_for_challenger or was.appends or was.unwritten)
     unwritten = find_unwritten(before, prepared, reader) if before and is_in_service else {}
     history = AppendHistory(origin=was.origin, appends=was.appends, unwritten=unwritten)
     return Built(SavedState(catalog, plan), tables, state, history)
@@ -136,6 +153,7 @@ class _Build:
     reader: ChunkReader
     listing: Listing
     folder: Location
+    earlier: EarlierBuild | None
 
     def __post_init__(self) -> None:
         self._columns = index_columns(self.reader.plan)
@@ -161,7 +179,8 @@ class _Build:
         split_rows = plan.job.engine.split_rows or sizing.most_rows(plan.schemas()["train"])
         empty = Catalog(Settings(split_rows=split_rows, index_columns=self._columns))
         change = replace(diff(empty, plan, Changes(self.listing), plan.state_tables), ask=self._own)
-        self.update = Update(SavedState(empty, plan), self.reader, state)
+        reuse = self.earlier.for_rows(self.listing.chunks) if self.earlier else Reuse()
+        self.update = Update(SavedState(empty, plan), self.reader, state, reuse)
         self._indexer = indexer(plan, OWN_TABLE, self._columns[OWN_TABLE], segment_folder(state, OWN_TABLE))
         done = self.update.run(change, self._sink)
         assert done

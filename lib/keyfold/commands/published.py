@@ -18,6 +18,7 @@ from keyfold.store.runs import Store
 
 if TYPE_CHECKING:
     from keyfold.driver.saved_state import SavedState
+    from keyfold.plan.plan import Plan
 
 
 def open_state(job_file: JobFile, manifest: Manifest, as_built: bool = False) -> "SavedState":
@@ -49,11 +50,20 @@ def list_inputs(
 
 
 def published_for(job_file: JobFile) -> Manifest:
-    """The current run, if its tables have the features that the job defines."""
+    """The current run, if it has tables with the features that the job defines."""
     job_file.faults.raise_any()
-    manifest = Store.of(job_file).published()
+    store = Store.of(job_file)
+    manifest = with_tables_of(job_file.job, store, store.published())
     refuse_changed_job(job_file, manifest.features)
     return manifest
+
+
+def with_tables_of(job: Job, store: Store, manifest: Manifest) -> Manifest:
+    """A challenger's build does not take the place of the job's own, unless it is the same job on later rows."""
+    own = store.past_challengers(manifest)
+    is_as_recent = all(own.features.inputs.get(role, rows) == rows for role, rows in manifest.features.inputs.items())
+    is_either = not manifest.features.differences_from(job)
+    return own if not own.features.differences_from(job) and (is_as_recent or not is_either) else manifest
 
 
 def refuse_changed_job(job_file: JobFile, tables: FeatureTables) -> None:
@@ -62,6 +72,12 @@ def refuse_changed_job(job_file: JobFile, tables: FeatureTables) -> None:
             f"{job_file.faults.file}: {' and '.join(changed)} changed since the features were published. "
             f"Run `keyfold refresh` to build them again{_or_as_built(tables, job_file.job)}."
         )
+
+
+def refuse_other_reading(tables: FeatureTables, plan: "Plan") -> None:
+    """For rows that are to join a state: old and new ones must be chosen alike."""
+    if not tables.was_read_as(plan.job, has_every_time=plan.own_rows.timing is not None):
+        raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
 
 
 def _or_as_built(tables: FeatureTables, job: Job) -> str:

@@ -1,7 +1,9 @@
 """`keyfold refresh`: the scheduled form of `run`. It does only the work that a change calls for, behind the gates."""
 
+from typing import Literal
+
 from keyfold.commands.gates import Gatekeeper
-from keyfold.commands.published import list_inputs, open_state
+from keyfold.commands.published import list_inputs, open_state, with_tables_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
@@ -20,13 +22,14 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
 
         check(job_file, progress)  # Raises these faults, with any others.
     with store.writing() as draft:
-        before, gates = draft.before, Gatekeeper(job, draft.before, accept, progress)
-        sources = list_inputs(job_file, before, runner.spark, store.staged)
-        listing = compare(store.catalog(before.state).chunks if before else [], sources, progress)
-        if not before or job_file.faults.lines or not _features_are_current(before, job, listing):
+        gates = Gatekeeper(job, draft.before and store.past_challengers(draft.before), accept, progress)
+        sources = list_inputs(job_file, draft.before, runner.spark, store.staged)
+        listing = compare(store.catalog(draft.before.state).chunks if draft.before else [], sources, progress)
+        if not draft.before or (work := work_for(job_file, draft.before, listing, progress)) == "build":
             return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
         runner.release()
-        if job.data.has_target and not _model_is_current(before, job, store, progress):
+        before = with_tables_of(job, store, draft.before)
+        if work == "train":
             return _retrain(job_file, before, draft, Stopwatch(progress), gates)
         pointer = draft.started_from
         assert pointer
@@ -37,10 +40,35 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         return before
 
 
+def work_for(
+    job_file: JobFile, published: Manifest, listing: Listing, progress: Progress
+) -> Literal["build", "train", "nothing"]:
+    job, store = job_file.job, Store.of(job_file)
+    before = with_tables_of(job, store, published)
+    if job_file.faults.lines or not _features_are_current(before, job, listing):
+        return "build"
+    if not job.data.has_target or _model_is_current(before, job, store, progress):
+        return "nothing"
+    return "train" if _has_columns_for_model(before, job, store) else "build"
+
+
+def _has_columns_for_model(before: Manifest, job: Job, store: Store) -> bool:
+    """A new `model.where` may name a column that `data.columns` left out of the tables."""
+    if not job.model.where:
+        return True
+    from keyfold.training.tables import PublishedTable
+    from keyfold.training.where import suits
+
+    tables = before.features
+    return suits(job.model.where, PublishedTable(store.folder(tables.run) / "train", tables.rows["train"]))
+
+
 def _features_are_current(before: Manifest, job: Job, listing: Listing) -> bool:
     tables = before.features
     # Names count too: they hold partition columns, and seed the folds of rows that have no id.
-    has_same_files = not listing and all(chunk.name == chunk.source.name for chunk in listing.chunks)
+    has_same_names = all(chunk.name == chunk.source.name for chunk in listing.chunks)
+    has_lost_files = any(chunk.role in tables.inputs for chunk in listing.removed)  # A challenger may have more tables.
+    has_same_files = has_same_names and not (listing.added or has_lost_files)
     has_same_job = not tables.differences_from(job) and tables.was_read_as(job)
     is_as_built = before.state.run == tables.run  # An append leaves traces, even of a file that has gone again.
     return has_same_files and has_same_job and is_as_built and not tables.may_have_leaked
@@ -86,4 +114,4 @@ def _retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Stopwa
     )
     model = retrain(job_file, before, draft, progress)
     gates.check_score(model)
-    return publish_model(draft, "refresh", job_file.job, progress, model)
+    return publish_model(draft, "refresh", job_file.job, progress, model).seen_by(model)

@@ -1,11 +1,12 @@
 """Keeps up the state of each model that has features of its own, so that all states hold the same rows."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from keyfold.commands.published import list_inputs, open_state
 from keyfold.commands.serving import Served, job_of, state_for
+from keyfold.config.faults import Faults
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.changes import survey
@@ -16,7 +17,7 @@ from keyfold.engine.datasets import Context
 from keyfold.engine.input.source import table_of
 from keyfold.errors import InputError
 from keyfold.io.location import Location
-from keyfold.store.catalog import Catalog, path_of
+from keyfold.store.catalog import path_of
 from keyfold.store.listing import LATER_BUDGET, Listing, Sources, add_digests, compare
 from keyfold.store.manifest import CURRENT, Manifest, ModelState, TrainedModel
 from keyfold.store.runs import Draft, Store
@@ -96,34 +97,48 @@ class Upkeep:
             assert self.draft.before
             state, _ = state_for(self.draft.store, self.draft.before, model)
             if not state.features.are_like(latest.features):
-                states[model.features_run] = self._or_left_behind(state, model)
+                states[model.features_run] = self._kept_up(state)
         return states
 
-    def _or_left_behind(self, state: ModelState, model: TrainedModel) -> ModelState:
-        """Inputs that an earlier model cannot read must not stop the job. That model then refuses to score."""
-        try:
-            return self.up_to_date(state)
-        except InputError as error:
-            called = f'The model "{model.name}"' if model.name else "The current model"
-            self.context.progress.note(f"Warning: {called} cannot score until this is mended: {error}")
-            return state.model_copy(update={"problem": str(error)})
-
-    def up_to_date(self, state: ModelState) -> ModelState:
+    def _kept_up(self, state: ModelState) -> ModelState:
+        """Inputs that one model cannot read must not stop the job. That model then refuses to score."""
         if (run := state.features.run) not in self.done:
-            before, folder, context = self.draft.before, f"states/{run}", self.context.within(run)
-            assert before
-            job_file, manifest = job_of(state, self.job_file, before), before.seen_by(None, state)
-            saved = open_state(job_file, manifest)
-            sources = state_sources(saved, manifest, context)
-            update = updated(saved, sources, context, self.draft.folder / folder, [*self.updates])
-            record = self.draft.commit(update.catalog(), folder) if update else state.state
-            self.updates += [update] if update else []
-            self.done[run] = ModelState(job=job_file.job.model_dump(mode="json"), features=state.features, state=record)
+            try:
+                self.done[run] = self._up_to_date(state)
+            except InputError as error:
+                self.context.progress.note(f"Warning: {self._called(state)} cannot take in these inputs: {error}")
+                self.done[run] = state.model_copy(update={"problem": str(error)})
         return self.done[run]
+
+    def _called(self, state: ModelState) -> str:
+        before, store = self.draft.before, self.draft.store
+        assert before
+        users = [model for model in self.models() if state_for(store, before, model)[0] == state]
+        if before.model in users:
+            return "the current model"
+        return f'the model "{users[0].name}"' if users else f"the features of run {state.features.run}"
+
+    def _up_to_date(self, state: ModelState) -> ModelState:
+        before, folder = self.draft.before, f"states/{state.features.run}"
+        assert before
+        # With faults of its own, so that a failure is not taken for the job's.
+        job_file = replace(job_of(state, self.job_file, before), faults=Faults(self.job_file.faults.file))
+        manifest = before.seen_by(None, state)
+        saved, context = open_state(job_file, manifest), self.context.within(folder)
+        sources = state_sources(saved, manifest, context)
+        update = updated(saved, sources, context, self.draft.folder / folder, [*self.updates])
+        record = self.draft.commit(update.catalog(), folder) if update else state.state
+        self.updates += [update] if update else []
+        return ModelState(job=job_file.job.model_dump(mode="json"), features=state.features, state=record)
 
     def after_append(self, served: ModelState) -> dict[str, Any]:
         """The manifest's changes, once an append has brought this state up to date."""
-        assert self.draft.before
-        self.done[served.features.run] = served
-        latest = self.up_to_date(self.draft.before.latest)
-        return {"job": latest.job, "state": latest.state, "states": self.of_models(self.models(), latest)}
+        before, self.done[served.features.run] = self.draft.before, served
+        assert before
+        models = self.models()
+        is_used = any(model.features_run == before.features.run for model in models)
+        # The tables of a challenger that is forgotten give way, as do any whose state cannot go on.
+        is_obsolete = before.features.is_for_challenger and not is_used and served.features.run in before.states
+        latest = served if is_obsolete or self._kept_up(before.latest).problem else self._kept_up(before.latest)
+        states = self.of_models(models, latest)
+        return {"job": latest.job, "features": latest.features, "state": latest.state, "states": states}

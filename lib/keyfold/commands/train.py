@@ -25,7 +25,7 @@ from keyfold.report.page import report
 from keyfold.runners.in_process import usable_cores
 from keyfold.store.catalog import of_role
 from keyfold.store.listing import compare
-from keyfold.store.manifest import FeatureTables, Manifest, TrainedModel
+from keyfold.store.manifest import FeatureTables, Manifest, ModelState, TrainedModel
 from keyfold.store.runs import Draft, Store
 from keyfold.training import trainer
 from keyfold.training.matrix import columns_of
@@ -54,10 +54,15 @@ def train(job_file: JobFile, progress: Progress, name: str | None = None) -> Man
 
 def publish_model(draft: Draft, command: str, job: Job, progress: Stopwatch, model: TrainedModel) -> Manifest:
     """Beside tables that an earlier run built. The state of a model that it replaces is no longer kept up."""
-    models = draft.models_with(model)
-    used = {each.features_run for each in (draft.store.named() | models).values()}
-    states = {run: state for run, state in (draft.before.states if draft.before else {}).items() if run in used}
-    return draft.publish(command, job, progress.seconds, models=models, states=states)
+    before, models, states = draft.before, draft.models_with(model), dict[str, ModelState]()
+    assert before
+    for each in (draft.store.named() | models).values():
+        is_of_current_tables = each is model and each.features_run != before.features.run
+        state = before.state_of(before.model if is_of_current_tables else each)
+        states |= {each.features_run: state} if state.features.run != before.features.run else {}
+    is_latest_job = not before.features.differences_from(job)
+    dumped = job.model_dump(mode="json") if is_latest_job else before.job
+    return draft.publish(command, job, progress.seconds, job=dumped, models=models, states=states)
 
 
 def _inputs_changed(job_file: JobFile, tables: FeatureTables) -> bool:

@@ -150,7 +150,9 @@ class Update:
         for other in self.beside:
             named, states = fingerprints(other.plan), other._states if other.watermark == self.watermark else {}
             for entry in (entry for feed, entry in other._feeds if any(_are_alike(feed, each) for each in feeds)):
-                found |= {states.get(name): entry.operators[held] for name, held in named.items() if held in entry.operators}
+                found |= {
+                    states.get(name): entry.operators[held] for name, held in named.items() if held in entry.operators
+                }
         return Reuse({name: found[state] for name, state in self._states.items() if state in found} if found else {})
 
     @property

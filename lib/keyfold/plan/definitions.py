@@ -102,8 +102,6 @@ def _spelled(value: object) -> object:
         case Expression():
             calls = [(call.function, call.arguments) for call in value.calls]
             return value.sql, _spelled([value.columns, value.type, calls])
-        case Code():
-            return value.called, value.fingerprint
         case pa.Table():
             return [hashlib.sha256(batch.serialize()).hexdigest() for batch in value.combine_chunks().to_batches()]
         case np.ndarray() | pa.Array():
@@ -114,6 +112,8 @@ def _spelled(value: object) -> object:
             return sorted(map(repr, value))
         case list() | tuple():
             return [*map(_spelled, value)]
+    if isinstance(value, Code):
+        return value.token
     if is_dataclass(value):
         return type(value).__name__, [_spelled(getattr(value, field.name)) for field in fields(value)]
     return repr(value)

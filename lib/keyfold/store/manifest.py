@@ -45,6 +45,7 @@ class FeatureTables(BaseModel):
     binds_model: bool = True  # Whether the values rest on what this build learned, as codes do on its vocabulary.
     needs: list[str] = []  # The runs that hold the segments of that state.
     split_rows: int | None = None  # By which the rows were cut into files.
+    is_for_challenger: bool = False  # Whether `run --as` built them.
     release: str = ""  # Of the keyfold that built them.
 
     def differences_from(self, job: Job) -> list[str]:
@@ -219,7 +220,7 @@ class Manifest(BaseModel):
         return ModelState(job=self.job, features=self.features, state=self.state)
 
     def state_of(self, model: TrainedModel | None) -> ModelState:
-        """For one of its own `models`."""
+        """For a model whose state is kept up."""
         return (model and self.states.get(model.features_run)) or self.latest
 
     def seen_by(self, model: TrainedModel | None, state: ModelState | None = None) -> "Manifest":

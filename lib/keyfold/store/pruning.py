@@ -11,7 +11,7 @@ from keyfold.store.manifest import RUN_NAME
 
 _ATTEMPT = rf"(.*/)?{ATTEMPT_PREFIX}[0-9a-f]{{32}}"
 _DIGEST = "[0-9a-f]{20}"
-_PART = r"part-\d{6,}\.parquet"
+PART = r"part-\d{6,}\.parquet"
 _SCRATCH = rf"{_ATTEMPT}|scratch/.*"
 _LISTING = "files.json"
 FRAME_PART = r"[0-9a-f]{20,32}/.*"
@@ -20,7 +20,7 @@ _IN_A_RUN = "|".join(
     [
         _SCRATCH,
         r"manifest\.json|report\.html",
-        rf"(train|test|predictions|out-of-fold|left-out)/{_PART}",
+        rf"(train|test|predictions|out-of-fold|left-out)/{PART}",
         r"(states?|monitoring)/.*",
         r"model/(model\.json|importances\.parquet|\d+\.(lightgbm\.txt|xgboost\.ubj|catboost\.cbm|skops))",
     ]

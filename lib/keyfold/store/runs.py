@@ -15,7 +15,7 @@ from pydantic import BaseModel, model_validator
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.config.tables import Role
+from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.errors import InputError, KeyfoldError, listing
 from keyfold.io.file_systems.base import StoreError
 from keyfold.io.location import Location
@@ -137,6 +137,17 @@ class Store:
         kept = [model for run in (pointer.kept if pointer else ()) for model in self.manifest(run).models.values()]
         return dict(sorted({model.run: model for model in (*kept, *self.named().values())}.items()))
 
+    def past_challengers(self, manifest: Manifest) -> Manifest:
+        """A run with the current model's tables, if its own were built for a named model."""
+        model, tables = manifest.model, manifest.features
+        if not (model and tables.is_for_challenger) or model.features_run == tables.run:
+            return manifest
+        if model.features_run in manifest.states or not self.has(model.features_run):
+            return manifest.seen_by(model)
+        own = self.manifest(model.features_run).latest
+        has_same_rows = own.features.inputs == tables.inputs and manifest.state.run == tables.run
+        return manifest.seen_by(model, own if has_same_rows else own.model_copy(update={"state": manifest.state}))
+
     def names_among(self, runs: Iterable[str]) -> dict[str, str]:
         """For a pointer that was lost: the last of these runs that was fitted under each name."""
         return {model.name: run for run in runs if (model := self.manifest(run).fitted) and model.name}
@@ -159,7 +170,10 @@ class Store:
         def age(run: str) -> tuple[str, int]:  # Names and `created` tell only whole seconds.
             return manifests[run].created, (self.folder(run) / "manifest.json").info().mtime_ns
 
-        return sorted((run for run, manifest in manifests.items() if manifest.needs <= manifests.keys()), key=age)
+        def is_whole(manifest: Manifest) -> bool:
+            return manifest.needs <= manifests.keys() and (self.folder(manifest.features.run) / "train").exists()
+
+        return sorted((run for run, manifest in manifests.items() if is_whole(manifest)), key=age)
 
     def locked(self) -> AbstractContextManager[lock.Confirm]:
         return lock.hold(self.root, "lock")
@@ -203,6 +217,8 @@ class Store:
                 pruning.remove(draft.folder, ".*")
             elif may_delete_finished or not self.has(run):
                 pruning.remove_run(self.folder(run))
+        if pointer and draft.run in kept:
+            self._prune_within(pointer)
         pruning.remove_attempts(self.root)
         pruning.remove_attempts(self.staged)
 
@@ -217,6 +233,20 @@ class Store:
         runs, states = self._in_use(pointer)
         fitted_on = {model.features_run for run in runs for model in run.models.values()}
         return fitted_on.union(*(run.needs for run in runs), *(state.needs for state in states))
+
+    def _prune_within(self, pointer: Pointer) -> None:
+        """Runs stay for their segments, but need not keep their tables, or what a forgotten model had learned."""
+        runs, states = self._in_use(pointer)
+        states += [state for run in runs for state in (run.latest, run.state_of(run.model))]
+        fitted_on = {model.features_run for run in runs for model in run.models.values()}
+        with_tables = {state.features.run for state in states} | fitted_on
+        for run in {run for state in states for run in state.features.needs} - with_tables:
+            for role in OWN_ROLES:
+                pruning.remove(self.folder(run) / role, pruning.PART)
+        records = [state.state for run in runs for state in run.states.values() if state.state.folder != "state"]
+        in_use = {(state.state.run, state.state.folder) for state in states}
+        for run, folder in {(record.run, record.folder) for record in records} - in_use:
+            pruning.remove(self.folder(run) / folder, r"[^/]*\.parquet|catalog\.json")
 
     def _prune_frames(self) -> None:
         """The copies of data frames that no kept run holds."""
