@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keyfold.errors import InputError, KeyfoldError, LeakWarning
+from keyfold.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from keyfold.api.batches import append, backfill, lookup, score
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
     from keyfold.api.result import Result
     from keyfold.api.scorer import Scorer, load
     from keyfold.api.transformer import KeyFeatures
-
-__version__ = "0.1.0"
 
 # No name here may be a submodule's: importing that would replace it. Hence `build_features`, not `features`.
 __all__ = [

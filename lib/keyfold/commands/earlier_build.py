@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from keyfold import __version__
 from keyfold.commands.prepare import Prepared
-from keyfold.commands.serving import job_of
+from keyfold.commands.serving import job_as_built
 from keyfold.driver.reuse import Reuse, are_the_same_rows
 from keyfold.driver.saved_state import SavedState
 from keyfold.engine import sizing
@@ -13,6 +12,7 @@ from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
+from keyfold.version import __version__
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class EarlierBuild:
         if not tables.split_rows or not _can_cut_as(prepared.plan, tables.split_rows):
             return None
         try:
-            earlier = SavedState.of(job_of(before.latest, job_file, before), store.catalog(tables))
+            earlier = SavedState.of(job_as_built(before.latest, job_file), store.catalog(tables))
         except InputError:  # Its plug-ins have changed or gone.
             return None
         reuse = Reuse.of_build(prepared.plan.knowing(earlier.plan.learned), earlier, store.folder(tables.run))

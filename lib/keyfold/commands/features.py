@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keyfold import __version__
 from keyfold.commands.batch import feed_monitor, say_repeats, warn_of
 from keyfold.commands.earlier_build import EarlierBuild
 from keyfold.commands.prepare import Prepared, preparing
@@ -47,6 +46,7 @@ from keyfold.store.manifest import (
 )
 from keyfold.store.runs import Draft
 from keyfold.training.selection import check_output_names
+from keyfold.version import __version__
 
 
 @dataclass(frozen=True)

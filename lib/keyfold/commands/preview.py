@@ -9,7 +9,7 @@ from keyfold.commands.earlier_build import EarlierBuild
 from keyfold.commands.prepare import Prepared
 from keyfold.commands.published import open_state, refuse_other_reading
 from keyfold.commands.refresh import work_for
-from keyfold.commands.serving import job_of, serving
+from keyfold.commands.serving import job_as_built, serving
 from keyfold.commands.states import state_roles, state_sources
 from keyfold.driver.changes import survey
 from keyfold.driver.diff import Changes, diff
@@ -38,18 +38,18 @@ def preview(prepared: Prepared, sources: Sources, published: Manifest) -> dict[s
     return {
         "run": published.run,
         "sections": sections,
-        **_features(prepared, shown, published),
+        **_features(prepared, shown),
         "append": _append(prepared),
         "refresh": _refresh(prepared, published),
     }
 
 
-def _features(prepared: Prepared, shown: Manifest, published: Manifest) -> dict[str, list[str]]:
+def _features(prepared: Prepared, shown: Manifest) -> dict[str, list[str]]:
     plan, job_file = prepared.plan, prepared.plan.job_file
     if not shown.features.differences_from(job_file.job):
         return {"added": [], "changed": [], "removed": []}
     try:
-        earlier = open_state(job_of(shown.latest, job_file, published), shown, as_built=True).plan
+        earlier = open_state(job_as_built(shown.latest, job_file), shown, as_built=True).plan
         was, plan = Definitions(earlier).of_features(), plan.knowing(earlier.learned)
     except InputError:  # Its plug-ins have changed or gone, so nothing is known to be as it was.
         was = {column.name: "" for column in shown.features.columns["train"] if column.origin == "feature"}

@@ -84,9 +84,14 @@ def job_of(state: ModelState, job_file: JobFile, published: Manifest) -> JobFile
     keeps_reading = state.features.reading != own.features.reading
     if not (keeps_reading or state.features.differences_from(job)):
         return job_file
-    today = job.model_dump(mode="json")
+    return job_as_built(state, job_file, None if keeps_reading else job.reading())
+
+
+def job_as_built(state: ModelState, job_file: JobFile, reading: dict[str, Any] | None = None) -> JobFile:
+    """With the paths and the code of today's job, and perhaps with another way of choosing and parsing rows."""
+    today = job_file.job.model_dump(mode="json")
     settings = _with_paths_of(today, state.job) | {name: today[name] for name in _OF_TODAY}
-    settings["data"] |= state.features.reading if keeps_reading else job.reading()
+    settings["data"] |= reading or state.features.reading
     name = f"the job of run {state.features.run}"
     as_built = JobText(settings, job_file.folder, name).load(trusted={})
     as_built.faults.raise_any()

@@ -112,7 +112,8 @@ class SplitDataset(Dataset):
 
     def run(self, execution: Execution, segments: Segments, sink: Sink | None) -> tuple[Self, Outcome]:
         stage, buckets, reader = execution.stage, self.bucket_count(execution), self.reader
-        splits = [split for split in self.splits if execution.reads(split.role)]
+        if not (splits := [split for split in self.splits if execution.reads(split.role)]):
+            return self, Outcome(1, {})
         execution = with_skew(execution, reader, splits, buckets)
         if execution.asks and sink is None:
             asking = {split.number for split in splits if split.role in stage.asking}

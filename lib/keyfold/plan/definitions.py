@@ -108,6 +108,8 @@ def _spelled(value: object) -> object:
             return _spelled(value.tolist())
         case Mapping():
             return {str(name): _spelled(each) for name, each in value.items()}
+        case float() if value.is_integer():  # A default may be 0 where a stored job has 0.0.
+            return repr(int(value))
         case set() | frozenset():
             return sorted(map(repr, value))
         case list() | tuple():
