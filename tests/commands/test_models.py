@@ -60,7 +60,7 @@ def test_two_models_share_the_state_of_their_common_operators(three):
 
     a_day(three, 4)
     both, champion, challenger = map(operator_files, three)
-    assert challenger < both < challenger + champion / 2
+    assert champion < challenger == both
 
 
 def test_a_refresh_keeps_a_challenger_up_with_the_rows_that_it_takes_in(three):

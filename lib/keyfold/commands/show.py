@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def show(job_file: JobFile) -> dict[str, Any]:
     job_file.faults.raise_any()
     store = Store.of(job_file)
-    current, pointer = store.published(), store.pointer()
+    current, pointer = store.past_challengers(store.published()), store.pointer()
     kept = [store.manifest(run) for run in pointer.kept] if pointer else []
     outcomes = _outcomes(job_file.job, store, current)
     live = outcomes.by_period(current.model.metric) if outcomes and current.model else None
