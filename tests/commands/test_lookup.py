@@ -1,8 +1,11 @@
 """Looked-up rows against a plain loop over the job's rows."""
 
 import datetime
+import json
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pandas as pd
 import polars as pl
@@ -12,7 +15,7 @@ import pytest
 
 import keyfold
 from tests import families
-from tests.harness import SEVERAL, Project, command
+from tests.harness import ROOT, SEVERAL, Project, command
 from tests.io.test_formats import STORED, copy_of
 from tests.oracles import assert_same, by_loop
 
