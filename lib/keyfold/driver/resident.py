@@ -1,6 +1,6 @@
 """A state in memory, which rows in memory ask and feed. It is what a scorer and a transformer hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,10 @@ from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.indexing import index_columns
-from keyfold.driver.resident_rows import Identified, ResidentRows
+from keyfold.driver.resident_rows import Identified, ResidentRows, cannot_label
+from keyfold.engine.kernels.kernel import Flags
+from keyfold.engine.operators.base import Operator
+from keyfold.engine.state.segment import Segment
 from keyfold.driver.stages import Pass
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.driver.widening import for_asking, widened
@@ -31,7 +34,31 @@ from keyfold.engine.state.state import State
 from keyfold.errors import InputValueError
 from keyfold.io.arrays import to_arrow
 from keyfold.plan.plan import Plan, compile_plan
-from keyfold.store.catalog import Chunk, Settings, of_role
+from keyfold.store.catalog import Chunk, IndexColumns, Settings, of_role
+
+
+def resident_columns(plan: Plan, settings: Settings) -> dict[Role, IndexColumns]:
+    """Held rows feed again only where a feature is a key. Elsewhere their columns would only take up memory."""
+    return {
+        table: each if plan.feeds_on_features else each.model_copy(update={"kept": []})
+        for table, each in settings.index_columns.items()
+    }
+
+
+def resident_tables(
+    plan: Plan, state: State, settings: Settings
+) -> Iterator[tuple[Role, Sequence[Segment], list[Operator]]]:
+    """Each table whose state a scorer needs, with its segments and its operators."""
+    own = resident_columns(plan, settings).get(OWN_TABLE)
+    for table in plan.state_tables if own and own.kept else (*plan.lookup_tables, OWN_TABLE):
+        operators = [operator for operator in plan.stateful if operator.source.table == table]
+        if parts := state.own if table == OWN_TABLE else state.segments_of(operators[0]):
+            yield table, parts, operators
+
+
+def indexed_roles(plan: Plan, settings: Settings) -> list[Role]:
+    """Those whose rows a scorer recognises."""
+    return [*plan.feeding_roles, *(role for role in settings.index_columns if role in plan.tables[:-1])]
 
 
 @dataclass(frozen=True)
@@ -45,19 +72,13 @@ class ResidentState:
 
     @classmethod
     def of(cls, plan: Plan, state: State, chunks: Sequence[Chunk], settings: Settings) -> "ResidentState":
-        # Held rows feed again only where a feature is a key. Elsewhere their columns would only take up memory.
-        columns = {
-            table: each if plan.feeds_on_features else each.model_copy(update={"kept": []})
-            for table, each in settings.index_columns.items()
-        }
-        kept, segments = kept_names(columns[OWN_TABLE]) if columns else [], {}
-        for table in plan.state_tables if kept else (*plan.lookup_tables, OWN_TABLE):
-            operators = [operator for operator in plan.stateful if operator.source.table == table]
-            if parts := state.own if table == OWN_TABLE else state.segments_of(operators[0]):
-                segments[table] = [merge_in_memory(parts, state, operators)]
-        roles = [*plan.feeding_roles, *(role for role in columns if role in plan.tables[:-1])]
-        indexes = {role: ResidentIndex.of(of_role(role, chunks), kept) for role in roles}
-        return cls(plan, segments, settings, ResidentRows(columns, indexes))
+        columns, segments = resident_columns(plan, settings), {}
+        for table, parts, operators in resident_tables(plan, state, settings):
+            segments[table] = [merge_in_memory(parts, state, operators)]
+        kept = kept_names(columns[OWN_TABLE]) if columns else []
+        indexes = {role: ResidentIndex.of(of_role(role, chunks), kept) for role in indexed_roles(plan, settings)}
+        timed = {operator.source.table for operator in plan.operators if operator.source.timing}
+        return cls(plan, segments, settings, ResidentRows(columns, indexes, timed=timed))
 
     @classmethod
     def of_one_build(cls, plan: Plan, segments: Mapping[Role, MemorySegment], rows: Columns) -> "ResidentState":
@@ -121,18 +142,49 @@ class ResidentState:
         columns |= {} if counted is None else {HELD: to_arrow(counted)}
         return Pass(plan, state, {}, asks=True).run(InlineDataset(plan.reader, {"test": columns})).data.rows()["test"]
 
-    def observing(self, rows: TypedRows, role: Role) -> "ResidentState":
-        """With these rows fed, but for those that it holds already. `role` is "train" if their labels are to count."""
-        (plan, state), target = self._for(rows, role), self.plan.job.data.target
-        if state.key_types:
-            raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
-        held, is_new = self.held.observing(self.identified(rows, role), role, target)
-        if not is_new.any():
-            return self
-        rows, table, segment = rows.where(is_new), table_of(role), MemorySegment()
+    def is_taken(self, rows: TypedRows, role: Role) -> Flags:
+        """Whether `data.where` takes each row."""
+        reader = self._for(rows, role)[0].reader
+        if role not in OWN_ROLES or not reader.selection.where:
+            return np.ones(rows.count, bool)
+        joined = Pass(self.plan, self.state, {}).joined(InlineDataset(reader, {"test": rows.columns})).tables["test"]
+        is_taken, places = np.zeros(rows.count, bool), reader.selection.apply(Rows(rows.count, joined), ()).places
+        is_taken[places] = True
+        return is_taken
+
+    def prepare(self) -> None:
+        """Builds the indexes that the first row would otherwise wait for."""
+        self.held.prepare()
+        for segment in (segment for each in self.segments.values() for segment in each):
+            for bucket in segment.by_operator.values():
+                bucket.places_of(np.empty(0, np.uint64))
+
+    def fed(self, rows: TypedRows, given: Identified, role: Role) -> "ResidentState":
+        """With these rows, which are new. `role` is "train" if their labels are to count."""
+        plan, target = self._to_feed(rows, role), self.plan.job.data.target
         columns = rows.columns | {target: pa.nulls(rows.count)} if role == "test" else rows.columns
         data = InlineDataset(plan.reader, {self._fed_as(role): columns}, in_folds=role == "train")
-        statistics = Pass(plan, state, {table: segment}).run(data).statistics
+        return self._after(plan, plan, data, table_of(role), self.held.observing(given, role))
+
+    def labelled(self, rows: TypedRows, given: Identified) -> "ResidentState":
+        """With the labels of rows that it holds without. The rows themselves do not count again."""
+        plan = self._to_feed(rows, "train")
+        if self._can_feed_again:
+            return replace(self, plan=plan, held=self.held.giving_way_to(given).observing(given, "train"))._fed_again()
+        if plan.feeds_on_features:
+            raise cannot_label()
+        data, held = InlineDataset(plan.reader, {"train": rows.columns}), self.held.observing(given, "train")
+        return self._after(plan, plan.correcting(retracts=False), data, OWN_TABLE, held)
+
+    def _to_feed(self, rows: TypedRows, role: Role) -> Plan:
+        plan, state = self._for(rows, role)
+        if state.key_types:
+            raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
+        return plan
+
+    def _after(self, plan: Plan, feeding: Plan, data: InlineDataset, table: Role, held: ResidentRows) -> "ResidentState":
+        """Once the rows have fed a new segment, by the plan `feeding`."""
+        statistics = Pass(feeding, self.state, {table: (segment := MemorySegment())}).run(data).statistics
         operators = [operator for operator in plan.operators if operator.source.table == table]
         segments = {**self.segments, table: compacted([*self.segments.get(table, ()), segment], operators)}
         after = replace(self, plan=plan, segments=segments, held=held)

@@ -21,7 +21,7 @@ from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids
 from keyfold.engine.sizing import MOST_ROWS
-from keyfold.io.arrays import present, raw, to_arrow
+from keyfold.io.arrays import Array, present, raw, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import read_table, write_own
 from keyfold.io.types import decoded, without_nan
@@ -36,6 +36,8 @@ KEPT = "kept "  # And the column's number.
 def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int, times: Counts | None) -> Columns:
     table = {"hash": to_arrow(hash_rows(columns, values, count))}
     table |= {f"{KEPT}{n}": decoded(values.get(name, pa.nulls(count))) for n, name in enumerate(columns.kept)}
+    if columns.with_id and not columns.id:
+        table["key"] = to_arrow(_hashed(columns.with_id, values, count))
     if not (columns.id and columns.id in values):
         return table
     ids = without_nan(decoded(values[columns.id]))
@@ -47,7 +49,7 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
     if times is not None:
         table["time"] = to_arrow(times)
     if any(name in values for name in columns.labels):
-        table["labels"] = to_arrow(_hashed(columns.labels, values, count).astype(np.int16))
+        table["labels"] = to_arrow(hash_labels(columns, values, count))
     if columns.version and columns.version in values:
         table["version"] = without_nan(decoded(values[columns.version]))
     return table
@@ -72,6 +74,10 @@ def hash_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int)
         low_half = hashes.view(np.uint32)[::2]
         low_half += _hashed(columns.others, values, count).view(np.uint32)[::2]
     return hashes
+
+
+def hash_labels(columns: IndexColumns, values: Mapping[str, pa.Array], count: int) -> Array:
+    return _hashed(columns.labels, values, count).astype(np.int16)
 
 
 def _hashed(names: Sequence[str], values: Mapping[str, pa.Array], count: int) -> Hashes:
@@ -123,7 +129,7 @@ class MemoryIndex:
 
     columns: Columns
     _sorted: dict[str, tuple[Hashes, Ids]] = field(default_factory=dict)
-    _repeating: dict[np.uint64, int] = field(default_factory=dict)
+    _repeating: dict[tuple[str, np.uint64], int] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"columns": self.columns, "_sorted": {}, "_repeating": {}}
@@ -136,12 +142,12 @@ class MemoryIndex:
             self._sorted[name] = words[order], order
         return self._sorted[name]
 
-    def repeating(self, mask: np.uint64) -> int:
+    def repeating(self, mask: np.uint64, name: str = "hash") -> int:
         """How many rows equal another."""
-        if mask not in self._repeating:
-            is_as_next = np.diff(self.sorted_by("hash")[0] & mask) == 0
-            self._repeating[mask] = int((np.append(is_as_next, False) | np.append(False, is_as_next)).sum())
-        return self._repeating[mask]
+        if (name, mask) not in self._repeating:
+            is_as_next = np.diff(self.sorted_by(name)[0] & mask) == 0
+            self._repeating[name, mask] = int((np.append(is_as_next, False) | np.append(False, is_as_next)).sum())
+        return self._repeating[name, mask]
 
     def places_between(self, name: str, lows: Hashes, highs: Hashes) -> Ids:
         words, order = self.sorted_by(name)

@@ -80,9 +80,13 @@ class ValueCounts(_Counts):
         """A new row equals an old one about as often as the old ones equal each other (Good and Turing)."""
         return (self._repeats + 1) / (self.sampled + 1)
 
+    @property
+    def seldom_repeat(self) -> bool:
+        return self._repeats <= _SELDOM * self.sampled
+
     def are_same_rows(self, columns: int) -> bool:
         # One column never identifies a row: it is a key that is asked about.
-        values_identify = columns > 1 and self.sampled >= _FEWEST_DISTINCT and self._repeats <= _SELDOM * self.sampled
+        values_identify = columns > 1 and self.sampled >= _FEWEST_DISTINCT and self.seldom_repeat
         if values_identify and self.found == self.distinct > 0:
             return True
         return self._are_beyond(_SELDOM if values_identify else _BY_CHANCE)

@@ -22,16 +22,30 @@ from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.matching import RUN, ValueCounts
 from keyfold.engine.input.rows import Columns
 from keyfold.engine.kernels.grouping import in_one_type
-from keyfold.engine.kernels.kernel import Flags, Hashes
+from keyfold.engine.kernels.kernel import Counts, Flags, Hashes
+from keyfold.engine.identity.search import Marked
+from keyfold.io.arrays import Array, raw
 from keyfold.store.catalog import Chunk, IndexPart
 from keyfold.store.row_set import RowSet
 
-_SEARCHED = ("hash", "id", "key", "time")
+_SEARCHED = ("hash", "id", "key", "time", "labels")
+
+
+@dataclass(frozen=True)
+class Words:
+    """Some rows as a column of the index has them, to be compared with it under a mask."""
+
+    name: str
+    values: Hashes
+    mask: np.uint64 = WHOLE
 
 
 @dataclass(frozen=True)
 class ResidentIndex:
-    """It never changes. Rows are added as levels, which are merged so that each is larger than the next."""
+    """It never changes. Rows are added as levels, which are merged so that each is larger than the next.
+
+    A row keeps its *place*, which is the number of rows that were there before it.
+    """
 
     loaded: Sequence[Chunk] = ()  # They share one index.
     levels: Sequence[Chunk] = ()
@@ -67,11 +81,44 @@ class ResidentIndex:
     def columns(self) -> Columns:
         return _joined([index.columns for index in self._indexes]) if self._indexes else {}
 
-    def holds(self, hashes: Hashes) -> Flags:
-        found = np.zeros(len(hashes), bool)
-        for words, _ in (index.sorted_by("hash") for index in self._indexes):
-            found |= words.searchsorted(hashes) < words.searchsorted(hashes, "right")
+    @cached_property
+    def rows(self) -> int:
+        return sum(len(index.columns["hash"]) for index in self._indexes)
+
+    def places(self, marked: Marked) -> Counts:
+        """Of the rows that are marked in its chunks."""
+        found, start = [np.empty(0, np.int64)], 0
+        for chunk, part in ((chunk, part) for chunk in self.chunks for part in chunk.index):
+            if chunk in marked:
+                found.append(start + np.flatnonzero(marked[chunk].flags(part.first_row, part.rows)))
+            start += part.rows
+        return np.concatenate(found)
+
+    def counts(self, rows: Words) -> Counts:
+        """How many of its rows equal each of these."""
+        found = np.zeros(len(rows.values), np.int64)
+        lows, highs = (rows.values, rows.values) if rows.mask == WHOLE else (rows.values & rows.mask, rows.values | ~rows.mask)
+        for words, _ in (index.sorted_by(rows.name) for index in self._indexes):
+            found += words.searchsorted(highs, "right") - words.searchsorted(lows)
         return found
+
+    def seldom_repeats(self, name: str) -> bool:
+        return ValueCounts(sampled=self.rows, repeating=sum(i.repeating(WHOLE, name) for i in self._indexes)).seldom_repeat
+
+    def has_only(self, keys: Hashes, labels: Array) -> Flags:
+        """For each id's key, whether it has rows with that id, and all of them with that hash of the labels."""
+        alike, others = np.zeros(len(keys), bool), np.zeros(len(keys), bool)
+        for index in (index for index in self._indexes if "labels" in index.columns):
+            words, order = index.sorted_by("key")
+            first = np.minimum(words.searchsorted(keys), len(words) - 1)
+            is_there, is_alike = words[first] == keys, raw(index.columns["labels"])[order[first]] == labels
+            alike, others = alike | (is_there & is_alike), others | (is_there & ~is_alike)
+        return alike & ~others
+
+    def prepare(self, name: str) -> None:
+        """Sorts it now, and not on the first search."""
+        for index in self._indexes:
+            index.sorted_by(name)
 
     def may_hold(self, known: KnownRows, values: Mapping[str, pa.Array], count: int) -> bool:
         """Most rows are plainly new, which one look at a sorted array shows."""
@@ -90,14 +137,13 @@ class ResidentIndex:
 
     def _may_tell(self, count: int, mask: np.uint64, columns: int) -> bool:
         """Without ids: whether so few rows could be told from chance, were each equal to one of these."""
-        rows = sum(len(index.columns["hash"]) for index in self._indexes)
-        counts = ValueCounts(count, count, rows, sum(index.repeating(mask) for index in self._indexes))
+        counts = ValueCounts(count, count, self.rows, sum(index.repeating(mask) for index in self._indexes))
         may_be_a_copy = any(count == chunk.rows for chunk in self.loaded)
         return may_be_a_copy or counts.are_same_rows(columns)
 
 
 def _joined(tables: Sequence[Columns]) -> Columns:
     """Of the columns that all have."""
-    wanted = (name for name in tables[0] if name in _SEARCHED or name.startswith(KEPT))
+    wanted = (name for name in tables[0] if name in (*_SEARCHED, "version") or name.startswith(KEPT))
     names = [name for name in wanted if all(name in table for table in tables)]
     return {name: pa.concat_arrays(in_one_type([table[name] for table in tables])) for name in names}
