@@ -250,15 +250,17 @@ def test_with_no_id_observed_events_that_differ_in_any_column_are_two(door):
 
 @through(Observed)
 @for_each(id=WITH_LOGINS, version=with_logins(VERSIONED, id="login", version="version"))
-def test_an_observed_correction_neither_counts_nor_replaces(door, job):
+def test_an_observed_correction_counts_once_and_only_a_version_replaces_an_observed_row(door, job):
     held = {"train": changed(TRAIN, version=1), "logins": changed(LOGINS, version=1)}
     test, new = changed(TEST, version=1), changed(logins(30, 3), version=1)
     build(door, job, **held)
     door.append(test=test, logins=new)
-    door.append(
-        test=changed(moved(test[:3], "amount", 1), version=2),
-        logins=changed(moved(new + held["logins"][:2], "length", 1), version=2),
-    )
+    corrected = changed(moved(test[:3], "amount", 1), version=2)
+    longer = changed(moved(new + held["logins"][:2], "length", 1), version=2)
+    door.append(test=corrected, logins=longer)
+    door.append(test=test, logins=new)
+    if "version" in job["data"]:
+        test, new = corrected + test[3:], longer[:3]
     assert_holds(door, train=held["train"], test=test, logins=held["logins"] + new)
 
 

@@ -15,6 +15,7 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 import pytest
 
+import keyfold
 from keyfold.config.load import load_job
 from keyfold.errors import KeyfoldError
 from keyfold.io.file_systems import object_store, remote
@@ -98,6 +99,17 @@ def test_a_job_lives_on_s3_with_the_values_that_it_has_on_a_disk(project, s3, bu
     assert len((bucket / "out/runs").entries(recursive=False)) == 2
     assert not (bucket / "out/lock").exists()
     assert not [path for _, path, headers in proxy.requests if "x-amz-copy-source" in headers]
+
+
+def test_an_export_goes_to_s3_and_is_loaded_from_there(project, s3, bucket):
+    project.define(day(0, 200), data={"id": "id"}, features=[{"count": "card"}], output=f"{bucket}out").run()
+    for _ in range(2):
+        done(project.command("export", bucket / "export"))
+    assert len((bucket / "export").entries(recursive=False)) == 2
+    scorer = keyfold.load(str(bucket / "export"))
+    assert scorer.score(day(1)) == keyfold.load(project.job_file).score(day(1))
+    assert not scorer.reload()
+    assert "no export wrote" in refused(project.command("export", bucket))
 
 
 @pytest.mark.spark

@@ -14,9 +14,6 @@ from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.indexing import index_columns
 from keyfold.driver.resident_rows import Identified, ResidentRows, cannot_label
-from keyfold.engine.kernels.kernel import Flags
-from keyfold.engine.operators.base import Operator
-from keyfold.engine.state.segment import Segment
 from keyfold.driver.stages import Pass
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.driver.widening import for_asking, widened
@@ -27,9 +24,12 @@ from keyfold.engine.input.rows import HELD, Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.kernels.grouping import in_one_type
+from keyfold.engine.kernels.kernel import Flags
+from keyfold.engine.operators.base import Operator
 from keyfold.engine.sizing import MOST_ROWS
 from keyfold.engine.state.in_memory import MemorySegment
 from keyfold.engine.state.merging import compacted, merge_in_memory
+from keyfold.engine.state.segment import Segment
 from keyfold.engine.state.state import State
 from keyfold.errors import InputValueError
 from keyfold.io.arrays import to_arrow
@@ -182,7 +182,9 @@ class ResidentState:
             raise InputValueError(f"{rows.called} has wider types than the state. Add it by `keyfold append`.")
         return plan
 
-    def _after(self, plan: Plan, feeding: Plan, data: InlineDataset, table: Role, held: ResidentRows) -> "ResidentState":
+    def _after(
+        self, plan: Plan, feeding: Plan, data: InlineDataset, table: Role, held: ResidentRows
+    ) -> "ResidentState":
         """Once the rows have fed a new segment, by the plan `feeding`."""
         statistics = Pass(feeding, self.state, {table: (segment := MemorySegment())}).run(data).statistics
         operators = [operator for operator in plan.operators if operator.source.table == table]

@@ -1,24 +1,26 @@
 """The rows that a scorer has observed, kept as they were given so that they can feed again.
 
-Nothing is taken out of a state. For a correction, or for a later run, the rows that still count feed a loaded state anew.
+Nothing is taken out of a state. For a correction or a later run, the rows that still count feed a loaded state anew.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.resident import ResidentState
-from keyfold.driver.resident_rows import Identified, News, ResidentRows
+from keyfold.driver.resident_rows import Identified, News
 from keyfold.driver.typed_rows import TypedRows
 from keyfold.engine.identity.resident import Words
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.source import table_of
 from keyfold.engine.kernels.kernel import Counts, Flags, Hashes
 from keyfold.errors import InputValueError, listing
-from keyfold.io.arrays import to_arrow
+from keyfold.io.arrays import present, to_arrow
+from keyfold.io.types import decoded, without_nan
 
 _MOST_APART = 256  # A table of one row takes many times the room of its values, so entries are joined.
 _CALLED = "what was observed"
@@ -69,6 +71,17 @@ class Observed:
     def entries(self) -> list[Entry]:
         return [*self.older, *self.recent]
 
+    def by_role(self, table: pa.Table, role: Role, called: str) -> list[tuple[Entry, TypedRows]]:
+        """The job's own are training rows if they have a label. A table of labels joins the state by `append`."""
+        plan, rows = self.state.plan, self.state.typed(table, role, called)
+        if role not in OWN_ROLES:
+            return [(Entry(role, table), rows)]
+        if (labels := rows.columns.get(plan.job.data.target)) is None or plan.reader.label_source:
+            return [(Entry("test", table), rows)]
+        has_label = present(without_nan(decoded(labels)))
+        roles = [(role, chosen) for role, chosen in (("test", ~has_label), ("train", has_label)) if chosen.any()]
+        return [(Entry(role, table).where(chosen), rows.where(chosen)) for role, chosen in roles]
+
     def observing(self, entry: Entry, rows: TypedRows, added: list[Entry]) -> "Observed":
         """With those of the rows that are new or that correct observed ones. Their entries are put in `added`."""
         held, role, given = self.state.held, entry.role, self.state.identified(rows, entry.role)
@@ -114,7 +127,7 @@ class Handover:
     def take(self, entries: Sequence[Entry]) -> None:
         for entry in joined(entries):
             if role := self._role_now(entry):
-                self._take(entry, Entry(role, self.retyped(entry.rows, role)))
+                self._take(entry, self.retyped(entry.rows, role), role)
 
     def _role_now(self, entry: Entry) -> Role | None:
         """None for a table that no feature uses any more."""
@@ -125,30 +138,31 @@ class Handover:
         names = (name for name in was.tables if was.table_role(name) == entry.role and name in plan.job.tables)
         return next((role for role in map(plan.job.table_role, names) if role in plan.tables), None)
 
-    def _take(self, before: Entry, entry: Entry) -> None:
-        state, role = self.observed.state, entry.role
-        rows = state.typed(entry.rows, role, _CALLED)
-        if self._are_all_held(rows, role):
+    def _take(self, before: Entry, table: pa.Table, role: Role) -> None:
+        state = self.observed.state
+        saved, made = state.plan.reader.types["train" if role in OWN_ROLES else role], set(map(folded, state.plan.made))
+        clashes = [name for name in table.column_names if name not in saved and folded(name) in made]
+        rows = state.typed(table.drop_columns(clashes if role in OWN_ROLES else []), role, _CALLED)
+        if absent := [name for name in saved if name not in rows.columns and name in state.plan.stored_needs(role)]:
+            self._refuse_unless_held(before, rows, role, absent)
             return
         # The run's index has no row that `data.where` leaves out, so such rows would be kept for ever.
         if not (is_taken := state.is_taken(rows, role)).any():
             return
-        before, entry, rows = before.where(is_taken), entry.where(is_taken), rows.where(is_taken)
+        before, rows = before.where(is_taken), rows.where(is_taken)
+        entry = Entry(role, pa.table(rows.columns))
         given = state.identified(rows, role)
         if state.held.has_id(given, role):
             self.observed = self.observed.observing(entry, rows, [])
         else:
             self.observed = self.observed.taking(entry, rows, given, self._news(before, given, role), [])
 
-    def _are_all_held(self, rows: TypedRows, role: Role) -> bool:
-        """Of rows that lack columns which the later run needs, and so cannot feed it. False for any others."""
-        plan, held = self.observed.loaded.plan, self.observed.loaded.held
-        saved = plan.reader.types["train" if role in OWN_ROLES else role]
-        if not (absent := [name for name in saved if name in plan.stored_needs(role) and name not in rows.columns]):
-            return False
-        given = Identified(Rows(rows.count, rows.columns), None)
-        if held.has_id(given, role) and held.has_ids_of(given, role).all():
-            return True
+    def _refuse_unless_held(self, before: Entry, rows: TypedRows, role: Role, absent: Sequence[str]) -> None:
+        """Rows that lack columns which the later run needs cannot feed it."""
+        counted = self.earlier.is_taken(self.earlier.typed(before.rows, before.role, _CALLED), before.role)
+        held, given = self.observed.loaded.held, Identified(Rows(rows.count, rows.columns), None).where(counted)
+        if not counted.any() or (held.has_id(given, role) and held.has_ids_of(given, role).all()):
+            return
         remedy = "Append those rows first, or" if held.has_id(given, role) else "To do without those rows,"
         raise InputValueError(
             f"rows were observed without {listing(absent)}, which the later run needs. {remedy} call `keyfold.load` "

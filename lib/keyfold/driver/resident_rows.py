@@ -8,7 +8,16 @@ import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.recognition import count_once, refusal
-from keyfold.engine.identity.index import NEEDED_HALF, WHOLE, hash_labels, hash_rows, index_rows, indexed, kept_columns, key_of
+from keyfold.engine.identity.index import (
+    NEEDED_HALF,
+    WHOLE,
+    hash_labels,
+    hash_rows,
+    index_rows,
+    indexed,
+    kept_columns,
+    key_of,
+)
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.resident import ResidentIndex, Words
 from keyfold.engine.identity.row_hash import hash_columns
@@ -17,7 +26,7 @@ from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.input.source import OWN_TABLE, table_of
 from keyfold.engine.kernels.kernel import Counts, Flags
 from keyfold.errors import InputValueError
-from keyfold.io.arrays import present, to_arrow
+from keyfold.io.arrays import to_arrow
 from keyfold.io.types import plain
 from keyfold.store.catalog import Chunk, IndexColumns
 from keyfold.store.listing import Listing
@@ -84,9 +93,9 @@ class ResidentRows:
 
     def news(self, given: Identified, role: Role, labels: Sequence[str]) -> News:
         """Of rows to observe. Those of the role "train" all have a label, which is in the columns `labels`."""
-        tests = self._held(given, "test", KnownRows.among, among_new=role == "test") if role in OWN_ROLES else None
         if not self.has_id(given, role):
-            return News(self._new_events(given, role, labels[0], tests))
+            return News(self._new_events(given, role, labels[0]))
+        tests = self._held(given, "test", KnownRows.among, among_new=role == "test") if role in OWN_ROLES else None
         if role == "test":
             return News(_in_none(given, tests, self._held(given, "train", KnownRows.training_rows)))
         # A training row or an event is its id, so a corrected one is no new row.
@@ -97,7 +106,7 @@ class ResidentRows:
         is_labelling = _in_none(given, known) & ~is_new
         return News(is_new, is_labelling if known is None else is_labelling | self._lacks_label(given, labels))
 
-    def _new_events(self, given: Identified, role: Role, target: str, tests: Flags | None) -> Flags:
+    def _new_events(self, given: Identified, role: Role, target: str) -> Flags:
         words = given.as_events
         is_new = self.events.get(role, _NO_ROWS).counts(words) == 0
         if given.rows.count > 1:
@@ -106,12 +115,26 @@ class ResidentRows:
             is_new &= is_first
         if role not in OWN_ROLES:
             return is_new & ~self._is_loaded_event(given, role)
+        trains, tests = self._held_by_values(given, role)
         if tests is None and role == "train" and "test" in self.events:
             unlabelled = {name: column for name, column in given.rows.columns.items() if name != target}
             tests = self.events["test"].counts(Words("hash", hash_columns(unlabelled, given.rows.count))) > 0
+        is_new &= _in_none(given, trains)
         if tests is not None and role == "train" and (tests & is_new).any():
             raise cannot_label()
-        return is_new & _in_none(given, tests, self._held(given, "train", KnownRows.training_rows))
+        return is_new & _in_none(given, tests)
+
+    def _held_by_values(self, given: Identified, role: Role) -> tuple[Flags | None, Flags | None]:
+        """Among the training rows and the test rows. Where the former seldom repeat, any equal row is the same one."""
+        known, loaded = self._known(given, "train"), self.index("train").loaded_counts("hash")
+        values_tell = loaded.seldom_repeat if given.times is not None else loaded.identify(known.compared)
+        if known.lacks_others or not values_tell:
+            return self._held(given, "train", KnownRows.training_rows), self._held(given, "test", KnownRows.among)
+        words = self.words(given, "train")
+        # Observed rows of the same role are compared as events. One that has lost its label is no new event.
+        trains = (self.index("train") if role == "test" else ResidentIndex(self.index("train").loaded)).counts(words) > 0
+        tests = ResidentIndex(self.index("test").loaded).counts(words) > 0
+        return trains, tests if tests.any() else None
 
     def _is_loaded_event(self, given: Identified, role: Role) -> Flags:
         """Equal rows are one if they have a time and every column. Otherwise the table must show that they are."""
@@ -122,7 +145,7 @@ class ResidentRows:
         if not is_equal.any() or (is_whole and role in self.timed):
             return is_equal
         has_several_columns = len(columns.needed if is_whole else columns.with_id) > 1
-        return is_equal & (has_several_columns and index.seldom_repeats(words.name))
+        return is_equal & (has_several_columns and index.loaded_counts(words.name).seldom_repeat)
 
     def words(self, given: Identified, role: Role) -> Words:
         """Rows that have no id, to be compared by their values."""
@@ -150,7 +173,7 @@ class ResidentRows:
 
     def may_supersede(self, given: Identified, role: Role, news: News) -> bool:
         has_versions = self.has_id(given, role) and bool(self.columns[table_of(role)].version)
-        return (has_versions and not news.is_new.all()) or (news.is_labelling is not None and news.is_labelling.any())
+        return (has_versions and not news.is_new.all()) or bool(np.any(news.is_labelling))
 
     def superseded(self, given: Identified, role: Role, is_labelling: Flags | None) -> dict[Role, Counts]:
         """By role, the places of the observed rows that these replace: by a greater version, or with their labels."""
@@ -185,7 +208,9 @@ class ResidentRows:
         if not (given.rows.count and (columns := self.columns.get(table_of(role)))):
             return self
         values = given.rows.columns
-        lacking = {name: pa.nulls(given.rows.count) for name in (columns.id, columns.version) if name and name not in values}
+        lacking = {
+            name: pa.nulls(given.rows.count) for name in (columns.id, columns.version) if name and name not in values
+        }
         table = index_rows(columns, lacking | values, given.rows.count, given.times)
         return replace(self, indexes={**self.indexes, role: self.index(role).with_rows(role, table)})
 

@@ -13,7 +13,7 @@ _ATTEMPT = rf"(.*/)?{ATTEMPT_PREFIX}[0-9a-f]{{32}}"
 _DIGEST = "[0-9a-f]{20}"
 _PART = r"part-\d{6,}\.parquet"
 _SCRATCH = rf"{_ATTEMPT}|scratch/.*"
-_LISTING = "files.json"
+LISTING = "files.json"
 FRAME_PART = r"[0-9a-f]{20,32}/.*"
 # For a run that was killed before it listed its files. A name that is not here is left behind only then.
 _IN_A_RUN = "|".join(
@@ -45,16 +45,16 @@ def remove_run(folder: Location) -> None:
     (folder / "manifest.json").delete()  # First, so that a run which is partly removed never looks finished.
     listed = set()
     with suppress(FileNotFoundError, ValueError, TypeError):
-        listed = set(json.loads((folder / _LISTING).read()))
+        listed = set(json.loads((folder / LISTING).read()))
     remove(folder, _IN_A_RUN, listed)
-    (folder / _LISTING).delete()  # Last, so that a pruning which is cut off can be finished.
+    (folder / LISTING).delete()  # Last, so that a pruning which is cut off can be finished.
     folder.delete_if_empty()
 
 
 def seal(folder: Location) -> None:
     """Removes a run's scratch files, and lists the rest as its own: nobody has been told of the folder yet."""
     remove(folder, _SCRATCH)
-    (folder / _LISTING).write(json.dumps([*folder.files()], indent=0).encode())
+    (folder / LISTING).write(json.dumps([*folder.files()], indent=0).encode())
 
 
 def remove_staged(folder: Location, but: Collection[Location]) -> None:

@@ -84,9 +84,12 @@ class ValueCounts(_Counts):
     def seldom_repeat(self) -> bool:
         return self._repeats <= _SELDOM * self.sampled
 
+    def identify(self, columns: int) -> bool:
+        """Whether values tell rows apart. One column never does: it is a key that is asked about."""
+        return columns > 1 and self.sampled >= _FEWEST_DISTINCT and self.seldom_repeat
+
     def are_same_rows(self, columns: int) -> bool:
-        # One column never identifies a row: it is a key that is asked about.
-        values_identify = columns > 1 and self.sampled >= _FEWEST_DISTINCT and self.seldom_repeat
+        values_identify = self.identify(columns)
         if values_identify and self.found == self.distinct > 0:
             return True
         return self._are_beyond(_SELDOM if values_identify else _BY_CHANCE)

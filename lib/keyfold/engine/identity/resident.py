@@ -20,10 +20,10 @@ from keyfold.engine.identity.index import (
 )
 from keyfold.engine.identity.known_rows import KnownRows
 from keyfold.engine.identity.matching import RUN, ValueCounts
+from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.rows import Columns
 from keyfold.engine.kernels.grouping import in_one_type
 from keyfold.engine.kernels.kernel import Counts, Flags, Hashes
-from keyfold.engine.identity.search import Marked
 from keyfold.io.arrays import Array, raw
 from keyfold.store.catalog import Chunk, IndexPart
 from keyfold.store.row_set import RowSet
@@ -88,7 +88,7 @@ class ResidentIndex:
     def places(self, marked: Marked) -> Counts:
         """Of the rows that are marked in its chunks."""
         found, start = [np.empty(0, np.int64)], 0
-        for chunk, part in ((chunk, part) for chunk in self.chunks for part in chunk.index):
+        for chunk, part in ((each, part) for each in self.chunks for part in each.index):
             if chunk in marked:
                 found.append(start + np.flatnonzero(marked[chunk].flags(part.first_row, part.rows)))
             start += part.rows
@@ -97,13 +97,19 @@ class ResidentIndex:
     def counts(self, rows: Words) -> Counts:
         """How many of its rows equal each of these."""
         found = np.zeros(len(rows.values), np.int64)
-        lows, highs = (rows.values, rows.values) if rows.mask == WHOLE else (rows.values & rows.mask, rows.values | ~rows.mask)
+        lows, highs = (
+            (rows.values, rows.values) if rows.mask == WHOLE else (rows.values & rows.mask, rows.values | ~rows.mask)
+        )
         for words, _ in (index.sorted_by(rows.name) for index in self._indexes):
             found += words.searchsorted(highs, "right") - words.searchsorted(lows)
         return found
 
-    def seldom_repeats(self, name: str) -> bool:
-        return ValueCounts(sampled=self.rows, repeating=sum(i.repeating(WHOLE, name) for i in self._indexes)).seldom_repeat
+    def loaded_counts(self, name: str) -> ValueCounts:
+        """How often the loaded rows repeat."""
+        if not self.loaded:
+            return ValueCounts()
+        index = self.loaded[0].index_at
+        return ValueCounts(sampled=len(index.columns["hash"]), repeating=index.repeating(WHOLE, name))
 
     def has_only(self, keys: Hashes, labels: Array) -> Flags:
         """For each id's key, whether it has rows with that id, and all of them with that hash of the labels."""
