@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +19,6 @@ from tests.api.test_scorer import define, later, logins
 from tests.batches import done, refused
 from tests.conformance.cases import BY_CARD, PROBE, job_of, payments
 from tests.families import events
-from tests.harness import process
 from tests.io.test_formats import STORED, copy_of
 from tests.oracles import assert_same
 

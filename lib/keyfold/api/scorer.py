@@ -124,7 +124,8 @@ class Scorer:
         state, predictor, (frame, table) = observed.state, reader.loaded.predictor, reader.read(rows, "test")
         typed = state.typed(table, "test", _CALLED)
         names, renamed = reader.checked("test", tuple(typed.columns), explain)
-        state.held.refuse_training_rows(given := state.identified(typed, "test"), _CALLED)
+        given = state.identified(typed, "test")
+        state.held.refuse_training_rows(given, _CALLED, state.plan.job.data.has_target)
         asked = state.ask(typed, given)
         made = {renamed.get(name, name): asked.columns[name] for name in names}
         made |= predictor.predict(asked.columns, threads=1, explain=explain) if predictor else {}

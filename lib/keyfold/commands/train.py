@@ -17,7 +17,7 @@ from keyfold.io import catalog
 from keyfold.io.location import Location
 from keyfold.io.parquet import part_name, write_table
 from keyfold.io.sources import find_files, is_frame
-from keyfold.monitoring.live_scores import live_scores
+from keyfold.monitoring.live_scores import Outcomes
 from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.plan.plan import compile_plan
 from keyfold.progress import Progress, Stopwatch
@@ -42,6 +42,7 @@ def train(job_file: JobFile, progress: Progress, name: str | None = None) -> Man
     """A model with a `name` is kept beside the current one. Returns the run as the new model sees it."""
     progress, store = Stopwatch(progress), Store.of(job_file)
     check_name(name)
+    job_file.require_target()
     published_for(job_file)
     with store.writing() as draft:
         before = published_for(job_file)  # Read again, now that no other run can replace it.
@@ -102,7 +103,7 @@ def build_model(
         if "test" in table:
             _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
     with progress.stage("Writing the report"):
-        live = live_scores(PredictionLog.of(draft.store, job, tables), result.task.metric)
+        live = Outcomes(PredictionLog.of(draft.store, job, tables)).by_period(result.task.metric)
         (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live).encode())
     return TrainedModel(
         run=draft.run,

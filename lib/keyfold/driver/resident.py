@@ -161,8 +161,8 @@ class ResidentState:
 
     def fed(self, rows: TypedRows, given: Identified, role: Role) -> "ResidentState":
         """With these rows, which are new. `role` is "train" if their labels are to count."""
-        plan, target = self._to_feed(rows, role), self.plan.job.data.target
-        columns = rows.columns | {target: pa.nulls(rows.count)} if role == "test" else rows.columns
+        plan, target = self._to_feed(rows, role), self.plan.reader.labelling.target.column
+        columns = rows.columns | {target: pa.nulls(rows.count)} if target and role == "test" else rows.columns
         data = InlineDataset(plan.reader, {self._fed_as(role): columns}, in_folds=role == "train")
         return self._after(plan, plan, data, table_of(role), self.held.observing(given, role))
 

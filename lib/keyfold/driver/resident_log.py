@@ -76,7 +76,7 @@ class Observed:
         plan, rows = self.state.plan, self.state.typed(table, role, called)
         if role not in OWN_ROLES:
             return [(Entry(role, table), rows)]
-        if (labels := rows.columns.get(plan.job.data.target)) is None or plan.reader.label_source:
+        if (labels := rows.columns.get(plan.reader.labelling.target.column)) is None or plan.reader.label_source:
             return [(Entry("test", table), rows)]
         has_label = present(without_nan(decoded(labels)))
         roles = [(role, chosen) for role, chosen in (("test", ~has_label), ("train", has_label)) if chosen.any()]

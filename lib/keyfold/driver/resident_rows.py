@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.config.tables import OWN_ROLES, Role
-from keyfold.driver.recognition import count_once, refusal
+from keyfold.driver.recognition import SCORING_REMEDY, count_once, refusal
 from keyfold.engine.identity.index import (
     NEEDED_HALF,
     WHOLE,
@@ -74,9 +74,10 @@ class ResidentRows:
     def index(self, role: Role) -> ResidentIndex:
         return self.indexes.get(role) or _NO_ROWS
 
-    def refuse_training_rows(self, given: Identified, called: str) -> None:
+    def refuse_training_rows(self, given: Identified, called: str, has_labels: bool) -> None:
         if self._held(given, "train", KnownRows.training_rows) is not None:
-            raise refusal(called, self._known(given, "train"), "Score a row before its label is observed or appended.")
+            remedy = "Score a row before its label is observed or appended." if has_labels else SCORING_REMEDY
+            raise refusal(called, replace(self._known(given, "train"), has_labels=has_labels), remedy)
 
     def counted_already(self, given: Identified) -> Flags | None:
         """Of rows to score, those that are held or that their batch repeats."""
@@ -94,7 +95,7 @@ class ResidentRows:
     def news(self, given: Identified, role: Role, labels: Sequence[str]) -> News:
         """Of rows to observe. Those of the role "train" all have a label, which is in the columns `labels`."""
         if not self.has_id(given, role):
-            return News(self._new_events(given, role, labels[0]))
+            return News(self._new_events(given, role, labels))
         tests = self._held(given, "test", KnownRows.among, among_new=role == "test") if role in OWN_ROLES else None
         if role == "test":
             return News(_in_none(given, tests, self._held(given, "train", KnownRows.training_rows)))
@@ -106,7 +107,7 @@ class ResidentRows:
         is_labelling = _in_none(given, known) & ~is_new
         return News(is_new, is_labelling if known is None else is_labelling | self._lacks_label(given, labels))
 
-    def _new_events(self, given: Identified, role: Role, target: str) -> Flags:
+    def _new_events(self, given: Identified, role: Role, labels: Sequence[str]) -> Flags:
         words = given.as_events
         is_new = self.events.get(role, _NO_ROWS).counts(words) == 0
         if given.rows.count > 1:
@@ -117,7 +118,7 @@ class ResidentRows:
             return is_new & ~self._is_loaded_event(given, role)
         trains, tests = self._held_by_values(given, role)
         if tests is None and role == "train" and "test" in self.events:
-            unlabelled = {name: column for name, column in given.rows.columns.items() if name != target}
+            unlabelled = {name: column for name, column in given.rows.columns.items() if name not in labels}
             tests = self.events["test"].counts(Words("hash", hash_columns(unlabelled, given.rows.count))) > 0
         is_new &= _in_none(given, trains)
         if tests is not None and role == "train" and (tests & is_new).any():
@@ -132,9 +133,9 @@ class ResidentRows:
             return self._held(given, "train", KnownRows.training_rows), self._held(given, "test", KnownRows.among)
         words = self.words(given, "train")
         # Observed rows of the same role are compared as events. One that has lost its label is no new event.
-        trains = (self.index("train") if role == "test" else ResidentIndex(self.index("train").loaded)).counts(words) > 0
+        trains = self.index("train") if role == "test" else ResidentIndex(self.index("train").loaded)
         tests = ResidentIndex(self.index("test").loaded).counts(words) > 0
-        return trains, tests if tests.any() else None
+        return trains.counts(words) > 0, tests if tests.any() else None
 
     def _is_loaded_event(self, given: Identified, role: Role) -> Flags:
         """Equal rows are one if they have a time and every column. Otherwise the table must show that they are."""
