@@ -186,11 +186,10 @@ def score(
 ) -> None:
     """Write new rows with their features and predictions."""
     from keyfold.commands.score import score
-    from keyfold.io.location import Location
 
     job_file = _load(job, overrides)
     with _runner(context, master) as runner:
-        scored = score(job_file, source, Location.parse(out), runner, for_standard_error(), explain, model)
+        scored = score(job_file, source, out, runner, for_standard_error(), explain, model)
     print(summary.scored(scored))
 
 
@@ -207,14 +206,13 @@ def append(
 ) -> None:
     """Score new input files, and add them to the history."""
     from keyfold.commands.append import append
-    from keyfold.io.location import Location
     from keyfold.store.runs import Store
 
     job_file = _load(job, overrides)
     job_file.faults.raise_any()
     before = (store := Store.of(job_file)).pointer()
     with _runner(context, master) as runner:
-        scored = append(job_file, Location.parse(out), runner, for_standard_error(), accept, explain, model)
+        scored = append(job_file, out, runner, for_standard_error(), accept, explain, model)
     if scored:
         print(summary.scored(scored, ", and added them to the state") + ".")
     else:

@@ -17,6 +17,8 @@ from keyfold.io.location import Location
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+    from keyfold.commands.out import Destination
+
 
 def score(
     job: JobLike,
@@ -34,7 +36,7 @@ def score(
 
     Args:
         batch: A frame, which comes back as the same kind of frame, or a path, which comes back as an Arrow table.
-        out: Also writes the rows to this folder. For a path, the folder is then returned in place of the rows.
+        out: Also writes the rows to this folder or table. For a path, that is then returned in place of the rows.
         explain: Adds `contribution_INPUT` for each input of the model, and `contribution_base`.
 
     The other arguments are as for `run`. A frame in `tables` stands for all the rows that the table has now.
@@ -52,12 +54,12 @@ def score(
     call = _call(job, settings, spark, verbose)
     frame = None if is_path(batch) else as_frame(batch, "the batch")
     call.use_spark_of(filter(None, [frame]))
-    with call.for_scoring(frame) as job_file, _destination(call, out) as folder:
+    with call.for_scoring(frame) as job_file, _destination(call, out, bool(frame)) as (destination, folder):
         source, model = BATCH if frame else os.fspath(batch), _model_of(job, call, job_file)
-        scored = score(job_file, source, folder, call.runner(not frame), call.progress, explain, model)
+        scored = score(job_file, source, destination, call.runner(not frame), call.progress, explain, model)
         if frame:
             return frame.read(folder, job_file.job.data, places=scored.places)
-        return str(folder) if out else like_files(call).read_alone(folder)
+        return scored.out if out else like_files(call).read_alone(folder)
 
 
 def append(
@@ -79,14 +81,14 @@ def append(
     its new rows as frames.
 
     Args:
-        out: Writes the scored rows to this folder, beside those of earlier calls.
+        out: Writes the scored rows to this folder or table, beside those of earlier calls.
         train, test: One frame of new rows: `train` if their labels are to count, and otherwise `test`.
         tables: New rows of the job's other tables, as a frame for each name.
         accept: Takes in a batch that looks broken.
         explain: As for `score`.
 
     Returns:
-        The new rows as `score` gives them, or the folder `out` if there is one. None if there is no new row to score.
+        The new rows as `score` gives them, or `out` if there is one. None if there is no new row to score.
     """
     from keyfold.commands.append import append
 
@@ -99,11 +101,11 @@ def append(
     call.use_spark_of(arrivals.values())
     job_file = call.for_append(arrivals)
     model = _model_of(job, call, job_file)
-    with _destination(call, out) as folder:
-        if not (scored := append(job_file, folder, call.runner(), call.progress, accept, explain, model)):
+    with _destination(call, out) as (destination, folder):
+        if not (scored := append(job_file, destination, call.runner(), call.progress, accept, explain, model)):
             return None
         if out:
-            return str(folder)
+            return scored.out
         if to_score and scored.places is not None:
             return to_score[0].read(folder, job_file.job.data, places=scored.places)
         return next(iter(to_score), like_files(call)).read_alone(folder)
@@ -129,9 +131,9 @@ def backfill(
 
     call = _call(job, settings, spark, verbose)
     job_file = call.published()
-    with _destination(call, out) as folder:
+    with _destination(call, out) as (destination, folder):
         model = _model_of(job, call, job_file)
-        written = backfill(job_file, folder, call.runner(), call.progress, start, end, model, explain)
+        written = backfill(job_file, destination, call.runner(), call.progress, start, end, model, explain)
         return written.out if out else like_files(call, "train").read_alone(folder)
 
 
@@ -158,20 +160,23 @@ def lookup(
     call = _call(job, settings, spark, verbose)
     frame = None if rows is None or is_path(rows) else as_frame(rows, "the rows to look up")
     call.use_spark_of(filter(None, [frame]))
-    with call.for_scoring(frame) as job_file, _destination(call, out) as folder:
+    with call.for_scoring(frame) as job_file, _destination(call, out, bool(frame)) as (destination, folder):
         source, model = BATCH if frame else rows and os.fspath(rows), _model_of(job, call, job_file)
-        found = lookup(job_file, source, folder, call.runner(not frame), call.progress, key, at, model)
+        found = lookup(job_file, source, destination, call.runner(not frame), call.progress, key, at, model)
         if frame:
             return frame.read(folder, job_file.job.data, places=found.places)
         return found.out if out else like_files(call, "train" if key else "").read_alone(folder)
 
 
 @contextmanager
-def _destination(call: Call, out: Path | None) -> Iterator[Location]:
-    if out:
-        yield Location.parse(os.fspath(out))
+def _destination(call: Call, out: Path | None, needs_rows: bool = False) -> Iterator[tuple["Destination", Location]]:
+    """Where to write, and the folder from which to read the rows back."""
+    from keyfold.commands.out import WithCopy, holds_just_its_batch
+
+    if out and (not needs_rows or holds_just_its_batch(os.fspath(out))):
+        yield os.fspath(out), Location.parse(os.fspath(out))
         return
-    scratch = call.scratch()
-    yield scratch.folder
+    scratch = call.scratch(for_files=bool(out))
+    yield WithCopy(os.fspath(out), scratch.folder) if out else scratch.folder, scratch.folder
     if call.spark:  # Spark reads a frame's files whenever the frame is used.
         scratch.lasting_path(scratch.folder)

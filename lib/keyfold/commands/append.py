@@ -6,7 +6,8 @@ from functools import partial
 from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, warn_of
 from keyfold.commands.gates import Gatekeeper
 from keyfold.commands.ledger import Ledger
-from keyfold.commands.out_folder import out_folder
+from keyfold.commands.out import Destination, open_out
+from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.states import Upkeep, note_arrivals, state_roles, state_sources
 from keyfold.commands.unwritten import copy_unwritten, unwritten_chunks
@@ -49,7 +50,7 @@ class _Due:
 
 def append(
     job_file: JobFile,
-    out: Location,
+    out: Destination,
     runner: Runner,
     progress: Progress,
     accept: bool = False,
@@ -62,7 +63,7 @@ def append(
     """
     job, progress, store = job_file.job, Stopwatch(progress), Store.of(job_file)
     serving(job_file, model)
-    with store.writing() as draft, out_folder(job_file, out) as folder:
+    with store.writing() as draft, open_out(job_file, out, runner, progress) as folder:
         served = serving(job_file, model)  # Read again, now that no other run can replace it.
         before, context = served.manifest, Context(runner, progress, folder.work)
         saved = served.open(context, draft.folder / "state" / "missed")
@@ -86,7 +87,7 @@ def append(
         rows = sum(counts.values())
         if counts:
             summarise = batch.monitor.summary if batch.monitor else partial(bare_summary, before)
-            folder.finish(summarise(rows, of_feeds), counts)
+            folder.finish(summarise(rows, of_feeds), counts, _same_rows(batch, due.ledger))
         _log(batch, changed)
         history = AppendHistory(origin=due.ledger.origin, appends=due.ledger.append)
         draft.publish("append", job, progress.seconds, history=history, **states)
@@ -133,7 +134,7 @@ def _due(batch: Batch, changed: Listing) -> _Due:
     columns = saved.catalog.settings.index_columns[OWN_TABLE]
     known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
     unwritten = unwritten_chunks(store, before, saved.catalog)
-    ledger = Ledger.open(batch.out.folder, before, [*unwritten, *changed.added], known)
+    ledger = Ledger.open(batch.out, before, [*unwritten, *changed.added], known)
     if unwritten:
         in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
         unwritten = with_rows(without(unwritten, in_folder))
@@ -152,7 +153,7 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     owed, ledger = due.unwritten, due.ledger
     # The same from day to day, whatever the day's files add or lack.
     inputs = [field for field, origin in batch.update.plan.columns["train"] if origin in ("input", "kept")]
-    schema, splits = batch.output.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
+    schema, splits = batch.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
     copied = [name for chunk in owed for name in ledger.add(chunk, [p.first_row for p in chunk.index if p.rows])]
     first_rows: dict[Location, list[int]] = {}
     for split in splits:
@@ -167,6 +168,12 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     # A reader may be about to open a file that is to go, so it is emptied instead.
     written += [write_table(schema.empty_table(), files[name]) for name in emptied]
     return {name: file.rows for name, file in zip(names, written, strict=True)}
+
+
+def _same_rows(batch: Batch, ledger: Ledger) -> SameRows:
+    columns = batch.update.saved.catalog.settings.index_columns[OWN_TABLE]  # As the ledger has them.
+    timing = batch.update.plan.reader.labelling.timing
+    return SameRows(columns, timing, batch.output.renamed, "append", ledger.undone, ledger.replaced)
 
 
 def _check_feeds(batch: Batch, changed: Listing, run_folder: Location) -> list[str]:

@@ -8,7 +8,7 @@ from keyfold.commands.batch import Output, Scored
 from keyfold.commands.fitted import FittedRows
 from keyfold.commands.held_rows import HeldRows
 from keyfold.commands.honest import HonestSink, LoggingSink, table_sink
-from keyfold.commands.out import BACKFILLED, open_out
+from keyfold.commands.out import BACKFILLED, Destination, open_out
 from keyfold.commands.published import open_state
 from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
@@ -37,7 +37,7 @@ from keyfold.training.predictor import Predictor
 
 def backfill(
     job_file: JobFile,
-    out: Location | str,
+    out: Destination,
     runner: Runner,
     progress: Progress,
     start: Moment | None = None,

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.out_folder import OutFolder
+from keyfold.commands.out_base import Out
+from keyfold.commands.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.diff import ChangeSet
@@ -83,9 +84,9 @@ class Output:
 
 
 class Batch:
-    """Runs a change set whose rows that ask go to a folder."""
+    """Runs a change set whose rows that ask go to `--out`."""
 
-    def __init__(self, update: Update, manifest: Manifest, out: OutFolder, explain: bool) -> None:
+    def __init__(self, update: Update, manifest: Manifest, out: Out, explain: bool) -> None:
         self.update, self.manifest, self.out = update, manifest, out
         self.model = Store.of(update.plan.job_file).folder(manifest.model.run) / "model" if manifest.model else None
         self.output = Output(update.plan, Predictor.load(self.model) if self.model else None, explain)
@@ -94,6 +95,13 @@ class Batch:
         for role in (role for role in OWN_ROLES if role in inputs.types):
             example = next(file.source for file in inputs.files if file.role == role)
             self.output.check(inputs.types[role], str(example), [*filter(None, [update.plan.job.data.id])])
+
+    def schema(self, inputs: Sequence[pa.Field]) -> pa.Schema:
+        """A table also gets the columns that tell its rows apart, whatever `data.columns` says."""
+        plan, chosen = self.update.plan, {field.name for field in inputs}
+        telling = SameRows.of_job(plan, {}).telling if self.out.is_table else []
+        hidden = [pa.field(*pair) for pair in plan.reader.types["train"].items() if pair[0] in {*telling} - chosen]
+        return self.output.schema([*inputs, *hidden])
 
     def run(
         self, change: ChangeSet, schema: pa.Schema, files_for: Callable[[SplitDataset], Sequence[Location]]
@@ -122,7 +130,7 @@ class Batch:
         if asked and all(chunk.source.table is not None for chunk in asked):
             places = np.flatnonzero(np.concatenate([counted_rows(chunk).flags(0, chunk.rows) for chunk in asked]))
         is_whole = places is not None and len(places) == rows
-        return Scored(str(self.out.folder), files, rows, left_out, bool(self.model), places if is_whole else None)
+        return Scored(str(self.out), files, rows, left_out, bool(self.model), places if is_whole else None)
 
 
 def feed_monitor(reader: ChunkReader) -> FeedMonitor:

@@ -1,4 +1,4 @@
-"""The rows that `append` has written to an `--out` folder, kept in that folder so that none is written twice.
+"""The rows that `append` has written to `--out`, kept there so that none is written twice.
 
 The state cannot tell alone: it forgets a row that is withdrawn, and a rollback or a killed run leaves the folder ahead
 of it. Such a run is *undone*. If its rows arrive again, their old scores are replaced.
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
+from keyfold.commands.out_base import Out
 from keyfold.config.tables import Role
 from keyfold.driver.recognition import came_before
 from keyfold.engine.identity.index import copy_index
@@ -52,6 +53,7 @@ class Ledger:
     id: str | None
     entries: list[Entry] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # Files of undone runs that must be written again or emptied.
+    undone: list[Chunk] = field(default_factory=list)  # Their rows.
     _added: dict[Chunk, Entry] = field(default_factory=dict)
 
     @property
@@ -59,16 +61,17 @@ class Ledger:
         return self.out / _FOLDER / f"{self.origin}.json"
 
     @classmethod
-    def open(cls, out: Location, before: Manifest, arriving: Sequence[Chunk], known: KnownRows) -> "Ledger":
+    def open(cls, out: Out, before: Manifest, arriving: Sequence[Chunk], known: KnownRows) -> "Ledger":
         history = before.history
-        ledger = cls(out, history.origin or before.features.run, history.appends + 1, before.job["data"]["id"])
+        ledger = cls(out.folder, history.origin or before.features.run, history.appends + 1, before.job["data"]["id"])
         entries = _ENTRIES.validate_json(ledger._file.read()) if ledger._file.exists() else []
         for entry in (entry for entry in entries if entry.append >= ledger.append):
             entry.append, entry.is_undone = ledger.append, True
-        present = out.entries(recursive=False).keys() if any(entry.is_undone for entry in entries) else set()
+        present = out.present([name for entry in entries if entry.is_undone for name in entry.files])
         for entry in entries:
             if entry.is_undone and (not present >= {*entry.files} or ledger._comes_again(entry, arriving, known)):
                 ledger.replaced += [name for name in entry.files if name in present]
+                ledger.undone += [ledger._chunk(entry)] if entry.id == ledger.id else []
             else:
                 ledger.entries.append(entry)
         return ledger

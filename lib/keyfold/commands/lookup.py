@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from keyfold.commands.batch import Scored
-from keyfold.commands.out import Out, open_out
+from keyfold.commands.out import Destination, Out, open_out
 from keyfold.commands.published import list_inputs
 from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import Served, serving
@@ -44,7 +44,7 @@ _FILE, _FILES = "looked-up-{:06}.parquet", r"looked-up-\d{6,}\.parquet"
 def lookup(
     job_file: JobFile,
     source: str | None,
-    out: Location | str,
+    out: Destination,
     runner: Runner,
     progress: Progress,
     key: str | None = None,

@@ -1,42 +1,47 @@
-"""A batch's `--out` folder. It has one writer at a time, and holds `_summary.json` exactly when it is complete."""
+"""`--out` as a folder. It has one writer at a time, and holds `_summary.json` exactly when it is complete."""
 
+import json
 import re
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from urllib.parse import unquote
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from keyfold.commands.folder_files import Sorting, Thinning, extremes_in, is_value
+from keyfold.commands.out_base import SUMMARY, Out
+from keyfold.commands.replacing import Replacing
 from keyfold.commands.same_rows import SameRows
-from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.engine.input.reader import RowReader
-from keyfold.errors import InputError, KeyfoldError
-from keyfold.io.arrays import texts
-from keyfold.io.location import ATTEMPT_PREFIX, Location
-from keyfold.io.sources import would_find
+from keyfold.engine.shuffle.job import Runner
+from keyfold.errors import KeyfoldError
+from keyfold.io.digest import digest
+from keyfold.io.lakes.writing import ParquetFile, comparable, may_hold
+from keyfold.io.listing import is_data
+from keyfold.io.location import Location
+from keyfold.io.parquet import read_schema
 from keyfold.io.splits import Split
-from keyfold.io.types import decoded
 from keyfold.monitoring.summary import BatchSummary
-from keyfold.store import lock, pruning
-from keyfold.store.runs import Store
+from keyfold.progress import Progress
+from keyfold.store import lock
 
-# pandas and Spark skip names that start with an underscore, and DuckDB those that do not end in ".parquet".
-SUMMARY, SUMMARIES = "_summary.json", "_summaries"
-BACKFILLED = "backfill_"  # Starts the names of a backfill's files. Those of an append have no underscore.
+# An append's own files have no underscore in their names.
+BACKFILLED = "backfill_"  # Starts the names of a backfill's files.
+_SENT = "_from_"  # In the name of a file that came from the folder of another day.
+_SENT_FILES = "_sent.json"  # For each of the folder's files, those in other days' folders that have the rest of it.
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?|\d{8}")
 
 
 @contextmanager
-def out_folder(job_file: JobFile, folder: Location, inputs: Sequence[Location] = ()) -> Iterator["OutFolder"]:
-    """Holds the folder. `inputs` are those that the batch has besides the job's."""
-    _check_place(job_file, folder, inputs)
+def out_folder(folder: Location, runner: Runner, progress: Progress) -> Iterator["OutFolder"]:
     is_new = not folder.exists()
     try:
         with lock.hold(folder) as confirm_held:
-            _remove_attempts(folder)
-            out = OutFolder(folder, confirm_held)
+            out = OutFolder(folder, confirm_held, runner, progress)
+            out.recover()
             try:
                 yield out
             finally:
@@ -46,37 +51,9 @@ def out_folder(job_file: JobFile, folder: Location, inputs: Sequence[Location] =
             folder.delete_if_empty()
 
 
-def _remove_attempts(folder: Location, is_top: bool = True) -> None:
-    """What a killed run left in the folder, or in its hidden folders."""
-    for name, info in folder.entries(recursive=False, prefix="_").items():
-        is_attempt = re.fullmatch(f"{ATTEMPT_PREFIX}[0-9a-f]{{32}}", name)
-        if is_attempt and info.is_file:
-            (folder / name).delete()
-        elif is_attempt:
-            pruning.remove(folder / name, ".*")
-        elif is_top and name.startswith("_") and "=" not in name and not info.is_file:
-            _remove_attempts(folder / name, is_top=False)
-
-
-def _check_place(job_file: JobFile, folder: Location, inputs: Sequence[Location]) -> None:
-    if any(reserved.real().holds(folder.real()) for reserved in Store.of(job_file).own_folders):
-        raise InputError(f"--out {folder} lies among the job's published runs. Choose another folder.")
-    sources = [*inputs, *(Location.parse(path, job_file.folder) for path in job_file.job.paths().values())]
-    if clash := next((source for source in sources if would_find(source, folder / "scored-0.parquet")), None):
-        raise InputError(
-            f"--out {folder} lies within the input {clash}, and would be read as input. Choose another folder."
-        )
-    if folder.info().is_file:
-        raise InputError(f"--out {folder} is a file. Name a folder.")
-
-
-class OutFolder:
-    """Call `start`, let the tasks write the files that it returns, and then call `finish`."""
-
-    def __init__(self, folder: Location, confirm_held: lock.Confirm) -> None:
-        self.folder, self._confirm_held = folder, confirm_held
-        self.work = folder / f"{ATTEMPT_PREFIX}{uuid.uuid4().hex}"  # For scratch files. Executors can reach it.
-        self._files: dict[str, Location] = {}
+class OutFolder(Out):
+    def __init__(self, folder: Location, confirm_held: lock.Confirm, runner: Runner, progress: Progress) -> None:
+        super().__init__(folder, confirm_held, runner, progress)
         self._old_summary: bytes | None = None
         self._added: list[Location] = []
 
@@ -85,7 +62,6 @@ class OutFolder:
 
     @property
     def given(self) -> dict[str, str]:
-        """The values that the folder's path gives, by the folded names of their columns."""
         pairs = (map(unquote, step.split("=", 1)) for step in self.folder.path.split("/") if "=" in step[1:])
         return {folded(name): value for name, value in pairs}
 
@@ -104,54 +80,151 @@ class OutFolder:
 
         def is_given(name: str) -> bool:
             columns = (reader.read(split, [name], in_folds=False).columns.get(name) for split in splits)
-            return all(column is not None and _is_all(column, values[folded(name)]) for column in columns)
+            return all(c is not None and is_value(c, values[folded(name)]).true_count == len(c) for c in columns)
 
         return [name for name in schema.names if folded(name) in values and name in readable and is_given(name)]
 
+    def present(self, names: Collection[str]) -> set[str]:
+        return self.folder.entries(recursive=False).keys() & names if names else set()
+
     def start(self, names: Sequence[str]) -> list[Location]:
-        """Where to write the files that will have these names."""
         if self.folder.renames:
-            # Without their extension, so that no reader's wildcard finds them.
-            self._files = {name: self.work / f"{name}.tmp" for name in names}
-        else:
-            self._files = {name: self.folder / name for name in names}
-            present = self.folder.entries(recursive=False).keys()
-            self._added = [file for name, file in self._files.items() if name not in present]
-            if SUMMARY in present and present.isdisjoint(names):
-                self._old_summary = (self.folder / SUMMARY).read()
-            self._mark_unfinished()
+            return super().start(names)
+        self._files = {name: self.folder / name for name in names}
+        present = self.folder.entries(recursive=False).keys()
+        self._added = [file for name, file in self._files.items() if name not in present]
+        if SUMMARY in present and present.isdisjoint(names):
+            self._old_summary = (self.folder / SUMMARY).read()
+        self._mark_unfinished()
         return [self._files[name] for name in names]
 
-    def finish(
-        self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows | None = None, replaces: str | None = None
-    ) -> None:
-        """Puts the files in place, and the summary last. `rows` counts each file's.
+    def _publish(self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows, replaces: str | None) -> None:
+        own, elsewhere = self._by_day(rows, same)
+        with ExitStack() as held:
+            days = {}
+            for folder, files in elsewhere.items():
+                days[folder] = held.enter_context(out_folder(folder, self._context.runner, self._context.progress))
+                days[folder]._files = {name: file for name, (file, _) in files.items()}
+            self._put(summary, own, same, replaces, sent=elsewhere)
+            for folder, day in days.items():
+                counts = {name: count for name, (_, count) in elsewhere[folder].items()}
+                day._put(summary.model_copy(update={"rows": sum(counts.values())}), counts, same, None, None)
+                self._context.progress.note(f"{sum(counts.values()):,} of the rows belong in {folder}, and went there.")
+        self._write_summary(summary.model_copy(update={"files": own}), None if replaces else min(own, default=None))
 
-        Earlier files whose names match `replaces` are removed. Without it the folder gathers batch after batch, and
-        keeps a summary of each.
-        """
+    def _put(
+        self,
+        summary: BatchSummary,
+        rows: Mapping[str, int],
+        same: SameRows,
+        replaces: str | None,
+        sent: Mapping[Location, Collection[str]] | None,
+    ) -> None:
+        """`sent` is None where the files were sent from another folder."""
+        names = [name for name in self._earlier_files(same, sent is None) if not re.fullmatch(replaces or "", name)]
+        rewritten = self._without_earlier_scores(names, rows, same)
         self._added, self._old_summary = [], None
         self._mark_unfinished()
         # First, so that even a reader who ignores the summary never gets old and new rows together.
         for name in self.folder.entries(recursive=False) if replaces else ():
             if re.fullmatch(replaces or "", name) and self._files.get(name) != self.folder / name:
                 (self.folder / name).delete()
-        for name, file in self._files.items():
+        if sent is not None and "=" in self.folder.name:
+            self._take_back(replaces, sent)
+        for name, file in (rewritten | self._files).items():
             file.sync()
             if file != self.folder / name:
                 file.move_to(self.folder / name)
-        content = summary.model_copy(update={"files": dict(rows)}).model_dump_json(indent=1).encode()
-        if not replaces and rows:  # Named after a file, so that a repeated run replaces it.
-            (self.folder / SUMMARIES / f"{min(rows).removesuffix('.parquet')}.json").write(content)
-        self.folder.sync()
-        self._confirm_held()
-        (self.folder / SUMMARY).write(content)
-        self.folder.sync()
+        if sent is None:
+            self._write_summary(summary.model_copy(update={"files": dict(rows)}), min(rows))
+
+    def _earlier_files(self, same: SameRows, is_sent: bool) -> list[str]:
+        """Those that may hold some of the batch's rows. `append` and `score` see to their own files themselves."""
+        entries = self.folder.entries(recursive=same.command == "backfill")
+        names = [
+            name for name in entries if name.endswith(".parquet") and is_data(name, ()) and name not in self._files
+        ]
+        if same.is_whole or (is_sent and same.columns.id):
+            return names
+        return [name for name in names if name.startswith(BACKFILLED) or (same.columns.id and _SENT in name)]
+
+    def _without_earlier_scores(
+        self, names: Sequence[str], rows: Mapping[str, int], same: SameRows
+    ) -> dict[str, Location]:
+        """What is to take the place of the files that hold some of the batch's rows."""
+        if not (names and self._files):
+            return {}
+        given, context = read_schema(next(iter(self._files.values()))).names, self._context
+        with ThreadPoolExecutor(16) as pool:
+            read = partial(extremes_in, names=[*map(same.written_as, same.telling)])
+            footers = list((map if self.folder.is_local else pool.map)(read, [self.folder / name for name in names]))
+        batch = {name: ParquetFile(file) for name, file in self._files.items() if rows[name]}
+        replacing = Replacing(same, batch, given, {name for columns, _ in footers for name in columns}, context)
+        bounds = [{name: comparable(ends) for name, ends in each.items()} for each in replacing.bounds()]
+        names = [n for n, (_, groups) in zip(names, footers, strict=True) if any(may_hold(g, bounds) for g in groups)]
+        found = replacing.find([ParquetFile(self.folder / name) for name in names])
+        rewritten = {names[number]: self.work / f"without-{number}.tmp" for number in found}
+        task = Thinning([(self.folder / names[n], gone, rewritten[names[n]]) for n, gone in found.items()])
+        if found:
+            context.runner.map(task, len(found), "Removing earlier scores", context.progress)
+        return rewritten
+
+    def _by_day(
+        self, rows: Mapping[str, int], same: SameRows
+    ) -> tuple[dict[str, int], dict[Location, dict[str, tuple[Location, int]]]]:
+        """In a folder such as `scores/day=2025-03-01`, the rows of other days go to the folders beside it.
+
+        Returns the rows that stay in each file, and for each other folder its files with their rows.
+        """
+        time = folded(same.timing.column) if same.timing else None
+        # A backfill may be given the folder that holds the days.
+        within = self.folder.entries(recursive=False) if same.command == "backfill" else ()
+        for example in (self.folder, *(self.folder / name for name in within)):
+            name, _, value = map(unquote, example.name.partition("="))
+            if name and value and (folded(name) == time or _DATE.fullmatch(value)):
+                break
+        else:
+            return dict(rows), {}
+        task = Sorting([*self._files.values()], name, value, self.work)
+        if not any(folded(name) in map(folded, read_schema(file).names) for file in task.files):
+            return dict(rows), {}
+        results = self._context.runner.map(task, len(task.files), "Sorting the rows by day", self._context.progress)
+        if None in results:
+            return dict(rows), {}
+        own, elsewhere = {}, dict[Location, dict[str, tuple[Location, int]]]()
+        for file_name, days in zip([*self._files], filter(None, results), strict=True):
+            if example == self.folder:
+                self._files[file_name], own[file_name] = days.pop(value)
+            else:
+                self._files.pop(file_name).delete()
+            for day, (file, count) in days.items():
+                folder = example.parent / f"{example.name.partition('=')[0]}={quote(day, '')}"
+                if count:
+                    elsewhere.setdefault(folder, {})[self._sent_as(file_name)] = file, count
+        return own, elsewhere
+
+    def _sent_as(self, name: str) -> str:
+        return f"{name.removesuffix('.parquet')}{_SENT}{digest(self.folder.name)[:12]}.parquet"
+
+    def _take_back(self, replaces: str | None, sent: Mapping[Location, Collection[str]]) -> None:
+        """A file that is replaced loses its rows in other days' folders too."""
+        record = self.folder / _SENT_FILES
+        before: dict[str, list[str]] = json.loads(record.read()) if record.exists() else {}
+        replaced = {name for name in before if name in self._files or re.fullmatch(replaces or "", name)}
+        now = {name: days for name, days in before.items() if name not in replaced}
+        for name in replaced:
+            for day in before[name]:
+                (self.folder.parent / day / self._sent_as(name)).delete()
+        for name in self._files:
+            if days := [folder.name for folder, files in sent.items() if self._sent_as(name) in files]:
+                now[name] = days
+        if now != before:
+            record.write(json.dumps(now).encode())
 
     def clean_up(self) -> None:
         """A run that failed takes back what it wrote in place. If it overwrote nothing, all is then as it was."""
-        with suppress(OSError, KeyfoldError):  # The next run tries again, and the first error matters more.
-            pruning.remove(self.work, ".*")
+        super().clean_up()
+        with suppress(OSError, KeyfoldError):
             self._confirm_held()
             for file in self._added:
                 file.delete()
@@ -162,10 +235,3 @@ class OutFolder:
         self._confirm_held()
         (self.folder / SUMMARY).delete()
         self.folder.sync()
-
-
-def _is_all(column: pa.Array, spelled: str) -> bool:
-    column = decoded(column)
-    with suppress(pa.ArrowException):
-        return pc.equal(column, texts([spelled]).cast(column.type)[0]).true_count == len(column)
-    return False

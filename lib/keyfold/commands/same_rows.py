@@ -1,31 +1,53 @@
-"""Which of the rows in `--out` are the same as those of a batch."""
+"""What tells the rows in `--out` apart. `replacing.py` looks for them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from keyfold.driver.indexing import own_index_columns
 from keyfold.engine.input.timing import Timing
 from keyfold.plan.plan import Plan
-from keyfold.store.catalog import IndexColumns
+from keyfold.store.catalog import Chunk, IndexColumns
 
 
 @dataclass(frozen=True)
 class SameRows:
-    """What tells written rows apart."""
-
     columns: IndexColumns
     timing: Timing | None
     renamed: Mapping[str, str]  # The input columns that are written under another name.
-    is_whole: bool = False  # Without an id: the batch has all the rows with its values, so an equal row is the same.
+    command: Literal["score", "append", "backfill", "lookup"]
+    undone: Sequence[Chunk] = ()  # What killed or rolled-back appends wrote, which is to go too.
+    undone_files: Sequence[str] = ()  # The names that they wrote it under.
 
     @classmethod
     def of_job(cls, plan: Plan, renamed: Mapping[str, str], is_whole: bool = False) -> "SameRows":
-        """The job's own rows, or rows to score."""
-        return cls(own_index_columns(plan), plan.reader.labelling.timing, renamed, is_whole)
+        """Rows to score, or else all of the job's own rows in a range of time."""
+        return cls(own_index_columns(plan), plan.reader.labelling.timing, renamed, "backfill" if is_whole else "score")
 
     @classmethod
     def by_values(cls, plan: Plan, names: Iterable[str]) -> "SameRows":
         """Rows that are nothing but their values in these columns. They never replace a row that has more inputs."""
         own = own_index_columns(plan)
         needed = [*dict.fromkeys([*names, *filter(None, [own.id]), *own.needed, *own.others])]
-        return cls(IndexColumns(id=None, needed=needed), plan.reader.labelling.timing, {}, is_whole=True)
+        return cls(IndexColumns(id=None, needed=needed), plan.reader.labelling.timing, {}, "lookup")
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the batch has all the rows with its values, so that an equal row is the same one."""
+        return self.command in ("backfill", "lookup")
+
+    @property
+    def names_batches(self) -> bool:
+        """Without an id, only the batch that wrote a row tells it from an equal one."""
+        return not self.columns.id and self.command != "lookup"
+
+    @property
+    def telling(self) -> list[str]:
+        """The columns without which one row would be taken for another."""
+        id_, time = self.columns.id, self.timing.column if self.timing else None
+        if id_ and self.columns.version:
+            return [id_]
+        return [*filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)]
+
+    def written_as(self, name: str) -> str:
+        return self.renamed.get(name, name)

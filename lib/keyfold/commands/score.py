@@ -6,8 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from keyfold.commands.batch import Batch, Scored, feed_monitor, warn_of
-from keyfold.commands.out_folder import out_folder
+from keyfold.commands.out import Destination, open_out
 from keyfold.commands.published import list_inputs
+from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile
@@ -39,20 +40,20 @@ from keyfold.store.listing import compare, is_intact
 def score(
     job_file: JobFile,
     source: str,
-    out: Location,
+    out: Destination,
     runner: Runner,
     progress: Progress,
     explain: bool = False,
     model: str | None = None,
 ) -> Scored:
-    """`source` is relative to the working folder. An earlier score's files in `out` are replaced.
+    """`source` is relative to the working folder. An earlier score's files in a folder `out` are replaced.
 
     The job's other tables are seen as they are now, though the state has not taken in their latest files.
     """
     served = serving(job_file, model)
     job_file, manifest = served.job_file, served.manifest
     source = source if catalog.is_table(source) or is_frame(source) else str(Location.parse(source))
-    with out_folder(job_file, out, [Location.parse(source)]) as folder:
+    with open_out(job_file, out, runner, progress, [source]) as folder:
         context, staged = Context(runner, progress, folder.work), folder.work / "staged"
         with progress.stage("Checking the batch"):
             saved = served.open(context)
@@ -79,7 +80,9 @@ def score(
         of_feeds = feeds.check_score(manifest, reader.files(listing.added), listing, batch.monitor.sample)
         summary = batch.monitor.summary(sum(counts.values()), of_feeds)
         warn_of([f"the batch looks broken: {p}" if p in summary.broken else p for p in summary.problems], progress)
-        folder.finish(summary, counts, replaces=r"scored-\d{6,}\.parquet")
+        folder.finish(
+            summary, counts, SameRows.of_job(reader.plan, batch.output.renamed), replaces=r"scored-\d{6,}\.parquet"
+        )
         batch.monitor.log_predictions(are_inputs=False)
         return batch.scored(len(names), summary.rows, asking, asking)
 
@@ -114,4 +117,4 @@ def _schema(batch: Batch) -> pa.Schema:
     types = batch.update.reader.inputs.types["test"] | joined_to(OWN_TABLE, plan.sides)
     published = [field.name for field, _ in plan.columns["train"] if field.name in types]
     chosen = [name for name in types if any(matches(pattern, name) for pattern in plan.job.data.columns)]
-    return batch.output.schema([pa.field(name, types[name]) for name in dict.fromkeys([*published, *chosen])])
+    return batch.schema([pa.field(name, types[name]) for name in dict.fromkeys([*published, *chosen])])

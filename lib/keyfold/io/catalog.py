@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 PREFIX = "table:"
+_TIME_FORMAT = "yyyy-MM-dd HH:mm:ss.SSSSSS"
+EXACT_TIMES = {"timestampFormat": _TIME_FORMAT, "timestampNTZFormat": _TIME_FORMAT, "timeZone": "UTC"}  # For to_json.
 _WRITING = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # The default, INT96, loses that it is an instant.
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",  # Spark 3.5 would refuse a date such as 0001-01-01.
@@ -110,8 +112,7 @@ def count_and_checksum(rows: "DataFrame") -> tuple[int, str]:
     """Of the rows themselves. A view or a lakehouse table can change while its list of files does not."""
     from pyspark.sql import functions
 
-    exact_times = dict.fromkeys(["timestampFormat", "timestampNTZFormat"], "yyyy-MM-dd HH:mm:ss.SSSSSS")
-    row_hash = functions.xxhash64(functions.to_json(functions.struct("*"), exact_times | {"timeZone": "UTC"}))
+    row_hash = functions.xxhash64(functions.to_json(functions.struct("*"), EXACT_TIMES))
     hashes = rows.select(row_hash.cast("decimal(38, 0)").alias("hash"))
     count, checksum = hashes.agg(functions.count("*"), functions.sum("hash")).collect()[0]
     return count, str(checksum)

@@ -23,7 +23,7 @@ from keyfold.io.sources import ReadTable, SourceFile, below, find_files, live_fi
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_PLAIN_NAME = re.compile(r"(`[^`]+`|\w+)(\.(`[^`]+`|\w+))*")
+PLAIN_NAME = re.compile(r"(`[^`]+`|\w+)(\.(`[^`]+`|\w+))*")
 _DETAILS = "# Detailed Table Information"
 _DISK = Location("", "/")
 # Only Spark applies these, so the table's files alone would give other rows.
@@ -39,7 +39,7 @@ def files_in_place(spark: "SparkSession", name: str, read_table: ReadTable) -> l
 
     facts: Mapping[str, str] = {}
     with suppress(AnalysisException):
-        facts = _details(spark, name)
+        facts = details(spark, name)
     if "Location" not in facts:
         return []
     provider, folder = facts.get("Provider", "").lower(), located(unquote(facts["Location"]), _DISK)
@@ -62,9 +62,9 @@ def files_in_place(spark: "SparkSession", name: str, read_table: ReadTable) -> l
     return []
 
 
-def _details(spark: "SparkSession", name: str) -> dict[str, str]:
+def details(spark: "SparkSession", name: str) -> dict[str, str]:
     """What the catalog says of a table. Nothing, if only Spark can tell its rows."""
-    if not _PLAIN_NAME.fullmatch(name):  # The name goes into a query.
+    if not PLAIN_NAME.fullmatch(name):  # The name goes into a query.
         return {}
     described = [(row[0], row[1]) for row in spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()]
     headings = [heading for heading, _ in described]

@@ -47,7 +47,7 @@ def read_snapshot(root: Location, time_zone: str | None) -> Snapshot:
             if unknown := features - _READER_FEATURES:
                 raise _unsupported(root, unknown)
             version = table.version() - (seen_at != root)
-            files = _live_files(table, root, seen_at, time_zone)
+            files = live_files(table, pa.table(table.get_add_actions()), root, seen_at, time_zone)
             return Snapshot(root, str(table.metadata().id), f"Delta version {version}", files, Lineages(root, version))
     except (exceptions.DeltaError, OSError, pa.ArrowException) as error:
         if named := re.search(r"Unsupported table features required: \[(.*?)]", str(error)):
@@ -62,25 +62,30 @@ def _opened(root: Location) -> Iterator[tuple["DeltaTable", Location]]:
     from deltalake.exceptions import DeltaError
 
     try:
-        table = _table_at(root)
+        table = table_at(root)
     except DeltaError as error:
         if not delta_types.UNKNOWN_TYPE.search(str(error)):
             raise
         with tempfile.TemporaryDirectory(prefix="keyfold-") as folder:
             delta_types.copy_without_unknown_types(root, copy := Location.parse(folder))
-            yield _table_at(copy), copy
+            yield table_at(copy), copy
     else:
         yield table, root
 
 
-def _table_at(root: Location) -> "DeltaTable":
+def table_at(root: Location) -> "DeltaTable":
     from deltalake import DeltaTable
 
-    # As a URI, since deltalake would otherwise take a % or # in a folder's name for part of one.
+    address, options = address_of(root)
+    return DeltaTable(address, storage_options=options)
+
+
+def address_of(root: Location) -> tuple[str, dict[str, str]]:
+    """A URI and its settings. deltalake would otherwise take a % or # in a folder's name for part of one."""
     store = re.sub(r"^wasbs?(://[^.]*)\.blob\.", r"abfss\1.dfs.", root.root)  # It lacks Hadoop's older name for Azure.
     address = (store or "file://") + quote(root.path)
     patience = {"max_retries": "1000", "retry_timeout": f"{round(remote.RETRY_SECONDS * 1000)}ms"}
-    return DeltaTable(address, storage_options=root.storage_options() | patience)
+    return address, root.storage_options() | patience
 
 
 def _unsupported(root: Location, features: Iterable[str]) -> InputError:
@@ -90,8 +95,11 @@ def _unsupported(root: Location, features: Iterable[str]) -> InputError:
     )
 
 
-def _live_files(table: "DeltaTable", root: Location, seen_at: Location, time_zone: str | None) -> list[LiveFile]:
-    schema, actions = _schema(table), pa.table(table.get_add_actions())
+def live_files(
+    table: "DeltaTable", actions: pa.Table, root: Location, seen_at: Location, time_zone: str | None
+) -> list[LiveFile]:
+    """Those of some of the table's add actions."""
+    schema = _schema(table)
     if not actions.num_rows:
         return []
     values = {

@@ -65,21 +65,26 @@ class _Files(FileIO):
 
 
 def from_folder(root: Location) -> Snapshot:
-    with _explained(root):
-        return _snapshot(_metadata(_current_metadata_file(root)))
+    with explained(root):
+        return _snapshot(_metadata(current_metadata_file(root)))
 
 
 def from_metadata_file(file: Location) -> Snapshot:
-    with _explained(file):
+    with explained(file):
         return _snapshot(_metadata(file))
 
 
-def from_catalog(address: Location) -> Snapshot:
+def catalog_and_name(address: Location) -> tuple[str, str]:
     """`iceberg://CATALOG/namespace.table`, where pyiceberg's own configuration describes the catalog."""
     catalog, name = address.root.partition("://")[2], address.path.strip("/").replace("/", ".")
     if not catalog or not name:
         raise InputError(f"{address} names no table. Write iceberg://CATALOG/namespace.table.")
-    with _explained(address), load_catalog(catalog, **{PY_IO_IMPL: f"{__name__}.{_Files.__name__}"}) as tables:
+    return catalog, name
+
+
+def from_catalog(address: Location) -> Snapshot:
+    catalog, name = catalog_and_name(address)
+    with explained(address), load_catalog(catalog, **{PY_IO_IMPL: f"{__name__}.{_Files.__name__}"}) as tables:
         if session := getattr(tables, "_session", None):  # A REST catalog sends the metadata. Others name its file.
             session.hooks["response"].append(_mend_metadata)
         return _snapshot(tables.load_table(name).metadata)
@@ -91,7 +96,7 @@ def _mend_metadata(response: Any, **_: object) -> None:
 
 
 @contextmanager
-def _explained(table: Location) -> Iterator[None]:
+def explained(table: Location, verb: str = "read") -> Iterator[None]:
     try:
         yield
     except (KeyfoldError, StoreError, AccessError, MemoryError):
@@ -99,7 +104,9 @@ def _explained(table: Location) -> Iterator[None]:
     except (ServerError, ServiceUnavailableError) as error:
         raise unreadable(f"the Iceberg table {table}", ConnectionError(error)) from None
     except Exception as error:  # pyiceberg's errors have no common base, and each kind of catalog adds its driver's.
-        raise unreadable(f"the Iceberg table {table}", error) from None
+        raise unreadable(
+            f"the Iceberg table {table}", error, f"Check its name and the right to {verb} it.", verb
+        ) from None
 
 
 def _metadata(file: Location) -> TableMetadata:
@@ -111,7 +118,7 @@ def _metadata_json(stored: bytes) -> bytes:
     return json.dumps(for_pyiceberg(json.loads(text))).encode()
 
 
-def _current_metadata_file(root: Location) -> Location:
+def current_metadata_file(root: Location) -> Location:
     """The one with the highest number. A Hadoop table's `version-hint.text` may lag behind it."""
     numbered = defaultdict(list)
     for name in (root / "metadata").entries(recursive=False):

@@ -13,6 +13,7 @@ from keyfold.io.lakes.snapshot import Snapshot, needing
 from keyfold.io.location import Location
 
 CATALOG_SCHEME = "iceberg://"
+DELTA_SCHEME = "delta://"  # Before the path of a table to write to, which need not exist.
 METADATA_FILE = re.compile(r"\.metadata\.json(\.gz)?$")
 MARKERS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata": "Iceberg"}
 

@@ -66,9 +66,13 @@ _PASSING = re.compile(
 )
 
 
-def unreadable(table: str, error: Exception, remedy: str = "Check its name and the right to read it.") -> KeyfoldError:
+def unreadable(
+    table: str, error: Exception, remedy: str = "Check its name and the right to read it.", verb: str = "read"
+) -> KeyfoldError:
     """A library's failure. It is bad input, unless the store or catalog was out of reach."""
     cause = " ".join(str(error).split())[:350] or type(error).__name__
     if isinstance(error, ConnectionError | TimeoutError) or _PASSING.search(str(error)):
         return KeyfoldError(f"cannot reach {table} ({cause}). Run again later.")
-    return InputError(f"cannot read {table} ({cause}). {remedy}")
+    if verb != "read" and isinstance(error, OSError) and not isinstance(error, PermissionError):  # As on a full disk.
+        return KeyfoldError(f"cannot {verb} {table} ({cause}). Mend that, and run again.")
+    return InputError(f"cannot {verb} {table} ({cause}). {remedy}")
