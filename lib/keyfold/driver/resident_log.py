@@ -42,10 +42,9 @@ class Entry:
 
 def joined(entries: Iterable[Entry]) -> list[Entry]:
     """As few as will do, in an order in which they can feed: a row comes before its label."""
-    alike: dict[tuple[Role, bool, tuple[str, ...], tuple[pa.DataType, ...]], list[Entry]] = {}
+    alike: dict[tuple[Role, bool, bytes], list[Entry]] = {}
     for entry in entries:
-        schema = entry.rows.schema
-        alike.setdefault((entry.role, entry.is_labelling, (*schema.names,), (*schema.types,)), []).append(entry)
+        alike.setdefault((entry.role, entry.is_labelling, bytes(entry.rows.schema.serialize())), []).append(entry)
 
     def join(same: list[Entry]) -> Entry:
         places = np.concatenate([entry.places for entry in same if entry.places is not None])
@@ -78,6 +77,8 @@ class Observed:
             return [(Entry(role, table), rows)]
         if (labels := rows.columns.get(plan.reader.labelling.target.column)) is None or plan.reader.label_source:
             return [(Entry("test", table), rows)]
+        if rows.count and not (labels.null_count or pa.types.is_floating(labels.type)):
+            return [(Entry("train", table), rows)]
         has_label = present(without_nan(decoded(labels)))
         roles = [(role, chosen) for role, chosen in (("test", ~has_label), ("train", has_label)) if chosen.any()]
         return [(Entry(role, table).where(chosen), rows.where(chosen)) for role, chosen in roles]
@@ -95,11 +96,14 @@ class Observed:
     def taking(self, entry: Entry, rows: TypedRows, given: Identified, news: News, added: list[Entry]) -> "Observed":
         state, recent = self.state, self.recent
         for is_labelling, chosen in (False, news.is_new), (True, news.is_labelling):
-            if chosen is None or not chosen.any():
+            if chosen is None or not (count := np.count_nonzero(chosen)):
                 continue
-            fed, of_fed, first = rows.where(chosen), given.where(chosen), state.held.index(entry.role).rows
+            parts, first = (entry, rows, given), state.held.index(entry.role).rows
+            kept, fed, of_fed = (
+                parts if count == rows.count else (entry.where(chosen), rows.where(chosen), given.where(chosen))
+            )
             state = state.labelled(fed, of_fed) if is_labelling else state.fed(fed, of_fed, entry.role)
-            added.append(Entry(entry.role, entry.where(chosen).rows, np.arange(first, first + fed.count), is_labelling))
+            added.append(Entry(entry.role, kept.rows, np.arange(first, first + count), is_labelling))
             recent += (added[-1],)
         if len(recent) < _MOST_APART:
             return Observed(self.loaded, state, self.older, recent)
