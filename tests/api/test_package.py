@@ -43,9 +43,10 @@ def test_the_docstrings_examples_hold(module):
     assert tried > 0 == failed
 
 
-def test_the_manuals_examples_hold(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["python.md", "serving.md"])
+def test_the_manuals_examples_hold(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "python.md").read_text().replace("```", "\n")
-    examples = doctest.DocTestParser().get_doctest(page, {}, "python.md", None, 0)
+    page = (ROOT / "docs" / name).read_text().replace("```", "\n")
+    examples = doctest.DocTestParser().get_doctest(page, {}, name, None, 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE).run(examples)
     assert tried > 0 == failed

@@ -166,7 +166,7 @@ class Scorer:
             if (loaded := self._origin.load(earlier)) is earlier:
                 return False
             reader = _Reader(loaded)
-            loaded.state.prepare()
+            loaded.prepare()
             handover = Handover(earlier.state, Observed.nothing(loaded.state), lambda *given: reader.read(*given)[1])
             try:
                 with self._observing:

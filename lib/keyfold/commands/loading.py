@@ -25,6 +25,7 @@ from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Chunk, Settings
 from keyfold.store.listing import Sources, compare
 from keyfold.store.runs import Store
+from keyfold.training.matrix import empty_matrix
 from keyfold.training.predictor import Predictor
 
 
@@ -41,6 +42,13 @@ class Loaded:
     edition: Edition
     state: ResidentState
     predictor: Predictor | None
+
+    def prepare(self) -> None:
+        """Does now what the first row would otherwise wait for. A model is parsed when it first predicts."""
+        self.state.prepare()
+        if self.predictor:
+            (row := empty_matrix(1, self.predictor.facts.inputs)).fill(0)
+            self.predictor.model.predict(row, 1)
 
 
 @dataclass(frozen=True)
