@@ -144,7 +144,7 @@ def test_every_family_asks_the_state_as_it_did_in_a_full_build(project):
     [
         {"folds": {"kind": "stratified", "count": 3}, "features": [ENCODING | {"noise": 0.1}]},
         {"data": {"pooled": False}, "features": [{"frequency": "card"}, {"nunique": "shop", "by": "card"}, ENCODING]},
-        {"data": {"padded": ["amount"]}, "features": [{"count": "card"}, {"standardize": "amount"}]},
+        {"data": {"padded": ["amount"]}, "features": [{"count": "card"}, {"scale": "amount"}]},
     ],
     ids=["stratified", "unpooled", "padded"],
 )
