@@ -14,7 +14,7 @@ from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.config.load import JobFile
 from keyfold.engine.datasets import Context
-from keyfold.engine.identity.portions import ChosenRows, portions_of
+from keyfold.engine.identity.portions import ChosenRows, portions_of, ticks_of
 from keyfold.engine.input.rows import Rows
 from keyfold.engine.input.timing import FOREVER, Timing
 from keyfold.engine.shuffle.job import Runner
@@ -108,17 +108,12 @@ class _Range:
         assert plan.reader.labelling.timing
         return cls(plan.reader.labelling.timing, first, last)
 
-    def _ticks(self, part: IndexPart) -> tuple[int, int]:
-        """The earliest and the latest time that its rows may have."""
-        each = self.timing.ticks_per_second // 10**6
-        return (part.span[0] * each, (part.span[1] + 1) * each - 1) if part.span else (-FOREVER - 1, FOREVER)
-
     def meets(self, part: IndexPart) -> bool:
-        first, last = self._ticks(part)
+        first, last = ticks_of(part, self.timing)
         return first < self.end and self.start <= last
 
     def holds(self, part: IndexPart) -> bool:
-        first, last = self._ticks(part)
+        first, last = ticks_of(part, self.timing)
         return self.start <= first and last < self.end
 
 

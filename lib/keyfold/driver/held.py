@@ -1,5 +1,6 @@
 """Rows that a state holds ask it for their features, and get the values of a full build. They feed nothing."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,18 +11,26 @@ from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.diff import ChangeSet, NewSegment
 from keyfold.driver.stages import Pass
 from keyfold.driver.update import Update
+from keyfold.engine import sizing
 from keyfold.engine.datasets import SplitDataset
 from keyfold.engine.execution import Stage
-from keyfold.engine.identity.portions import ChosenRows, extent
+from keyfold.engine.identity.portions import ChosenRows, extent, ticks_of
 from keyfold.engine.input.rows import HELD
 from keyfold.engine.input.source import OWN_TABLE
+from keyfold.engine.input.timing import Timing
+from keyfold.engine.operators.base import Span
+from keyfold.engine.operators.by_time import ByTime
 from keyfold.engine.sinks import Sink
+from keyfold.engine.state.segment import Segment
+from keyfold.engine.state.state import State
 from keyfold.io.arrays import to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written
 from keyfold.io.splits import Split, piece_of
 from keyfold.plan.folds import Strata
 from keyfold.store.catalog import Chunk
+
+_STATE_ROWS_PER_ROW = 8  # A few weeks of history for a week's rows.
 
 
 def own_chunks(update: Update) -> list[Chunk]:
@@ -91,16 +100,46 @@ def ask(update: Update, tasks: Sequence[ChosenRows], sink: Sink, copied: Copied 
     """By each task's number. An operator whose features are all `copied` is not asked."""
     state, runs = update.state, {task.split.number: task.portions for task in tasks}
     plan = update.plan.knowing({**update.plan.learned, **update.plan.merged_shares(state, {})})
+    stages = [_without(stage, copied.names if copied else ()) for stage in plan.stages]
+    looking_back = [operator for stage in stages for operator in stage.operators if isinstance(operator, ByTime)]
+    first, last = _span([portion for task in tasks for portion in task.portions], plan.reader.labelling.timing)
+    state = replace(
+        state, by_operator={**state.by_operator, **{op.name: _before(last, op, state) for op in looking_back}}
+    )
+
     data = _dataset(update, runs, ("held", bool(copied))).reading_as(plan.reader).with_sidecar(_AllHeld())
-    # Early rows load their keys' whole history, so a task may have no more keys than one that saved them had.
-    saved_in = (segment.facts.buckets for segments in state.by_operator.values() for segment in segments)
-    data = replace(data, buckets=data.buckets or max(*saved_in, 1, 1))
+    data = replace(data, buckets=data.buckets or _bucket_count(data, state, looking_back, first))
     data = Pass(plan, state, {}, watermark=update.watermark).labelled(data)[1]
     data = replace(data, reader=data.reader.with_computed(copied)) if copied else data
-    stages = [_without(stage, copied.names if copied else ()) for stage in plan.stages]
     for stage in (stage for stage in stages[:-1] if stage.operators or stage.row_features):
         data = data.run(replace(plan.execution(stage, state=state), spreads=False), {}, None)[0]
     return data.run(replace(plan.execution(stages[-1], state=state), spreads=False), {}, sink)[1].tables
+
+
+def _span(portions: Sequence[Chunk], timing: Timing | None) -> Span:
+    spans = [ticks_of(portion.index[0], timing) for portion in portions]
+    return min(first for first, _ in spans), max(last for _, last in spans)
+
+
+def _before(time: int, operator: ByTime, state: State) -> list[Segment]:
+    """The operator's segments that have an event which can be seen by then."""
+    totals = ((segment, segment.facts.totals.get(operator.source.name)) for segment in state.segments_of(operator))
+    return [segment for segment, fed in totals if not (fed and fed.times and fed.times[0] > time)]
+
+
+def _bucket_count(data: SplitDataset, state: State, looking_back: Sequence[ByTime], earliest: int) -> int:
+    """Rows that reach a segment's old events load their keys' whole history, which took that many tasks to save."""
+    rows, slots = sum(split.rows for split in data.splits), data.context.runner.slots
+    saved_in = max((segment.facts.buckets for each in state.by_operator.values() for segment in each), default=1)
+    for_rows = sizing.bucket_count(rows, data.split_rows, len(data.splits), slots)
+    for_recent = min(saved_in, max(slots, math.ceil(_STATE_ROWS_PER_ROW * rows / data.split_rows)))
+    for_old = (
+        segment.facts.buckets
+        for operator in looking_back
+        for segment in state.segments_of(operator)
+        if (facts := segment.facts.operators.get(operator.name)) and operator.reaches_old(facts.cutoff, earliest)
+    )
+    return max(for_rows, for_recent, *for_old)
 
 
 def _without(stage: Stage, copied: Collection[str]) -> Stage:

@@ -14,12 +14,13 @@ from keyfold.engine.identity.index import Slice, by_file, counted_rows, hash_row
 from keyfold.engine.identity.indexing import split_number
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import SKIPPED, Columns, Rows
+from keyfold.engine.input.timing import FOREVER, Timing
 from keyfold.engine.kernels.kernel import Counts, Flags, Hashes, Ids
 from keyfold.io.arrays import raw, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import part_name, read_table
 from keyfold.io.splits import Split
-from keyfold.store.catalog import Chunk, IndexColumns
+from keyfold.store.catalog import Chunk, IndexColumns, IndexPart
 from keyfold.store.row_set import RowSet
 
 Kind = TypeVar("Kind", bound=Hashable)
@@ -42,6 +43,14 @@ def extent(portion: Chunk) -> range:
         return range(part.first_row, part.first_row + part.input_rows)
     rows = part.first_row + np.flatnonzero(~portion.skipped.flags(part.first_row, part.input_rows))
     return range(rows[0], rows[-1] + 1) if len(rows) else range(0)
+
+
+def ticks_of(part: IndexPart, timing: Timing | None) -> tuple[int, int]:
+    """The earliest and the latest time that its rows may have. The index has whole microseconds."""
+    if not (part.span and timing):
+        return -FOREVER - 1, FOREVER
+    each = timing.ticks_per_second // 10**6
+    return part.span[0] * each, (part.span[1] + 1) * each - 1
 
 
 def rows_of(portion: Chunk) -> Counts:

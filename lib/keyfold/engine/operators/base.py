@@ -16,9 +16,11 @@ from keyfold.engine.aggregates.totals import Totals
 from keyfold.engine.input.rows import ROUTE, Key, Rows
 from keyfold.engine.input.source import Source
 from keyfold.engine.kernels.arrays import FLOAT32
-from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, key_columns
+from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, Table, key_columns
 from keyfold.engine.shuffle.routing import Route, Skew, hot_keys
 from keyfold.io.digest import digest
+
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -205,8 +207,13 @@ class Operator(ABC):
         """
         return table
 
-    def earliest(self, asking: Sequence[Payload]) -> int:
-        return 0
+    def span(self, asking: Sequence[Payload]) -> Span:
+        """The times of the earliest and the latest question."""
+        return 0, 0
+
+    def seen_from(self, table: str, rows: Table, span: Span) -> Table:
+        """A segment's table, perhaps less the rows that no question can see."""
+        return rows
 
     def no_keys(self) -> Payload:
         return {KEYS: Partitioned.whole(key_columns([pa.nulls(0)] * len(self.key)))}

@@ -19,7 +19,7 @@ from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators import old_events
 from keyfold.engine.operators.answers import Answer, onto_rows, reply
-from keyfold.engine.operators.base import Operator, OperatorFeature, Question, Use
+from keyfold.engine.operators.base import Operator, OperatorFeature, Question, Span, Use
 from keyfold.engine.operators.history import (
     EVENTS,
     HALOS,
@@ -277,12 +277,27 @@ class ByTime(Operator):
         cutoff = last - self._reach - min(self._source_timing.ticks("1d"), (last - first) // 50)
         return cutoff if cutoff > first else None
 
-    def earliest(self, asking: Sequence[Payload]) -> int:
+    def span(self, asking: Sequence[Payload]) -> Span:
         parts = [payload[QUESTIONS] if QUESTIONS in payload else payload[EVENTS] for payload in asking]
-        return int(Stack(parts).numbers("time", np.int64).min(initial=FOREVER))
+        times = Stack(parts).numbers("time", np.int64)
+        return int(times.min(initial=FOREVER)), int(times.max(initial=-FOREVER))
+
+    def seen_from(self, table: str, rows: Table, span: Span) -> Table:
+        """Questions that reach old events mostly need few of them. A replaced label's time is when it ended."""
+        if not table.startswith(OLD) or table == OLD + REPLACED:
+            return rows
+        is_seen = (times := as_numbers(rows["time"])) <= np.int64(span[1])
+        if (LABELS if table == OLD + LABELS else ROWS) not in self._summarised:
+            is_seen &= times >= np.int64(span[0] - self._reach)
+        seen = np.flatnonzero(is_seen).astype(np.int32)
+        return rows if is_seen.all() else {name: take_rows(column, seen) for name, column in rows.items()}
+
+    def reaches_old(self, cutoff: int | None, earliest: int) -> bool:
+        """Whether a window of a question at that time starts among a segment's old events."""
+        return cutoff is not None and earliest - self._reach < cutoff
 
     def reads(self, table: str, cutoff: int | None, earliest: int | None) -> str | None:
-        is_summarised = cutoff is not None and earliest is not None and earliest - self._reach >= cutoff
+        is_summarised = cutoff is not None and earliest is not None and not self.reaches_old(cutoff, earliest)
         if table.startswith(OLD if is_summarised else SUMMARY):
             return None
         return table.removeprefix(OLD).removeprefix(SUMMARY)

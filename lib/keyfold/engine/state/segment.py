@@ -13,7 +13,7 @@ from keyfold.engine.aggregates.totals import TotalsBySource
 from keyfold.engine.kernels import hashing, sums
 from keyfold.engine.kernels.arrays import narrowed, take
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids, kernel
-from keyfold.engine.operators.base import Operator
+from keyfold.engine.operators.base import Operator, Span
 from keyfold.engine.shuffle.payload import KEY_ID, KEYS, Column, Partitioned, Payload, Table, as_arrow, as_numbers
 from keyfold.io.parquet import Written
 
@@ -60,14 +60,14 @@ class Segment(ABC):
     @abstractmethod
     def share_of(self, statistic: str) -> pa.Table: ...
 
-    def load(self, operator: Operator, hashes: Hashes, earliest: int) -> list[Payload]:
-        """What is needed to answer these keys, at times from `earliest` on."""
+    def load(self, operator: Operator, hashes: Hashes, span: Span) -> list[Payload]:
+        """What is needed to answer these keys, at times within the `span`."""
         if (facts := self.facts.operators.get(operator.name)) is None:
             return []
         numbers: Iterable[int] = range(count := self.facts.buckets)
         if count > 1 and not np.isin(hashes, np.array(facts.hot, np.uint64)).any():
             numbers = np.flatnonzero(sums.count(hashing.deal(hashes, count), count)).tolist()
-        return self._read(operator, numbers, lambda _, bucket: bucket.places_of(hashes), earliest)
+        return self._read(operator, numbers, lambda _, bucket: bucket.places_of(hashes), span)
 
     def load_share(self, operator: Operator, share: int, shares: int) -> list[Payload]:
         """Everything, over all of `shares` calls. A hot key stays spread."""
@@ -85,7 +85,7 @@ class Segment(ABC):
         return self._read(operator, numbers, choose, None)
 
     def _read(
-        self, operator: Operator, numbers: Iterable[int], choose: Callable[[int, Bucket], Ids], earliest: int | None
+        self, operator: Operator, numbers: Iterable[int], choose: Callable[[int, Bucket], Ids], span: Span | None
     ) -> list[Payload]:
         """A table's recent and old parts go by one name, so they come in a payload each. The older comes first."""
         cutoff, payloads = self.facts.operators[operator.name].cutoff, list[Payload]()
@@ -95,8 +95,10 @@ class Segment(ABC):
                     continue
                 older, newer = Payload(), {KEYS: Partitioned.whole(bucket.read(KEYS, places))}
                 for table in bucket.tables():
-                    if name := operator.reads(table, cutoff, earliest):
-                        (newer if name == table else older)[name] = Partitioned.whole(bucket.read(table, places))
+                    if name := operator.reads(table, cutoff, span[0] if span else None):
+                        rows = bucket.read(table, places)
+                        if len(part := Partitioned.whole(operator.seen_from(table, rows, span) if span else rows)):
+                            (newer if name == table else older)[name] = part
                 payloads += [older | {KEYS: newer[KEYS]}, newer] if older else [newer]
         return payloads
 

@@ -51,8 +51,8 @@ class State:
         hashes = np.concatenate([self._hashes(operator, payload[KEYS]) for payload in asking])
         if not len(hashes):
             return []
-        earliest = operator.earliest(asking)
-        return [payload for segment in segments for payload in segment.load(operator, hashes, earliest)]
+        span = operator.span(asking)
+        return [payload for segment in segments for payload in segment.load(operator, hashes, span)]
 
     def _hashes(self, operator: Operator, keys: Partitioned) -> Hashes:
         types = self.key_types.get(operator.source.name, {})
