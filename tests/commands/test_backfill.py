@@ -2,6 +2,7 @@
 
 import datetime
 import shutil
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-import keyfold
 from keyfold.commands.backfill import backfill
 from keyfold.commands.earlier_models import fitted_on_rows_that_are_gone, seen_by_model
 from keyfold.commands.published import open_state
@@ -19,6 +19,7 @@ from keyfold.config.load import load_job
 from keyfold.engine.datasets import Context
 from keyfold.io import split_reader
 from keyfold.io.location import Location
+from keyfold.monitoring.prediction_log import PredictionLog
 from keyfold.progress import SILENT
 from keyfold.store.runs import Store
 from tests import backfills, families
@@ -233,10 +234,13 @@ def test_a_named_model_has_its_own_features_and_rows_and_gets_a_live_score(proje
 
     assert_as_built(written := backfilled(project, model="wider"), expected, "n")
     assert_honest(project.job_file, written, fitted_rows(project.job_file, "wider", "n"), "wider", "n")
-    assert "shop_count_1d" not in (current := backfilled(project)).column_names
+    current = backfilled(project)
+    assert "shop_count_1d" not in current.column_names
     assert_honest(project.job_file, current, fitted_rows(project.job_file, by="n"), by="n")
-    log = keyfold.monitoring.prediction_log.PredictionLog(store := Store.of(load_job(project.job_file)), None, [])
-    assert log.read("predictions")["model"].to_pylist().count(store.named()["wider"].run) == 3 * 40
+    backfilled(project, model="wider")
+    store = Store.of(load_job(project.job_file))
+    logged = Counter(PredictionLog(store, None, []).read("predictions")["model"].to_pylist())
+    assert logged == {store.named()["wider"].run: 3 * 40, store.published().model.run: 4 * 40}
 
 
 @pytest.mark.parametrize("is_compacted", [False, True])

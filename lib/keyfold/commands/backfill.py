@@ -1,7 +1,6 @@
 """`keyfold backfill`: the job's own rows of a range of time, as a full build gives them. It changes no state."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from keyfold.commands.batch import Output, Scored
@@ -23,7 +22,6 @@ from keyfold.errors import InputValueError
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.io.parquet import check_written, write_table
-from keyfold.monitoring import prediction_log
 from keyfold.monitoring.monitor import bare_summary
 from keyfold.monitoring.prediction_log import PredictionLog, sampled_share
 from keyfold.plan.moments import Moment, ticks_at
@@ -68,9 +66,7 @@ def backfill(
         summary = bare_summary(manifest, sum(counts.values()), [])
         written_to.finish(summary, counts, SameRows.of_job(plan, output.renamed, is_whole=True))
         if logged and manifest.model:
-            with suppress(OSError):  # Whoever backfills need not have the right to write to the output.
-                parts = [prediction_log.read_table(logged.file(task.split.number)) for task in tasks]
-                logged.log.add_predictions(parts, manifest.model, are_inputs=True)
+            logged.commit(len(tasks), manifest.model)
         return Scored(str(written_to), len(names), summary.rows, 0, bool(folder))
 
 

@@ -71,9 +71,6 @@ class Built:
         # The log is rebuilt while the last run's files are still there. It forgets the rows that have left the inputs.
         plan, tables = self.saved.plan, self.features
         PredictionLog.of(draft.store, plan.job, tables).rebuild(plan.reader.labelling, tables, draft.before)
-        if (before := draft.before) and before.model and not (model and not model.name):
-            has_seen_unwritten = bool(before.history.unwritten) and before.model.features_run == before.features.run
-            self.history.were_fitted_on = before.history.were_fitted_on or has_seen_unwritten
         made: dict[str, Any] = {"features": tables, "state": self.state, "states": states, "history": self.history}
         return draft.publish(command, plan.job, progress.seconds, models=draft.models_with(model), **made)
 

@@ -1,6 +1,7 @@
 """Writes the job's own rows as `append` would, with predictions that have not seen their labels."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,8 @@ from keyfold.io.arrays import is_true, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name
 from keyfold.io.splits import Split
-from keyfold.monitoring.prediction_log import PredictionLog, write_table
+from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, of_model, read_table, write_table
+from keyfold.store.manifest import TrainedModel
 from keyfold.training.predictor import Predictor
 
 _FITTED = " fitted"
@@ -58,7 +60,7 @@ class LoggingSink(Sink):
     share: float
     folder: Location
 
-    def file(self, number: int) -> Location:
+    def _file(self, number: int) -> Location:
         return self.folder / f"{part_name(number)}.arrow"
 
     def needs(self, split: Split) -> Sequence[str]:
@@ -70,8 +72,16 @@ class LoggingSink(Sink):
         names = {name: self.renamed.get(name, name) for name in (*self.log.key, *filter(None, [exposure]))}
         inputs = {name: take(columns[written], rows) for name, written in names.items() if written in columns}
         outputs = {name: take(columns[name], rows) for name in numeric_outputs(predictor)}
-        write_table(self.log.sample_predictions(inputs, outputs, exposure, self.share), self.file(split.number))
+        write_table(self.log.sample_predictions(inputs, outputs, exposure, self.share), self._file(split.number))
         return self.sink.write(split, count, columns)
+
+    def commit(self, tasks: int, model: TrainedModel) -> None:
+        """What the model said of a row at the time stays, since a backfill may know more than it could then."""
+        table = pa.concat_tables(read_table(self._file(number)) for number in range(tasks))
+        if len(table):
+            is_logged = np.isin(hashes_of(table), hashes_of(of_model(self.log.read("predictions"), model.run)))
+            with suppress(OSError):  # Whoever backfills need not have the right to write to the output.
+                self.log.add_predictions([table.filter(to_arrow(~is_logged))], model, are_inputs=True)
 
 
 @dataclass(frozen=True)

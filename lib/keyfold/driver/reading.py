@@ -34,6 +34,7 @@ from keyfold.io.types import conform
 from keyfold.monitoring.sampling import FileNumbers
 from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Chunk
+from keyfold.store.runs import Store
 
 _NARROW = pa.schema([(name, pa.int64()) for name in ("key", "time", "value")])  # Other tables are not written out.
 
@@ -52,7 +53,8 @@ class ChunkReader:
     def beside(cls, saved: SavedState, chunks: Sequence[Chunk], context: Context) -> "ChunkReader":
         """Reads later chunks as a full build would read them together with the state's."""
         job, settings = saved.plan.job, saved.catalog.settings
-        staging = Staging(context.scratch / "staged", job.data, map_tasks=converter(context))
+        of_builds = Store.of(saved.plan.job_file).staged
+        staging = Staging(context.scratch / "staged", job.data, map_tasks=converter(context), earlier=of_builds)
         inputs = look_at_chunks(job, chunks, staging, saved.catalog.types, settings.conventions)
         reader = cls(widened(saved.plan, inputs.types), inputs, staging, context, settings.split_rows)
         for role, types in inputs.types.items():

@@ -83,6 +83,10 @@ class Staging:
     data: Data
     may_write: bool = True  # Whether profiling may leave drafts. A copy that is asked for is always written.
     map_tasks: TaskMap | None = None  # Converts large inputs. Without it, this process converts file after file.
+    earlier: Location | None = None  # A folder whose copies are used, and never added to.
+
+    def _place(self, name: str) -> Location:
+        return found if self.earlier and (found := self.earlier / name).exists() else self.folder / name
 
     def bundles(self, sources: Sequence[SourceFile], each: Callable[..., Iterator] = map) -> list[Bundle]:
         from keyfold.io import csv
@@ -104,7 +108,7 @@ class Staging:
         """Gives each bundle its profile: a saved one, or that of a first pass."""
         new = {}
         for bundle in bundles:
-            if (saved := self.folder / f"{self._stem(bundle)}.json").exists():
+            if (saved := self._place(f"{self._stem(bundle)}.json")).exists():
                 from keyfold.io import csv
 
                 bundle.profile = csv.Profile.model_validate_json(saved.read())
@@ -135,7 +139,7 @@ class Staging:
         """The copy's place, and the task that writes it unless it is there."""
         by_folded = {folded(name): type_ for name, type_ in types.items()}
         readings = bundle.profile.readings_for({n: by_folded.get(folded(n), pa.null()) for n in bundle.profile.columns})
-        place = self._copy_at(bundle, "draft" if readings == bundle.profile.written else readings)
+        place = self._place(self._copy_at(bundle, "draft" if readings == bundle.profile.written else readings).name)
         return place, None if place.exists() else _Conversion(
             bundle.sources, bundle.layouts, self.data, place, readings
         )

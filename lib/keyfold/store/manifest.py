@@ -190,7 +190,6 @@ class AppendHistory(BaseModel):
     origin: str = ""  # The job's first run.
     appends: int = 0
     unwritten: dict[int, RowSet] = {}  # Rows that a build took in first, by their chunk's place in its segment.
-    were_fitted_on: bool = False  # Whether the published model has seen such rows, though it is of earlier tables.
 
 
 class Manifest(BaseModel):
