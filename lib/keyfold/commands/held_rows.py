@@ -18,7 +18,7 @@ from keyfold.driver.reading import ChunkReader
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
-from keyfold.engine.identity.portions import ChosenRows, portions_of, rows_of, runs_of
+from keyfold.engine.identity.portions import ChosenRows, portions_of, runs_of
 from keyfold.engine.sinks import Sink
 from keyfold.errors import InputError
 from keyfold.io.parquet import Written
@@ -142,5 +142,4 @@ class _Copying:
 
     def __call__(self, number: int) -> Written:
         task = self.tasks[number]
-        count = sum(len(rows_of(portion)) for portion in task.portions)
-        return self.sink.write(task.split, count, task.read(self.sink.needs(task.split)))
+        return self.sink.write(task.split, task.count(), task.read(self.sink.needs(task.split)))

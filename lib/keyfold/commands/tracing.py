@@ -73,7 +73,7 @@ class Tracing:
     def __post_init__(self) -> None:
         self.old_paired, self.new_paired = [RowSet()] * len(self.old), [RowSet()] * len(self.new)
         self._skipped = {identity(chunk): chunk.skipped for chunk in self.sought}
-        self._old_left = [sum(len(rows_of(portion)) for portion in task.portions) for task in self.old]
+        self._old_left = [task.count() for task in self.old]
         self._new_left = [int(_are_sought(task, self._skipped).sum()) if self.old else 0 for task in self.new]
 
     @property

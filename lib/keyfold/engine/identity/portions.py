@@ -91,6 +91,9 @@ class ChosenRows:
     def most_rows(self) -> int:
         return sum(len(extent(portion)) for portion in self.portions)
 
+    def count(self) -> int:
+        return sum(len(rows_of(portion)) if portion.skipped else portion.index[0].rows for portion in self.portions)
+
     def read(self, names: Collection[str]) -> Columns:
         """Those of the columns that there are. The inputs have no features."""
         if not isinstance(reader := self.origin, RowReader):
