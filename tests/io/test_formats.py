@@ -142,3 +142,15 @@ def test_a_new_build_sets_aside_a_model_whose_encodings_had_no_weights(tmp_path)
     for file in project.job_file, *project.folder.glob("out/runs/*/manifest.json"):  # A new build takes no `auto`.
         file.write_text(file.read_text().replace('"auto"', "20.0").replace("auto", "20"))
     assert "is set aside" in batches.done(project.command("features")).err
+
+
+@pytest.mark.parametrize("then", [["features"], ["run", "--as", "wider"]])
+def test_its_model_goes_on_with_its_own_values_after_a_build_of_another_job(stored, then):
+    job = yaml.safe_load(stored.job_file.read_text())
+    entries = [{name: value for name, value in entry.items() if value != "auto"} for entry in job["features"]]
+    edit = ["--set", f"features={json.dumps([*entries, {'count': 'id'}])}"]
+    assert '"id_count"' in batches.done(stored.command("check", *edit)).out
+    batches.done(stored.command(*then, *edit))
+    assert_scores_as(stored, "scored.parquet", left_out=[AUTO])
+    append_later_days(stored)
+    assert_scores_as(stored, "scored-later.parquet", left_out=[AUTO])
