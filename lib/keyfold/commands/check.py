@@ -6,7 +6,9 @@ from keyfold.commands.prepare import prepare
 from keyfold.commands.preview import preview
 from keyfold.commands.published import list_inputs
 from keyfold.config.load import JobFile
-from keyfold.errors import InputError
+from keyfold.errors import InputError, KeyfoldError
+from keyfold.io.sources import is_frame
+from keyfold.store.manifest import Manifest
 from keyfold.progress import Progress
 from keyfold.store.listing import compare
 from keyfold.store.runs import Store
@@ -16,7 +18,8 @@ from keyfold.training.selection import select_inputs
 def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     job = job_file.job
     store = Store.of(job_file)
-    published = None if job_file.faults.lines else store.current()
+    has_frames = any(map(is_frame, job.paths().values()))
+    published = _published(store, progress) if has_frames or not job_file.faults.lines else None
     sources = list_inputs(job_file, published, _no_spark, store.staged)
     prepared = prepare(job_file, compare([], sources), progress)
     model_inputs = set(select_inputs(job, prepared.plan).names if job.data.has_target else ())
@@ -29,6 +32,15 @@ def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
         ],
         "published": preview(prepared, sources, published) if published else None,
     }
+
+
+def _published(store: Store, progress: Progress) -> Manifest | None:
+    """Whoever checks a job need not be able to read its output."""
+    try:
+        return store.current()
+    except (KeyfoldError, OSError) as error:
+        progress.note(f"The job is not compared with what is published: {error}")
+        return None
 
 
 def _no_spark() -> NoReturn:

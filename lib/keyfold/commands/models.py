@@ -2,7 +2,7 @@
 
 import re
 
-from keyfold.commands.serving import Served, find_model, job_of, state_for
+from keyfold.commands.serving import Served, find_model, job_of, left_behind, state_for
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import place_of
@@ -22,7 +22,7 @@ def promote(job_file: JobFile, model: str, runner: Runner, progress: Progress) -
         chosen = find_model(store, before, model)
         state, is_behind = state_for(store, before, chosen)
         if state.problem:
-            raise InputError(f"the model {model} cannot score these inputs: {state.problem} Fit it again.")
+            raise left_behind(state, f'the model "{model}"')
         if chosen == before.model:
             progress.note("That model is the current one already.")
             return before.seen_by(chosen)

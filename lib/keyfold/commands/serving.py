@@ -25,10 +25,13 @@ class Served:
     manifest: Manifest  # As the model sees it.
     published: Manifest
     is_behind: bool = False  # Whether its state has missed the runs since the model's own.
+    is_edited: bool = False  # Whether today's job defines other features than the current model's.
 
     def open(self, context: "Context", folder: Location | None = None) -> "SavedState":
         """A state that is behind first takes in what it has missed, in `folder` or else for this command alone."""
         saved = open_state(self.job_file, self.manifest)
+        if self.is_edited:
+            context.progress.note("The job's features have changed. The current model is served with its own.")
         if not self.is_behind:
             return saved
         from keyfold.commands.states import caught_up  # It brings in the engine.
@@ -47,9 +50,16 @@ def serving(job_file: JobFile, model: str | None = None) -> Served:
         refuse_changed_job(job_file, published.features)
     state, is_behind = state_for(store, published, chosen)
     if state.problem:
-        remedy = "Run `keyfold train`" if chosen == published.model else "Fit it again, or mend the inputs and append"
-        raise InputError(f"the model {model or CURRENT} cannot score these inputs: {state.problem} {remedy}.")
-    return Served(job_of(state, job_file, published), published.seen_by(chosen, state), published, is_behind)
+        raise left_behind(state, f'the model "{model}"' if model else "the current model")
+    is_edited = model is None and bool(state.features.differences_from(job_file.job))
+    return Served(job_of(state, job_file, published), published.seen_by(chosen, state), published, is_behind, is_edited)
+
+
+def left_behind(state: ModelState, called: str) -> InputError:
+    return InputError(
+        f"{called} could not take in the latest inputs: {state.problem} "
+        "Mend them and run `keyfold append` with another model, or fit a new one with `keyfold train`."
+    )
 
 
 def find_model(store: Store, published: Manifest, called: str) -> TrainedModel:

@@ -66,15 +66,16 @@ def _with_dependants(plan: Plan, changed: set[str]) -> set[str]:
     def reads(operator: Operator) -> set[str]:
         return operator.needs | operator.source.with_sources(operator.source_needs)
 
-    helpers = {feature.name: [helper.name for helper in feature.helpers] for feature in plan.features}
-    while True:
-        more = {helper for name in changed for helper in helpers.get(name, ())}
-        more |= {feature.name for feature in plan.features if not changed.isdisjoint(feature.needs)}
+    changed, count = {*changed}, -1
+    while count < len(changed):
+        count = len(changed)
+        for feature in plan.features:
+            if feature.name in changed or not changed.isdisjoint(feature.needs):
+                changed.update([feature.name, *(helper.name for helper in feature.helpers)])
         for operator in plan.operators:
-            more.update(operator.outputs if not changed.isdisjoint({*operator.outputs, *reads(operator)}) else ())
-        if more <= changed:
-            return changed
-        changed = changed | more
+            if not changed.isdisjoint({*operator.outputs, *reads(operator)}):
+                changed.update(operator.outputs)
+    return changed
 
 
 def are_the_same_rows(chunks: Sequence[Chunk], others: Sequence[Chunk]) -> bool:

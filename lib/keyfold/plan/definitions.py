@@ -26,6 +26,8 @@ class Definitions:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._known = plan, dict[str, str]()
         self._features = {each.name: each for feature in plan.features for each in (*feature.helpers, feature)}
+        for name in plan.reader.selection.derived:  # In order, or a long chain of them would recurse too deep.
+            self._column(name)
 
     def of_features(self) -> dict[str, str]:
         return {feature.name: digest(self._rows, self._column(feature.name)) for feature in self._plan.features}

@@ -6,7 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeVar
@@ -49,6 +49,7 @@ class Pointer(BaseModel):
 @dataclass(frozen=True)
 class Store:
     root: Location
+    _manifests: dict[str, Manifest] = field(default_factory=dict, compare=False, repr=False)  # They never change.
 
     @classmethod
     def of(cls, job_file: JobFile) -> "Store":
@@ -84,10 +85,12 @@ class Store:
         return None if content is None else _parse(Pointer, self._pointer_file, content)
 
     def manifest(self, run: str) -> Manifest:
-        file, content = self.folder(run) / "manifest.json", b""
-        with suppress(FileNotFoundError):
-            content = file.read()
-        return _parse(Manifest, file, content)
+        if run not in self._manifests:
+            file, content = self.folder(run) / "manifest.json", b""
+            with suppress(FileNotFoundError):
+                content = file.read()
+            self._manifests[run] = _parse(Manifest, file, content)
+        return self._manifests[run]
 
     def has(self, run: str) -> bool:
         """Whether it is there, and was finished."""
