@@ -12,10 +12,9 @@ import typer
 
 from keyfold import __version__
 from keyfold.errors import InputError, KeyfoldError
-from keyfold.progress import SILENT
 from keyfold.runners.process import tune_process
 from keyfold.terminal import summary
-from keyfold.terminal.progress import for_standard_error
+from keyfold.terminal.progress import Notes, for_standard_error
 from keyfold.wording import counted
 
 if TYPE_CHECKING:
@@ -120,7 +119,7 @@ def check(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) ->
     from keyfold.commands.check import check
     from keyfold.terminal.preview import previewed
 
-    findings = check(_load(job, overrides), SILENT)
+    findings = check(_load(job, overrides), Notes())
     print(json.dumps(findings, indent=2) if as_json else summary.checked(findings))
     if findings["published"] and not as_json:
         print(previewed(findings["published"]))

@@ -28,19 +28,12 @@ from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
 from keyfold.runners.settings import is_local
 from keyfold.store.runs import Store
-from keyfold.terminal.progress import Bars, for_standard_error
+from keyfold.terminal.progress import Notes, for_standard_error
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 BATCH = f"{FRAME}batch"
-
-
-class Notes(Progress):
-    """Prints notes, and says nothing of stages."""
-
-    def note(self, text: str) -> None:
-        Bars().note(text)
 
 
 @dataclass

@@ -8,9 +8,9 @@ from keyfold.commands.published import list_inputs
 from keyfold.config.load import JobFile
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.sources import is_frame
-from keyfold.store.manifest import Manifest
 from keyfold.progress import Progress
 from keyfold.store.listing import compare
+from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
 from keyfold.training.selection import select_inputs
 

@@ -1,5 +1,6 @@
 """`keyfold refresh`: the scheduled form of `run`. It does only the work that a change calls for, behind the gates."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from keyfold.commands.gates import Gatekeeper
@@ -7,9 +8,10 @@ from keyfold.commands.published import list_inputs, open_state, with_tables_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
+from keyfold.errors import listing as listed
 from keyfold.progress import Progress, Stopwatch
 from keyfold.store.listing import Listing, compare
-from keyfold.store.manifest import CURRENT, Manifest
+from keyfold.store.manifest import CURRENT, Manifest, TrainedModel
 from keyfold.store.runs import Draft, Store
 from keyfold.training import libraries
 
@@ -87,9 +89,11 @@ def _rebuild(
     job_file: JobFile, listing: Listing, draft: Draft, runner: Runner, progress: Stopwatch, gates: Gatekeeper
 ) -> Manifest:
     # The engine takes most of a second to import, which a refresh with nothing to do is spared.
+    from keyfold.commands.earlier_models import fitted_on_rows_that_are_gone
     from keyfold.commands.features import build_features
     from keyfold.commands.prepare import prepare
     from keyfold.commands.train import build_model
+    from keyfold.engine.datasets import Context
 
     prepared = prepare(job_file, listing, progress, runner)
     gates.check_inputs([(file.role, file.rows) for file in prepared.inputs.files], prepared.plan.records())
@@ -100,10 +104,29 @@ def _rebuild(
         return built.publish(draft, "refresh", progress, built.other_states(draft, runner, progress, None), None)
     gates.check_labels(draft.store, built.features, prepared.plan.reader.labelling.timing)
     states = built.other_states(draft, runner, progress, fits=CURRENT)
+    context = Context(runner, progress, draft.folder / "scratch")
+    outdated = fitted_on_rows_that_are_gone(job_file, draft.store.models().values(), built.saved, context)
     runner.release()
     model = build_model(built.saved, built.features, draft, progress)
     gates.check_score(model)
-    return built.publish(draft, "refresh", progress, states, model)
+    published = built.publish(draft, "refresh", progress, states, model)
+    _name_outdated(outdated, draft.store, progress)
+    return published
+
+
+def _name_outdated(models: Sequence[TrainedModel], store: Store, progress: Progress) -> None:
+    """Whoever has removed a person's rows must learn where they still are."""
+    kept, names = store.models(), {model.run: name for name, model in store.named().items()}
+    if named := [names[model.run] for model in models if model.run in names]:
+        progress.note(
+            f"Rows that are gone from the inputs are still in the model and the tables of {listed(named)}. "
+            "If they must not stay, run `keyfold forget`."
+        )
+    if runs := [model.run for model in models if model.run in kept and model.run not in names]:
+        progress.note(
+            f"Rows that are gone from the inputs are still in the kept runs {listed(runs)}. "
+            "If they must not stay, refresh with `keep: 1`."
+        )
 
 
 def _retrain(job_file: JobFile, before: Manifest, draft: Draft, progress: Stopwatch, gates: Gatekeeper) -> Manifest:

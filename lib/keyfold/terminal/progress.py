@@ -78,3 +78,10 @@ class Bars(Progress):
 
     def note(self, text: str) -> None:
         print(f"Note: {printable(text)}", file=sys.stderr, flush=True)
+
+
+class Notes(Progress):
+    """Prints notes, and says nothing of stages."""
+
+    def note(self, text: str) -> None:
+        Bars().note(text)
