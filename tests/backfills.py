@@ -27,7 +27,9 @@ def fresh_rows(job_file, by="id"):
     output = job_file.parent / "fresh-output"
     shutil.rmtree(output, ignore_errors=True)
     keyfold.build_features(job_file, output=str(output))
-    rows = (row for role in ("train", "test") for table in output.glob(f"runs/*/{role}") for row in read(table).to_pylist())
+    rows = (
+        row for role in ("train", "test") for table in output.glob(f"runs/*/{role}") for row in read(table).to_pylist()
+    )
     return {row[by]: {name: value for name, value in row.items() if name != "fold"} for row in rows}
 
 
@@ -43,7 +45,10 @@ def assert_as_built(written, expected, by="id"):
 def fitted_rows(job_file, model=None, by="id"):
     """The out-of-fold prediction of each labelled row of a model's training table."""
     trained = serving(load_job(job_file), model).manifest.model
-    train, validated = (read(folder_of(job_file, run) / name) for run, name in ((trained.features_run, "train"), (trained.run, "out-of-fold")))
+    train, validated = (
+        read(folder_of(job_file, run) / name)
+        for run, name in ((trained.features_run, "train"), (trained.run, "out-of-fold"))
+    )
     rows = zip(train.to_pylist(), validated["prediction"].to_pylist(), strict=True)
     return {row[by]: prediction for row, prediction in rows if row["y"] is not None}
 
@@ -52,7 +57,9 @@ def final_predictions(job_file, written, model=None):
     """What the final model says of each written row, whether or not it has seen it."""
     job = load_job(job_file)
     predictor = Predictor.load(Store.of(job).folder(serving(job, model).manifest.model.run) / "model")
-    return predictor.predict({name: written[name].combine_chunks() for name in predictor.needs}, 1)["prediction"].to_pylist()
+    return predictor.predict({name: written[name].combine_chunks() for name in predictor.needs}, 1)[
+        "prediction"
+    ].to_pylist()
 
 
 def assert_honest(job_file, written, fitted, model=None, by="id"):

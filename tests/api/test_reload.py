@@ -245,6 +245,20 @@ def test_a_published_row_of_a_table_with_no_id_is_known_where_its_values_tell(ta
     assert scorer.score({"card": 1, "at": 100})["logins_card_count"] == count
 
 
+def test_files_may_disagree_on_a_column_that_nothing_reads(project):
+    for number, odd in enumerate([1, "a"]):
+        project.write(f"logins/{number}.parquet", {"at": [number], "card": [1], "odd": [odd]})
+    sections = {
+        "tables": {"logins": {"path": "logins", "time": "at"}},
+        "features": [{"count": "card", "from": "logins"}],
+    }
+    project.define({"at": [5, 6], "card": [1, 2], "y": [0, 1]}, data={"time": "at"}, **sections).features()
+    scorer, row = keyfold.load(project.job_file), {"at": 2, "card": 1, "odd": "b"}
+    scorer.observe(row, table="logins")
+    project.write("logins/2.parquet", pa.Table.from_pylist([row]))
+    assert (scorer.reload(), scorer.score({"at": 9, "card": 1})["logins_card_count"]) == (True, 3)
+
+
 def test_a_result_in_memory_reloads_and_keeps_its_own_copy_of_a_frame():
     built = keyfold.build_features(train=payments(0, 40), id="id", target="y", features=BY_CARD)
     scorer, frame = keyfold.load(built), pd.DataFrame(payments(50, 5))

@@ -131,7 +131,9 @@ def test_out_of_fold_encodings_agree_with_a_loop_after_a_file_has_changed(projec
 def test_every_family_asks_the_state_as_it_did_in_a_full_build(project):
     project.write("days/0.parquet", families.events(150))
     sections = families.sections(families.entries(), [{"count": "card_count_5h", "window": "past"}, ENCODING])
-    project.define(project.folder / "days", data={"id": "id", "time": "t", "time_unit": "s"}, engine=SEVERAL, **sections)
+    project.define(
+        project.folder / "days", data={"id": "id", "time": "t", "time_unit": "s"}, engine=SEVERAL, **sections
+    )
     project.features()
     project.write("days/1.parquet", families.events(60, seed=1, first_id=500))  # Among the earlier rows.
 
@@ -154,7 +156,9 @@ def test_an_untimed_job_is_backfilled_whole_with_its_test_rows(project, job):
     define(project, {"time": None, "test": "tests"} | job.get("data", {}), job["features"], folds=job.get("folds", {}))
     project.features()
     deliver(project, 2)
-    project.write("tests/1.parquet", day(9).set_column(4, "amount", pa.array([*day(8)["amount"].to_pylist()[:20], *range(20)])))
+    project.write(
+        "tests/1.parquet", day(9).set_column(4, "amount", pa.array([*day(8)["amount"].to_pylist()[:20], *range(20)]))
+    )
     done(append(project, "--accept"))
 
     written, expected = backfilled(project), fresh_rows(project.job_file, "n")
@@ -177,7 +181,9 @@ def test_fitted_rows_are_known_after_a_correction_and_a_compaction(project, id_,
     compact(project)
     assert_honest(project.job_file, backfilled(project), fitted, by="n")
     project.features()  # The model is now of earlier tables.
-    assert_honest(project.job_file, backfilled(project, *(["2024-03-04", "2024-03-07"] if time else [])), fitted, by="n")
+    assert_honest(
+        project.job_file, backfilled(project, *(["2024-03-04", "2024-03-07"] if time else [])), fitted, by="n"
+    )
 
 
 def test_a_row_that_may_be_a_fitted_one_gets_no_prediction(project):
@@ -199,7 +205,10 @@ def test_equal_rows_with_other_labels_keep_their_own_predictions(project, runner
     project.runner = runner
 
     order, names = [(name, "ascending") for name in rows.column_names], [*rows.column_names, "prediction"]
-    assert backfilled(project).sort_by(order).select(names).to_pydict() == expected.sort_by(order).select(names).to_pydict()
+    assert (
+        backfilled(project).sort_by(order).select(names).to_pydict()
+        == expected.sort_by(order).select(names).to_pydict()
+    )
 
 
 def test_rows_outside_the_models_condition_and_unlabelled_ones_get_real_predictions(project):

@@ -12,7 +12,7 @@ from keyfold.config.tables import Role
 from keyfold.driver.changes import survey
 from keyfold.driver.diff import diff
 from keyfold.driver.resident import ResidentState
-from keyfold.driver.resident_events import event_columns, with_event_index
+from keyfold.driver.resident_events import with_event_index
 from keyfold.driver.resident_rows import ResidentRows
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
@@ -94,12 +94,13 @@ def opened(served: Served, context: Context, known: ResidentRows | None = None) 
     plan, settings = update.plan, saved.catalog.settings
     now = SavedState(replace(saved.catalog, types=plan.reader.types), plan)
     chunks = [chunk for segment in update.segments for chunk in segment.chunks]
+    chunks, of_events = with_event_index(now, chunks, context, known or ResidentRows({}))
     return Opened(
         _edition(served, sources),
         plan,
         update.state,
-        with_event_index(now, chunks, context, known or ResidentRows({})),
-        settings.model_copy(update={"index_columns": settings.index_columns | event_columns(plan)}),
+        chunks,
+        settings.model_copy(update={"index_columns": settings.index_columns | of_events}),
         Store.of(served.job_file).folder(model.run) / "model" if model else None,
     )
 

@@ -3,7 +3,7 @@
 No command needs that index, so a state has none, and it is made from the tables' files.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -18,19 +18,26 @@ from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Chunk, IndexColumns
 
 
-def event_columns(plan: Plan) -> dict[Role, IndexColumns]:
+def _columns(plan: Plan, unreadable: Collection[tuple[Role, str]]) -> dict[Role, IndexColumns]:
     """A row is hashed whole, and again by the columns that every observed row has."""
     found = {}
     for role in (role for role in plan.tables[:-1] if not plan.job.other_tables()[role].id):
         types, needs = plan.reader.types[role], plan.stored_needs(role)
         names = [name for name, type_ in types.items() if not (pa.types.is_null(type_) or pa.types.is_nested(type_))]
+        names = [name for name in names if (role, name) not in unreadable]
         found[role] = IndexColumns(id=None, with_id=[name for name in types if name in needs], needed=names)
     return found
 
 
-def with_event_index(saved: SavedState, chunks: Sequence[Chunk], context: Context, known: ResidentRows) -> list[Chunk]:
-    """The same chunks. Those that `known` has indexed alike are not read again."""
-    columns = event_columns(saved.plan)
+def with_event_index(
+    saved: SavedState,
+    chunks: Sequence[Chunk],
+    context: Context,
+    known: ResidentRows,
+    unreadable: Collection[tuple[Role, str]] = (),
+) -> tuple[list[Chunk], dict[Role, IndexColumns]]:
+    """The same chunks, and the columns of their index. Those that `known` has indexed alike are not read again."""
+    columns = _columns(saved.plan, unreadable)
     alike = (role for role in columns if known.columns.get(role) == columns[role])
     indexed = {_looks(chunk): chunk for role in alike for chunk in known.index(role).loaded}
     result, unread = [], []
@@ -42,11 +49,12 @@ def with_event_index(saved: SavedState, chunks: Sequence[Chunk], context: Contex
         result.append(chunk)
     if unread:
         reader = ChunkReader.beside(saved, unread, context)
-        for role, types in reader.inputs.types.items():  # Files may disagree on a column that nothing reads.
-            readable = [name for name in columns[role].needed if types.get(name, pa.null()) != pa.null()]
-            columns[role] = columns[role].model_copy(update={"needed": readable})
+        # Files may disagree on the type of a column that nothing reads, which then has none.
+        types = reader.inputs.types
+        if clashes := [(role, n) for role in types for n in columns[role].needed if types[role].get(n) == pa.null()]:
+            return with_event_index(saved, chunks, context, known, [*unreadable, *clashes])
         index(reader, unread, columns, (), "events")
-    return result
+    return result, columns
 
 
 def _looks(chunk: Chunk) -> tuple[object, ...]:

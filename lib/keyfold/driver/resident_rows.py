@@ -174,7 +174,9 @@ class ResidentRows:
 
     def may_supersede(self, given: Identified, role: Role, news: News) -> bool:
         has_versions = self.has_id(given, role) and bool(self.columns[table_of(role)].version)
-        return (has_versions and not news.is_new.all()) or (news.is_labelling is not None and bool(news.is_labelling.any()))
+        return (has_versions and not news.is_new.all()) or (
+            news.is_labelling is not None and bool(news.is_labelling.any())
+        )
 
     def superseded(self, given: Identified, role: Role, is_labelling: Flags | None) -> dict[Role, Counts]:
         """By role, the places of the observed rows that these replace: by a greater version, or with their labels."""
