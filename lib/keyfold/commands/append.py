@@ -7,10 +7,12 @@ from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, war
 from keyfold.commands.gates import Gatekeeper
 from keyfold.commands.ledger import Ledger
 from keyfold.commands.out import Destination, open_out
+from keyfold.commands.published import refuse_other_reading
+from keyfold.commands.row_changes import count_changes, described
 from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.states import Upkeep, note_arrivals, state_roles, state_sources
-from keyfold.commands.unwritten import copy_unwritten, unwritten_chunks
+from keyfold.commands.unwritten import copy_unwritten, owed_rows
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES
@@ -74,7 +76,7 @@ def append(
             note_arrivals(changed := changes.listing)
             batch = Batch(Update(saved, _as_written(reader, changed), draft.folder / "state"), before, folder, explain)
             change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
-            due = _due(batch, changed)
+            due, row_changes = _due(batch, changed), count_changes(saved, reader, changes)
         counts = _write(batch, replace(change, ask=with_rows(due.new), counted=due.counted), due)
         problems = batch.monitor.problems if batch.monitor else []
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
@@ -87,19 +89,20 @@ def append(
         rows = sum(counts.values())
         if counts:
             summarise = batch.monitor.summary if batch.monitor else partial(bare_summary, before)
-            folder.finish(summarise(rows, of_feeds), counts, _same_rows(batch, due.ledger))
+            summary = summarise(rows, of_feeds).model_copy(update={"changes": row_changes})
+            folder.finish(summary, counts, _same_rows(batch, due.ledger))
         _log(batch, changed)
         history = AppendHistory(origin=due.ledger.origin, appends=due.ledger.append)
         draft.publish("append", job, progress.seconds, history=history, **states)
         _say_what_changed(changed, progress)
+        progress.note(described(row_changes))
         arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
         return batch.scored(len(counts), rows, arrived, due.new) if rows else None
 
 
 def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
     plan, roles, sources = saved.plan, state_roles(saved), state_sources(saved, before, context)
-    if not before.features.was_read_as(plan.job, has_every_time=plan.own_rows.timing is not None):
-        raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
+    refuse_other_reading(before.features, plan)
     return compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources, context.progress)
 
 
@@ -133,7 +136,7 @@ def _due(batch: Batch, changed: Listing) -> _Due:
     saved, before, store = batch.update.saved, batch.manifest, Store.of(batch.update.plan.job_file)
     columns = saved.catalog.settings.index_columns[OWN_TABLE]
     known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
-    unwritten = unwritten_chunks(store, before, saved.catalog)
+    unwritten = owed_rows(batch, changed, known)
     ledger = Ledger.open(batch.out, before, [*unwritten, *changed.added], known)
     if unwritten:
         in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
@@ -163,8 +166,8 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     emptied = sorted({*ledger.replaced}.difference(copied, scored))
     names = [*copied, *scored, *emptied]
     files = dict(zip(names, batch.out.start(names), strict=True)) if names else {}
-    written = copy_unwritten(batch, owed, schema, [files[name] for name in copied])
-    written += batch.run(change, schema, lambda _: [files[name] for name in scored])
+    asked = batch.run(change, schema, lambda _: [files[name] for name in scored])
+    written = [*copy_unwritten(batch, owed, schema, [files[name] for name in copied]), *asked]
     # A reader may be about to open a file that is to go, so it is emptied instead.
     written += [write_table(schema.empty_table(), files[name]) for name in emptied]
     return {name: file.rows for name, file in zip(names, written, strict=True)}

@@ -37,6 +37,15 @@ class Distribution(BaseModel):
         return cls(mean=ordered.mean(), quantiles=quantiles)
 
 
+class RowChanges(BaseModel):
+    """What an append did to the job's own rows."""
+
+    new: int
+    corrected: int
+    withdrawn: int
+    labelled: int
+
+
 class BatchSummary(BaseModel):
     run: str
     model: str | None  # The run that fitted it.
@@ -49,6 +58,7 @@ class BatchSummary(BaseModel):
     inputs: dict[str, InputSummary]
     predictions: dict[str, Distribution]
     files: dict[str, int] = {}  # The rows in each. It is filled in when they are in place.
+    changes: RowChanges | None = None
 
 
 def share(flags: Any) -> float:
