@@ -68,9 +68,9 @@ class Job:
         self.probe = folder / "probe.parquet"
         self.new_ids: pd.Series | None = None  # Those that `append` is to write last.
 
-    def define(self, days: int) -> None:
+    def define(self, days: int, text: str = JOB) -> None:
         (self.folder / "days").mkdir()
-        (self.folder / "job.yaml").write_text(JOB)
+        (self.folder / "job.yaml").write_text(text)
         TEST.to_parquet(self.folder / "test.parquet")
         PROBE.to_parquet(self.probe)
         for _ in range(days):

@@ -53,8 +53,8 @@ class OutTable(Out):
 
     def _publish(self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows, replaces: str | None) -> None:
         self._table.refresh()
-        files = {name: file for name, file in self._files.items() if rows[name]}
-        if files or (self._table.schema and same.undone_files):
+        files = {name: file for name, file in self._files.items() if rows[name] or not self._table.schema}
+        if files or same.undone_files:
             self._write(files, read_schema(next(iter((files or self._files).values()))), same, summary.model)
         self._write_summary(summary, None if replaces else min(rows, default=None))
 

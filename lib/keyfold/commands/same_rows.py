@@ -47,7 +47,7 @@ class SameRows:
         id_, time = self.columns.id, self.timing.column if self.timing else None
         if id_ and self.columns.version:
             return [id_]
-        return [*filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)]
+        return [*dict.fromkeys([*filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)])]
 
     def written_as(self, name: str) -> str:
         return self.renamed.get(name, name)

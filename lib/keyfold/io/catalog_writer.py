@@ -36,6 +36,7 @@ _READING = {
     "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
     "spark.sql.variable.substitute": "false",  # Or it would put a setting in the place of `${name}` in users' text.
+    "spark.sql.orc.filterPushdown": "false",  # It misses rows whose times are finer than milliseconds.
     "hive.exec.dynamic.partition.mode": "nonstrict",
 }
 _OVERWRITING = "spark.sql.sources.partitionOverwriteMode"

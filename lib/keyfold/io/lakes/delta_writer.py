@@ -160,8 +160,11 @@ class DeltaOut(Table):
 
     def recover(self, token: uuid.UUID, work: Location) -> None:
         self.refresh()
-        if self._table is None or self._table.transaction_version(_APPLICATION) != _number(token):
-            remove_files(self.location, token)
+        is_committed = self._table is not None and (
+            self._table.transaction_version(_APPLICATION) == _number(token)
+            or any(str(token) in uri for uri in self._table.file_uris())  # A table may be set to forget transactions.
+        )
+        remove_files(self.location, None if is_committed else token)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

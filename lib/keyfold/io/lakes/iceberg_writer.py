@@ -125,7 +125,8 @@ class IcebergOut(Table):
     def commit(self, change: Change) -> None:
         with explained(self._address, "write to"):
             try:
-                update = self._transaction.set_properties({_LAST_COMMIT: str(change.token)}).update_snapshot()
+                mark = {_LAST_COMMIT: str(change.token)}
+                update = self._transaction.set_properties(mark).update_snapshot(mark)
                 with update.overwrite() if change.removed else update.merge_append() as snapshot:
                     snapshot.commit_uuid = change.token
                     for file in change.added:
@@ -139,7 +140,7 @@ class IcebergOut(Table):
 
     def recover(self, token: uuid.UUID, work: Location) -> None:
         self.refresh()
-        if self._table and self._table.properties.get(_LAST_COMMIT) == str(token):
+        if self._table and _has_commit(self._table, token):
             iceberg_catalogs.finish_commit(self._table)
             remove_files(self.location, None)
             return
@@ -176,6 +177,12 @@ class _IcebergWriter(Writer):
             partition = PartitionKey(key, spec, schema) if key else None
             tasks.append(table.WriteTask(self.token, name, given, own.to_batches(), partition_key=partition))
         return [*write_file(Files(), self.metadata, iter(tasks))]
+
+
+def _has_commit(of: table.Table, token: uuid.UUID) -> bool:
+    """Snapshots expire, and a user may unset a property, so either will do."""
+    said = [of.properties, *(snapshot.summary.additional_properties for snapshot in of.snapshots() if snapshot.summary)]
+    return any(properties.get(_LAST_COMMIT) == str(token) for properties in said)
 
 
 def _partitions(rows: pa.Table, schema: Schema, field: PartitionField) -> pa.Array:

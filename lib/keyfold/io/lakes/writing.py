@@ -152,7 +152,7 @@ def comparable(values: pa.Array) -> list[Any]:
 def grouped(rows: pa.Table, keys: Sequence[pa.Array | pa.ChunkedArray]) -> Iterator[tuple[list[pa.Scalar], pa.Table]]:
     """The rows of each combination of keys, in their order."""
     if not keys:
-        yield [], rows
+        yield from [([], rows)] if len(rows) else ()
         return
     named = {str(number): key for number, key in enumerate(keys)}
     places = pa.table(named | {"place": to_arrow(np.arange(len(rows)))})
