@@ -170,3 +170,14 @@ def test_from_python_a_result_stands_for_its_own_model(tmp_path):
     pd.testing.assert_frame_equal(keyfold.score(keyfold.promote(champion, "wider"), days[5]), expected)
     with pytest.raises(keyfold.InputError, match="a later run has replaced"):
         keyfold.score(champion, days[5])
+
+
+@pytest.mark.spark
+def test_on_spark_a_challenger_is_built_and_kept_up_alike(tmp_path, spark):
+    own, wider = FEATURES[:1], [*FEATURES[:1], {"count": "device"}]
+    project, twin = shop(tmp_path / "a", features=own), shop(tmp_path / "b", features=wider)
+    project.run(), twin.run()
+    keyfold.run(project.job_file, features=wider, name="wider", spark=spark)
+    arrive(project, 4), arrive(twin, 4)
+    keyfold.append(project.job_file, tmp_path / "4", spark=spark), appended(twin, "4")
+    assert scored(project, 5, "--model", "wider").equals(scored(twin, 5))

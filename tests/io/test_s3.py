@@ -101,6 +101,22 @@ def test_a_job_lives_on_s3_with_the_values_that_it_has_on_a_disk(project, s3, bu
     assert not [path for _, path, headers in proxy.requests if "x-amz-copy-source" in headers]
 
 
+def test_a_challenger_on_s3_is_built_from_the_last_tables_and_promoted(project, bucket):
+    def scores(output):
+        (project.folder / "days/1.parquet").unlink(missing_ok=True)
+        project.define(project.folder / "days", data={"id": "id"}, features=[{"count": "card"}], output=output).run()
+        wider = project.command("run", "--as=wider", "--set=features=[{count: card}, {count: shop}]")
+        assert "Took 1 of the 2" in done(wider).err
+        project.write("days/1.parquet", day(1))
+        done(project.command("append", "--out", bucket / uuid.uuid4().hex))
+        done(project.command("promote", "wider"))
+        done(project.command("forget", "wider"))
+        return keyfold.load(project.job_file).score(day(2))
+
+    project.write("days/0.parquet", day(0, 200))
+    assert scores(f"{bucket}out").equals(scores("out"))
+
+
 def test_an_export_goes_to_s3_and_is_loaded_from_there(project, s3, bucket):
     project.define(day(0, 200), data={"id": "id"}, features=[{"count": "card"}], output=f"{bucket}out").run()
     for _ in range(2):
