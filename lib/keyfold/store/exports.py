@@ -75,6 +75,7 @@ class ExportFolder:
             with lock.hold(self.root) as confirm_held:
                 name = f"export-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
                 new, is_store_failing = NewExport(self.root / name, self.stored_pointer(), confirm_held), False
+                self._prune(new)  # Before the work too, since a dead export's files may be what fills the disk.
                 try:
                     yield new
                 except StoreError:
@@ -102,12 +103,14 @@ class ExportFolder:
     def _prune(self, new: "NewExport") -> None:
         names = [name for name in self.root.entries(recursive=False) if re.fullmatch(_EXPORT, name)]
         new.confirm_held()  # After the listing, so that it holds no folder of a writer that has since taken over.
-        stored = self.stored_pointer()
-        is_published = stored is not None and new.folder.name.encode() in stored
-        if not is_published:
-            pruning.remove(new.folder, ".*")
-        for name in names if is_published else ():
-            if name != new.folder.name:
+        stored = self.stored_pointer() or b""
+        is_published = new.folder.name.encode() in stored
+        for name in (name for name in names if name.encode() not in stored):
+            # A writer that has lost its lease can still publish what it finished, until the pointer is replaced.
+            is_finished = (self.root / name / pruning.LISTING).exists()
+            if name == new.folder.name:
+                pruning.remove(new.folder, ".*")
+            elif is_published or not is_finished:
                 pruning.remove_run(self.root / name)
         pruning.remove_attempts(self.root)
 
