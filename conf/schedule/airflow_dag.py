@@ -1,6 +1,7 @@
 """An Airflow 3 DAG. Each night it scores the rows that have arrived into a Delta table, and on Sundays it retrains.
 
-To run a challenger in shadow, set the Airflow variable `keyfold_challenger` to its name. docs/production.md tells the rest.
+To run a challenger in shadow, set the Airflow variable `keyfold_challenger` to its name.
+See docs/production.md.
 """
 
 import subprocess
