@@ -6,10 +6,13 @@ from functools import partial
 from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, warn_of
 from keyfold.commands.gates import Gatekeeper
 from keyfold.commands.ledger import Ledger
-from keyfold.commands.out_folder import out_folder
+from keyfold.commands.out import Destination, open_out
+from keyfold.commands.published import refuse_other_reading
+from keyfold.commands.row_changes import count_changes, described
+from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.states import Upkeep, note_arrivals, state_roles, state_sources
-from keyfold.commands.unwritten import copy_unwritten, unwritten_chunks
+from keyfold.commands.unwritten import copy_unwritten, owed_rows
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES
@@ -49,7 +52,7 @@ class _Due:
 
 def append(
     job_file: JobFile,
-    out: Location,
+    out: Destination,
     runner: Runner,
     progress: Progress,
     accept: bool = False,
@@ -62,7 +65,7 @@ def append(
     """
     job, progress, store = job_file.job, Stopwatch(progress), Store.of(job_file)
     serving(job_file, model)
-    with store.writing() as draft, out_folder(job_file, out) as folder:
+    with store.writing() as draft, open_out(job_file, out, runner, progress) as folder:
         served = serving(job_file, model)  # Read again, now that no other run can replace it.
         before, context = served.manifest, Context(runner, progress, folder.work)
         saved = served.open(context, draft.folder / "state" / "missed")
@@ -73,7 +76,7 @@ def append(
             note_arrivals(changed := changes.listing)
             batch = Batch(Update(saved, _as_written(reader, changed), draft.folder / "state"), before, folder, explain)
             change = diff(saved.catalog, reader.plan, changes, reader.plan.state_tables) if changed else ChangeSet()
-            due = _due(batch, changed)
+            due, row_changes = _due(batch, changed), count_changes(saved, reader, changes)
         counts = _write(batch, replace(change, ask=with_rows(due.new), counted=due.counted), due)
         problems = batch.monitor.problems if batch.monitor else []
         Gatekeeper(job, before, accept, progress).check_batch([p.text for p in problems if p.is_certain])
@@ -86,19 +89,20 @@ def append(
         rows = sum(counts.values())
         if counts:
             summarise = batch.monitor.summary if batch.monitor else partial(bare_summary, before)
-            folder.finish(summarise(rows, of_feeds), counts)
+            summary = summarise(rows, of_feeds).model_copy(update={"changes": row_changes})
+            folder.finish(summary, counts, _same_rows(batch, due.ledger))
         _log(batch, changed)
         history = AppendHistory(origin=due.ledger.origin, appends=due.ledger.append)
         draft.publish("append", job, progress.seconds, history=history, **states)
         _say_what_changed(changed, progress)
+        progress.note(described(row_changes))
         arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
         return batch.scored(len(counts), rows, arrived, due.new) if rows else None
 
 
 def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
     plan, roles, sources = saved.plan, state_roles(saved), state_sources(saved, before, context)
-    if not before.features.was_read_as(plan.job, has_every_time=plan.own_rows.timing is not None):
-        raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
+    refuse_other_reading(before.features, plan)
     return compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources, context.progress)
 
 
@@ -132,8 +136,8 @@ def _due(batch: Batch, changed: Listing) -> _Due:
     saved, before, store = batch.update.saved, batch.manifest, Store.of(batch.update.plan.job_file)
     columns = saved.catalog.settings.index_columns[OWN_TABLE]
     known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
-    unwritten = unwritten_chunks(store, before, saved.catalog)
-    ledger = Ledger.open(batch.out.folder, before, [*unwritten, *changed.added], known)
+    unwritten = owed_rows(batch, changed, known)
+    ledger = Ledger.open(batch.out, before, [*unwritten, *changed.added], known)
     if unwritten:
         in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
         unwritten = with_rows(without(unwritten, in_folder))
@@ -152,7 +156,7 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     owed, ledger = due.unwritten, due.ledger
     # The same from day to day, whatever the day's files add or lack.
     inputs = [field for field, origin in batch.update.plan.columns["train"] if origin in ("input", "kept")]
-    schema, splits = batch.output.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
+    schema, splits = batch.schema(inputs), batch.update.reader.dataset(change.ask, "", share_files=False).own
     copied = [name for chunk in owed for name in ledger.add(chunk, [p.first_row for p in chunk.index if p.rows])]
     first_rows: dict[Location, list[int]] = {}
     for split in splits:
@@ -162,11 +166,17 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
     emptied = sorted({*ledger.replaced}.difference(copied, scored))
     names = [*copied, *scored, *emptied]
     files = dict(zip(names, batch.out.start(names), strict=True)) if names else {}
-    written = copy_unwritten(batch, owed, schema, [files[name] for name in copied])
-    written += batch.run(change, schema, lambda _: [files[name] for name in scored])
+    asked = batch.run(change, schema, lambda _: [files[name] for name in scored])
+    written = [*copy_unwritten(batch, owed, schema, [files[name] for name in copied]), *asked]
     # A reader may be about to open a file that is to go, so it is emptied instead.
     written += [write_table(schema.empty_table(), files[name]) for name in emptied]
     return {name: file.rows for name, file in zip(names, written, strict=True)}
+
+
+def _same_rows(batch: Batch, ledger: Ledger) -> SameRows:
+    columns = batch.update.saved.catalog.settings.index_columns[OWN_TABLE]  # As the ledger has them.
+    timing = batch.update.plan.reader.labelling.timing
+    return SameRows(columns, timing, batch.output.renamed, "append", ledger.undone, ledger.replaced)
 
 
 def _check_feeds(batch: Batch, changed: Listing, run_folder: Location) -> list[str]:
