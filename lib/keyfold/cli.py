@@ -334,7 +334,9 @@ def rollback(
     from keyfold.commands.rollback import rollback
 
     job_file = _load(job, overrides)
-    _report(job_file, rollback(job_file, run))
+    manifest = rollback(job_file, run)
+    print(f"Went back to run {manifest.run}, which `{manifest.command}` published.\n")
+    _report(job_file, manifest)
 
 
 @app.command(epilog="Example: keyfold schema > keyfold.schema.json")

@@ -29,7 +29,8 @@ def promote(job_file: JobFile, model: str, runner: Runner, progress: Progress) -
         if is_behind:
             served = Served(job_of(state, job_file, before), before.seen_by(chosen, state), before, is_behind)
             state = _caught_up(served, draft, runner, progress)
-        states = _states_of_named(store, before)
+        named = {each.features_run for each in store.named().values()}
+        states = {run: kept for run, kept in before.states.items() if run in named}
         states |= {chosen.features_run: state} if state.features.run != before.features.run else {}
         after = draft.publish("promote", job_file.job, {}, job=before.job, models={CURRENT: chosen}, states=states)
         return after.seen_by(chosen)
@@ -39,25 +40,21 @@ def forget(job_file: JobFile, name: str) -> Manifest:
     """Takes a model's name away. Its files go, unless it is the current model or its run is among the kept ones."""
     store = _published_store(job_file)
     with store.writing() as draft:
-        before, named = store.published(), store.named()
-        if name not in named:
-            remedy = f"Choose from {listing([*named])}" if named else "No model has a name"
+        pointer = draft.started_from
+        assert pointer
+        if name not in pointer.names:
+            remedy = f"Choose from {listing([*pointer.names])}" if pointer.names else "No model has a name"
             raise InputError(f'no model is named "{name}". {remedy}.')
-        states = _states_of_named(store, before, but_for=name)
-        if before.model and before.model.features_run in before.states:
-            states[before.model.features_run] = before.state_of(before.model)
-        return draft.publish("forget", job_file.job, {}, forgetting=name, job=before.job, states=states)
+        draft.point(
+            pointer.model_copy(update={"names": {each: run for each, run in pointer.names.items() if each != name}})
+        )
+        return store.manifest(pointer.current)
 
 
 def _published_store(job_file: JobFile) -> Store:
     job_file.faults.raise_any()
     (store := Store.of(job_file)).published()  # It says why there is nothing, before a lock would make the folder.
     return store
-
-
-def _states_of_named(store: Store, before: Manifest, but_for: str | None = None) -> dict[str, ModelState]:
-    runs = {model.features_run for name, model in store.named().items() if name != but_for}
-    return {run: state for run, state in before.states.items() if run in runs}
 
 
 def _caught_up(served: Served, draft: Draft, runner: Runner, progress: Progress) -> ModelState:

@@ -30,7 +30,7 @@ _MOST_SURVEYED = 5_000_000  # Of new rows. Past this, their ids are not looked f
 def preview(prepared: Prepared, sources: Sources, published: Manifest) -> dict[str, Any]:
     job_file = prepared.plan.job_file
     job, store = job_file.job, Store.of(job_file)
-    shown = store.past_challengers(published)
+    shown, served = store.past_challengers(published), published.state_of(published.model).features
     sections = [section.strip('"') for section in shown.features.differences_from(job)]
     sections += ["data"] if "data" not in sections and not shown.features.was_read_as(job) else []
     sections += ["model"] if shown.model and not shown.model.was_fitted_as(job) else []
@@ -38,6 +38,7 @@ def preview(prepared: Prepared, sources: Sources, published: Manifest) -> dict[s
     return {
         "run": published.run,
         "sections": sections,
+        "model_has_other_features": bool(published.model and served.differences_from(job)),
         **_features(prepared, shown),
         "append": _append(prepared),
         "refresh": _refresh(prepared, published),

@@ -27,6 +27,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         gates = Gatekeeper(job, draft.before and store.past_challengers(draft.before), accept, progress)
         sources = list_inputs(job_file, draft.before, runner.spark, store.staged)
         listing = compare(store.catalog(draft.before.state).chunks if draft.before else [], sources, progress)
+        _name_replaced_model(job, draft.before, progress)
         if not draft.before or (work := work_for(job_file, draft.before, listing, progress)) == "build":
             return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
         runner.release()
@@ -40,6 +41,15 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
             draft.point(pointer.model_copy(update={"kept": kept}))
         progress.note("Neither the inputs nor the job changed, so there is nothing to do.")
         return before
+
+
+def _name_replaced_model(job: Job, before: Manifest | None, progress: Progress) -> None:
+    """A job file that was not edited after a promotion would undo it in silence."""
+    model = before.model if before else None
+    if before and model and model.name and before.state_of(model).features.differences_from(job):
+        progress.note(
+            f'Warning: the job has other features than the current model "{model.name}", and is to replace it.'
+        )
 
 
 def work_for(

@@ -210,17 +210,17 @@ class Store:
         runs = pruning.run_names(self.root)
         draft.confirm_held()  # After the listing, so that it holds no run of a writer that has since taken over.
         pointer = self.pointer()
-        kept = pointer.kept if pointer else []
         needed = self._needed(pointer) if pointer else set()
         # With no pointer, any finished run may be one that was kept. And a writer that has lost its lease can still
         # publish its finished run, until another has replaced the pointer.
-        may_delete_finished = pointer and (draft.run in kept or self.root.is_local or self.root.is_memory)
+        has_pointed = pointer != draft.started_from
+        may_delete_finished = pointer and (has_pointed or self.root.is_local or self.root.is_memory)
         for run in set(runs) - needed:
             if run == draft.run:
                 pruning.remove(draft.folder, ".*")
             elif may_delete_finished or not self.has(run):
                 pruning.remove_run(self.folder(run))
-        if pointer and draft.run in kept:
+        if pointer and has_pointed:
             self._prune_within(pointer)
         pruning.remove_attempts(self.root)
         pruning.remove_attempts(self.staged)
@@ -303,9 +303,7 @@ class Draft:
         current = (current or fitted) if named else (fitted or current)
         return ({CURRENT: current} if current else {}) | named
 
-    def publish(
-        self, command: str, today: Job, seconds: dict[str, float], forgetting: str | None = None, **changes: Any
-    ) -> Manifest:
+    def publish(self, command: str, today: Job, seconds: dict[str, float], **changes: Any) -> Manifest:
         """Makes this run current. What `changes` does not replace is carried over from the run before."""
         created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         facts = {"format": FORMAT, "run": self.run, "command": command, "created": created, "seconds": seconds}
@@ -318,8 +316,7 @@ class Draft:
         else:
             others = store.finished_runs()  # There are any only if the pointer was lost.
             kept, names = [*others, self.run], store.names_among(others)
-        names = {name: run for name, run in names.items() if name != forgetting}
-        names |= {name: self.run for name in manifest.models if name != CURRENT}
+        names = names | {name: self.run for name in manifest.models if name != CURRENT}
         pruning.seal(self.folder)
         self.folder.sync_all()  # Before the manifest, which says that the run is finished.
         (self.folder / "manifest.json").write(manifest.model_dump_json(indent=1).encode())

@@ -13,7 +13,8 @@ def previewed(preview: Mapping[str, Any]) -> str:
 
 def _differences(preview: Mapping[str, Any]) -> Iterator[str]:
     if not preview["sections"]:
-        yield f"It is the job that run {preview['run']} published."
+        but = ", but the current model has other features" if preview["model_has_other_features"] else ""
+        yield f"It is the job that the published tables were built by{but}."
         return
     yield f"It differs from the published run {preview['run']} in {listing(preview['sections'])}."
     for kind in ("added", "changed", "removed"):
@@ -30,7 +31,7 @@ def _append(preview: Mapping[str, Any]) -> Iterator[str]:
     steps += [f"take out {counted(append['removed_files'], 'file')}"] if append["removed_files"] else []
     steps += [f"read {_size(again)} again"] if again["files"] else []
     yield f"`append` would {', and '.join(steps)}." if steps else "`append` would find no new files."
-    if append["model"] and any(preview[kind] for kind in ("added", "changed", "removed")):
+    if preview["model_has_other_features"]:
         yield f"  It goes on serving the current model, with that model's {counted(append['features'], 'feature')}."
 
 
