@@ -6,7 +6,7 @@ import pytest
 
 from keyfold.io.location import Location
 from keyfold.training.where import left_out
-from tests.batches import done
+from tests.batches import done, score
 
 ROWS = 900
 
@@ -72,6 +72,21 @@ def test_target_encodings_use_the_labels_of_the_other_rows_and_never_a_validated
     model = {"drop": ["channel", "card"]}
     assert define(project, rows.assign(y=random.integers(0, 2, ROWS)[cards]), model=model).run().metrics["auc"] > 0.9
     assert define(project, rows.assign(y=random.integers(0, 2, ROWS)), model=model).run().metrics["auc"] < 0.6
+
+
+def test_a_change_only_retrains_unless_it_names_a_column_that_was_not_published(project):
+    data = {"columns": ["card", "x"]}
+    first = define(project, payments(), data, {"where": "x > -9"}).run()
+    done(define(project, None, data, {"where": "card_target > 0 and x > -2"}).command("refresh"))
+    assert project.show().path("train") == first.path("train")
+    assert project.show().path("model") != first.path("model")
+
+    assert "run `keyfold refresh`" in define(project, None, data, {"drop": []}).refusal("train")
+    assert "where channel = 'web'" in done(project.command("refresh")).out
+    assert project.show().metrics["auc"] > 0.8
+    assert "channel" not in project.show().model_inputs()
+    batch = project.write("batch.parquet", {"id": [-1], "card": [1], "x": [2.0]})
+    assert score(project, batch)["prediction"][0].as_py() > 0.5
 
 
 def test_the_task_follows_from_the_chosen_labels(project):

@@ -93,5 +93,6 @@ def overview(store: Store, manifest: Manifest) -> dict[str, Any]:
         "features": _features(tables),
         "paths": paths,
         "model": model.model_dump(mode="json") if model else None,
+        "challenger": model.name if model and model.name and model != store.published().model else None,
         "seconds": manifest.seconds,
     }

@@ -6,6 +6,8 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from keyfold.commands.comparison import with_current
+from keyfold.commands.kept_model import KeptModel
 from keyfold.commands.models import check_name
 from keyfold.commands.published import open_state, published_for
 from keyfold.config.job import Job
@@ -102,13 +104,19 @@ def build_model(
             save_left_out(result.is_chosen, table["train"], draft.folder)
         if "test" in table:
             _write_predictions(job, table["test"], result.predictor, draft.folder / "predictions")
+    comparison = None
+    if draft.before and draft.before.model:
+        with progress.stage("Comparing with the current model"):
+            fitted = KeptModel(draft.store, draft.run, tables, saved, result.predictor.facts.threshold)
+            comparison = with_current(fitted, draft.before.model)
     with progress.stage("Writing the report"):
         live = Outcomes(PredictionLog.of(draft.store, job, tables)).by_period(result.task.metric)
-        (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live).encode())
+        (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live, comparison).encode())
     return TrainedModel(
         run=draft.run,
         name=name,
         features_run=tables.run,
+        comparison=comparison,
         settings=job.model.model_dump(mode="json"),
         metric=result.task.metric,
         scores=result.scores,

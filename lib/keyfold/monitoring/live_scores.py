@@ -16,10 +16,10 @@ from keyfold.io.arrays import Array, texts, to_arrow
 from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, latest, numbers, of_current_models, of_model
 from keyfold.store.manifest import TrainedModel
 from keyfold.training.predictor import PREDICTION, PROBABILITY
-from keyfold.training.task import Task, rates_and_weights, task_for
+from keyfold.training.task import METRIC_SETTINGS, Task, rates_and_weights, task_for
 
 MOST_PERIODS = 16
-_OF_THE_METRIC = ("objective", "tweedie_power", "quantile", "precision", "alert_rate")  # In `model`.
+
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Outcomes:
 
     def of_model(self, model: TrainedModel, current: TrainedModel | None) -> ModelScore | None:
         """By its own metric."""
-        job = _with_settings(self._job, {name: model.settings.get(name) for name in _OF_THE_METRIC})
+        job = _with_settings(self._job, {name: model.settings.get(name) for name in METRIC_SETTINGS})
 
         def overall(predicted: pa.Table) -> PeriodScore | None:
             met = _Met.of(job, model.metric, self._labelled, predicted)

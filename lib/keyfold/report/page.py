@@ -22,6 +22,8 @@ from keyfold.report.predictions import examine
 from keyfold.training.result import Result
 from keyfold.training.samples import parts_at
 from keyfold.training.tables import PublishedTable
+from keyfold.store.manifest import Comparison
+from keyfold.wording import compared_in_words
 
 MOST_LISTED = 500  # In a table of importances or of failed columns.
 QUOTED_COLUMNS, QUOTED_IN_ALL = 5, 7  # Of a mistaken row. Features fill the places that columns leave.
@@ -34,6 +36,7 @@ def report(
     tables: Mapping[Role, PublishedTable],
     result: Result,
     live: LiveScores | None = None,
+    comparison: Comparison | None = None,
 ) -> str:
     train, test = tables["train"], tables.get("test")
     classes = [str(label) for label in result.predictor.facts.labels]
@@ -69,6 +72,8 @@ def report(
         effects=effect_charts(result, train.schema, amount, size),
         size=size,
         live=live,
+        comparison=comparison,
+        compared=comparison and compared_in_words(comparison.model_dump()),
         mistakes=list(zip(examined.mistakes, mistaken, strict=True)),
         gains=gains,
         unused=len(result.predictor.facts.inputs) - len(gains),

@@ -132,8 +132,13 @@ class Comparison(BaseModel):
 
     against: str  # That model's run.
     rows: int = 0  # The labelled rows that both predict without having been fitted on them.
-    gain: float | None = None  # How much better it is.
-    interval: tuple[float, float] | None = None  # Of the gain, at 95%.
+    later_rows: int = 0  # Those of them that came after one model's fit. The rest are out of fold for both.
+    sampled_rows: int | None = None  # If only a sample of them was scored.
+    score: float | None = None
+    score_against: float | None = None
+    gain: float | None = None  # How much better it is. Negative if it is worse, whichever way the metric runs.
+    interval: tuple[float, float] | None = None  # Of the gain, at 95%. None if too few rows decide it.
+    reason: str = ""  # Why there is no gain, or why later rows were left out.
 
 
 class TrainedModel(BaseModel):

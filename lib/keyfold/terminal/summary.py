@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from keyfold.errors import listing
-from keyfold.wording import counted, printable
+from keyfold.wording import compared_in_words, counted, printable
 
 if TYPE_CHECKING:
     from keyfold.commands.batch import Scored
@@ -26,6 +26,8 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     yield f"Run {overview['run']} ({overview['command']}): {features} on {rows} rows"
     if (appended := overview["appended"])["files"]:
         yield f"Appended to the state since: {appended['rows']:,} rows in {counted(appended['files'], 'file')}"
+    if challenger := overview["challenger"]:
+        yield printable(f'The model is kept as "{challenger}", and the current one stays. `keyfold promote` changes that.')
     if model := overview["model"]:
         yield ""
         yield from _scores(model)
@@ -134,15 +136,29 @@ def _scores(model: Mapping[str, Any]) -> Iterator[str]:
     for verb in ("dropped", "flagged"):
         if model[verb]:
             yield printable(f"Screening {verb} {listing(model[verb], 5)}. The report says why.")
+    if comparison := model["comparison"]:
+        yield ""
+        yield from _comparison(model["metric"], comparison)
     if model["warnings"]:
         yield ""
         yield from (f"Warning: {printable(warning)}" for warning in model["warnings"])
 
 
 def _baseline(metric: str, baseline: Mapping[str, Any]) -> tuple[str, ...]:
-    interval = "95% interval " + " to ".join(map(number, baseline["interval"])) if baseline["interval"] else ""
-    score = f"{metric} {number(baseline['score']['mean'])}"
-    return baseline["name"], score, f"the model gains {number(baseline['gain'])}", interval
+    return baseline["name"], f"{metric} {number(baseline['score']['mean'])}", *_gain(baseline)
+
+
+def _comparison(metric: str, comparison: Mapping[str, Any]) -> Iterator[str]:
+    verdict, *notes = map(printable, compared_in_words(comparison))
+    yield verdict
+    if comparison["gain"] is not None:
+        yield from table([(comparison["against"], f"{metric} {number(comparison['score_against'])}", *_gain(comparison))])
+    yield from notes
+
+
+def _gain(over: Mapping[str, Any]) -> tuple[str, str]:
+    interval = "95% interval " + " to ".join(map(number, over["interval"])) if over["interval"] else ""
+    return f"the model gains {number(over['gain'])}", interval
 
 
 def _top_features(importances: Mapping[str, float]) -> Iterator[str]:

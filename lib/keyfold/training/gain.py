@@ -2,6 +2,8 @@
 
 Each fold's predictions come from a model of its own, on a scale of its own. So a metric is taken within each fold, as in
 validation, and never over the predictions of two folds together.
+
+The interval comes from a jackknife over parts of the rows. `scripts/measure_comparisons.py` measures its coverage.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +18,8 @@ from keyfold.training.task import Task, merit
 
 FINAL = -1  # In place of a fold, for a row that the final model predicted.
 PARTS = 30
+# A row also shapes the predictions for the other folds, which the jackknife cannot see without fitting again. That
+# doubles the variance where the two models differ only in the noise that they have learned.
 WIDENING = 2
 
 
@@ -26,7 +30,7 @@ class Predicted:
     values: Array
     folds: Ids
     are_folds_alike: bool  # Whether they were dealt by a hash. Others, such as blocks of time, may differ in kind.
-    threshold: float = 0.5
+    threshold: float | None = None  # Of the final model, if it says labels.
 
 
 @dataclass(frozen=True)
@@ -66,12 +70,16 @@ class PairedRows:
         from scipy.special import stdtrit
 
         variance, freedom = self._jackknife(self.parts)
+        for predicted in self.old, self.new:
+            if not predicted.are_folds_alike:  # The gain may differ between them by more than their rows explain.
+                variance = max(variance, self._jackknife(predicted.folds)[0])
         return float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(WIDENING * variance))
 
     def _jackknife(self, parts: Ids) -> tuple[float, float]:
         """The gain's variance, from leaving out each part in turn, and its degrees of freedom."""
         old, new = self._scores
-        gains = np.array([new.without(left_out) - old.without(left_out) for left_out in (parts == part for part in np.unique(parts))])
+        left_out = (parts == part for part in np.unique(parts))
+        gains = np.array([new.without(rows) - old.without(rows) for rows in left_out])
         if (count := len(gains)) < 2 or np.isnan(gains).any():
             return np.nan, np.nan
         if not (squares := (gains - gains.mean()) ** 2).any():
@@ -126,7 +134,7 @@ def _threshold(rows: PairedRows, predicted: Predicted, fold: int) -> float:
     """A fold's F1 is at the threshold that the other folds choose, as in validation."""
     others = (predicted.folds != fold) & (predicted.folds != FINAL)
     if (rows.task.metric, rows.task.kind) != ("f1", "binary") or fold == FINAL or not others.any():
-        return predicted.threshold
+        return 0.5 if predicted.threshold is None else predicted.threshold
     weights = None if rows.weights is None else rows.weights[others]
     return rows.task.threshold(rows.labels[others], predicted.values[others], weights)
 

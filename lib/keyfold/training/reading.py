@@ -57,7 +57,7 @@ def read_rows(
     budget = job.model.memory or _usual_budget()
     kept, count = chosen, table.rows if chosen is None else len(chosen)
     if count > (most := _rows_within(budget, len(names))):
-        kept, stands_for = _sample(labels, task, most, job.model.seed)
+        kept, stands_for = balanced_sample(labels, task, most, job.model.seed)
         rows, weights = rows.take(kept), stands_for * (1 if weights is None else weights[kept])
         warnings.append(
             f"To stay within {budget / 1e9:.3g} GB, the model is fitted and validated on a sample of {len(kept):,} of "
@@ -121,7 +121,7 @@ def _rows_within(budget: int, width: int) -> int:
     return budget // (_BYTES_A_VALUE * width + _BYTES_A_ROW)
 
 
-def _sample(labels: Floats, task: Task, most: int, seed: int) -> tuple[Ids, Floats]:
+def balanced_sample(labels: Floats, task: Task, most: int, seed: int) -> tuple[Ids, Floats]:
     """About `most` labelled rows, and how many rows each stands for.
 
     Classes share the room equally, and one that needs less is kept whole. For amounts they are zero and the rest.

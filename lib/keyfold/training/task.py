@@ -18,6 +18,8 @@ LARGEST_AMOUNT = 1e100  # Squares of larger ones, added up, overflow.
 
 _RECALLS = ("recall_at_precision", "recall_at_rate")
 DECIDING = ("f1", *_RECALLS)
+# The settings of `model` that decide how a metric is computed.
+METRIC_SETTINGS = ("metric", "objective", "tweedie_power", "quantile", "precision", "alert_rate")
 _METRICS = {
     "binary": ("auc", "gini", "average_precision", "logloss", "f1", "accuracy", "rmse", "mae", *_RECALLS),
     "multiclass": ("logloss", "accuracy", "auc", "average_precision", "f1"),
