@@ -12,10 +12,9 @@ import typer
 
 from keyfold import __version__
 from keyfold.errors import InputError, KeyfoldError
-from keyfold.progress import SILENT
 from keyfold.runners.process import tune_process
 from keyfold.terminal import summary
-from keyfold.terminal.progress import for_standard_error
+from keyfold.terminal.progress import Notes, for_standard_error
 from keyfold.wording import counted
 
 if TYPE_CHECKING:
@@ -116,11 +115,14 @@ def _paths_by_name(tables: Sequence[str]) -> dict[str, str]:
 
 @app.command(epilog="Example: keyfold check fraud.yaml")
 def check(job: JobPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Check a job file, and list the columns it would make."""
+    """Check a job file, and say what it would make and change."""
     from keyfold.commands.check import check
+    from keyfold.terminal.preview import previewed
 
-    findings = check(_load(job, overrides), SILENT)
+    findings = check(_load(job, overrides), Notes())
     print(json.dumps(findings, indent=2) if as_json else summary.checked(findings))
+    if findings["published"] and not as_json:
+        print(previewed(findings["published"]))
 
 
 @app.command(epilog="Example: keyfold features fraud.yaml --master 'local[*]'")
@@ -183,11 +185,10 @@ def score(
 ) -> None:
     """Write new rows with their features and predictions."""
     from keyfold.commands.score import score
-    from keyfold.io.location import Location
 
     job_file = _load(job, overrides)
     with _runner(context, master) as runner:
-        scored = score(job_file, source, Location.parse(out), runner, for_standard_error(), explain, model)
+        scored = score(job_file, source, out, runner, for_standard_error(), explain, model)
     print(summary.scored(scored))
 
 
@@ -204,14 +205,13 @@ def append(
 ) -> None:
     """Score new input files, and add them to the history."""
     from keyfold.commands.append import append
-    from keyfold.io.location import Location
     from keyfold.store.runs import Store
 
     job_file = _load(job, overrides)
     job_file.faults.raise_any()
     before = (store := Store.of(job_file)).pointer()
     with _runner(context, master) as runner:
-        scored = append(job_file, Location.parse(out), runner, for_standard_error(), accept, explain, model)
+        scored = append(job_file, out, runner, for_standard_error(), accept, explain, model)
     if scored:
         print(summary.scored(scored, ", and added them to the state") + ".")
     else:
@@ -368,7 +368,7 @@ def _report(job_file: "JobFile", manifest: "Manifest") -> None:
     from keyfold.commands.show import overview
     from keyfold.store.runs import Store
 
-    print(summary.summary(overview(Store.of(job_file), manifest)))
+    print(summary.summary(overview(store := Store.of(job_file), store.past_challengers(manifest))))
 
 
 def main(arguments: Sequence[str] | None = None, submitted: bool = False) -> None:
