@@ -2,8 +2,8 @@
 
     python scripts/measure_comparisons.py --tables 300
 
-Each table is drawn anew, and two boosters are validated on it and then fitted on all of it. Their gain on many fresh rows
-is the truth for that table. The mean of those gains is the truth for the two ways of fitting.
+Each table is drawn anew, and two boosters are validated on it and then fitted on all of it. Their gain on many fresh
+rows is the truth for that table. The mean of those gains is the truth for the two ways of fitting.
 """
 
 import argparse

@@ -159,3 +159,13 @@ def test_a_model_is_not_kept_beside_other_features(project):
 )
 def test_a_model_section_that_does_not_fit_is_refused(project, amounts, model, cause):
     assert cause in define(project, amounts, model=model).refusal("run")
+
+
+def test_a_sample_has_its_share_of_every_fold_where_the_ids_are_the_rows_numbers(project):
+    random = np.random.default_rng(0)
+    rows = {"id": np.arange(3000), "x": random.random(3000), "y": (random.random(3000) < 0.1).astype(int)}
+    validated = (
+        project.define(rows, data={"id": "id"}, model={"memory": 150_000}).run().table("out_of_fold").drop_null()
+    )
+    by_fold = np.bincount(validated.filter(validated["y"].to_numpy() == 0)["fold"], minlength=5)
+    assert by_fold.min() > 0.7 * by_fold.max()

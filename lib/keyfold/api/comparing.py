@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from keyfold.api.call import Call
 from keyfold.api.result import Result
+from keyfold.api.scratch import Scratch
 from keyfold.errors import InputError, InputValueError
 from keyfold.terminal.summary import number
 from keyfold.wording import counted, standing_of
@@ -41,6 +43,7 @@ def compare(a: Result, b: Result) -> Comparison:
     """
     from keyfold.commands.comparison import either_way
     from keyfold.commands.kept_model import KeptModel
+    from keyfold.commands.later_rows import LaterRows
 
     def kept(result: Result, called: str) -> KeptModel:
         if not isinstance(result, Result):
@@ -52,7 +55,8 @@ def compare(a: Result, b: Result) -> Comparison:
 
     first, second = kept(a, "a"), kept(b, "b")
     try:
-        found = either_way(first, second)
+        with Scratch() as scratch:
+            found = either_way(first, second, LaterRows(Call.of(b._call, {}).published(), scratch))
     except InputError as error:
         raise InputValueError(f"the models cannot be compared: {error}") from None
     assert found.gain is not None and found.score is not None and found.score_against is not None

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from keyfold.commands.kept_model import NO_FOLD, KeptModel
-from keyfold.commands.later_rows import predict_later
+from keyfold.commands.later_rows import LaterRows
 from keyfold.commands.shared_rows import NO_ROW, SharedRows
+from keyfold.config.job import MAX_FOLDS
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.errors import InputError
@@ -24,38 +25,44 @@ MOST_PREDICTIONS = 300_000  # Rows, times classes if there are over two.
 SAMPLE_SEED = 2**31  # No `model.seed`, so that a sample of a trainer's sample is a fair one.
 
 
-def with_current(model: KeptModel, current: TrainedModel) -> Comparison:
+def with_current(model: KeptModel, current: TrainedModel, later: LaterRows) -> Comparison:
     """For a run that is about to be published, which no failure here may hold back."""
     try:
-        return compared(SharedRows(old := KeptModel.open(model.store, current), model), old, model)
+        old = KeptModel.open(model.store, current)
+        _check_targets(old, model)
+        return _compared(SharedRows(old, model), old, model, later)
     except Exception as error:
         reason = str(error) if isinstance(error, InputError) else f"it failed with {type(error).__name__}: {error}"
         return Comparison(against=current.run, reason=reason)
 
 
-def either_way(first: KeptModel, second: KeptModel) -> Comparison:
+def either_way(first: KeptModel, second: KeptModel, later: LaterRows) -> Comparison:
     """How much better the second is. Either may be the one whose table has the later rows."""
     _check_targets(first, second)
     shared, reverse = SharedRows(first, second), SharedRows(second, first)
-    return compared(reverse if not shared.is_later.any() and reverse.is_later.any() else shared, first, second)
+    is_first_newer = not shared.is_later.any() and reverse.is_later.any()
+    return _compared(reverse if is_first_newer else shared, first, second, later)
 
 
-def compared(shared: SharedRows, against: KeptModel, model: KeptModel) -> Comparison:
+def _compared(shared: SharedRows, against: KeptModel, model: KeptModel, later: LaterRows) -> Comparison:
     """By the main metric of `model`, and by the labels and weights of the newer table."""
-    _check_targets(against, model)
     old, new, reason = shared.old, shared.new, ""
     is_paired = (new.folds != NO_FOLD) & (shared.partners != NO_ROW) & (old.folds[shared.partners] != NO_FOLD)
     is_later = (new.folds != NO_FOLD) & shared.is_later
     task = replace(model.task, classes=new.task.classes)
     chosen, of_later = _Chosen.of(shared, task, is_paired, is_later), None
-    try:
-        if chosen.is_later.any():
-            of_later = predict_later(old, new, chosen.rows[chosen.is_later])
-    except InputError as error:
-        reason = f"{np.count_nonzero(is_later):,} rows that came after the fit are left out: {error}"
-        chosen = _Chosen.of(shared, task, is_paired, is_later := np.zeros_like(is_later))
+    if len(asked := chosen.rows[chosen.is_later]):
+        try:
+            found, of_later = later.predict(old, new, asked)
+            is_later[np.setdiff1d(asked, found)] = False
+        except InputError as error:
+            reason = f"The {np.count_nonzero(is_later):,} rows that came after the earlier fit are left out: {error}"
+            is_later[:] = False
+        chosen = chosen.among(is_paired | is_later)
     if not len(chosen.rows):
-        raise InputError(reason or "there is no labelled row that both predict without having been fitted on it.")
+        raise InputError(
+            f"there is no labelled row that both predict without having been fitted on it. {reason}".strip()
+        )
     paired = _paired_rows(shared, task, chosen, of_later)
     if not (gain := (paired if model is new else replace(paired, old=paired.new, new=paired.old)).gain()):
         raise InputError(f"{task.metric} is undefined on the {len(chosen.rows):,} rows that both predict.")
@@ -102,15 +109,20 @@ class _Chosen:
         stands_for = np.bincount(strata[counts])[strata[rows]] / np.bincount(strata[rows])[strata[rows]]
         return cls(rows, is_later[rows], stands_for)
 
+    def among(self, counts: Flags) -> "_Chosen":
+        kept = counts[self.rows]
+        return _Chosen(self.rows[kept], self.is_later[kept], None if self.stands_for is None else self.stands_for[kept])
+
 
 def _paired_rows(shared: SharedRows, task: Task, chosen: _Chosen, of_later: Array | None) -> PairedRows:
     old, new, rows, is_later = shared.old, shared.new, chosen.rows, chosen.is_later
     partners = shared.partners[rows[~is_later]].astype(np.int32)
-    validated, folds = old.out_of_fold(partners), np.full(len(rows), FINAL)
+    validated, folds = old.out_of_fold(partners), np.full(len(rows), FINAL, np.int32)
     values = np.empty((len(rows), *validated.shape[1:]))
-    values[~is_later], values[is_later], folds[~is_later] = validated, of_later, old.folds[partners]
-    labels, weights = (None if each is None else each[rows] for each in new.truth)
-    assert labels is not None
+    values[~is_later], folds[~is_later] = validated, old.folds[partners]
+    values[is_later] = of_later
+    labels, all_weights = new.truth
+    labels, weights = labels[rows], None if all_weights is None else all_weights[rows]
     if chosen.stands_for is not None:
         weights = chosen.stands_for * (1 if weights is None else weights)
     return PairedRows(
@@ -131,7 +143,7 @@ def _have_validated_alike(shared: SharedRows) -> bool:
     old_folds = np.where(shared.partners[rows] == NO_ROW, NO_FOLD, old.folds[shared.partners[rows]])
     if (old_folds == NO_FOLD).any() or len(rows) != np.count_nonzero(old.folds != NO_FOLD):
         return False
-    both = np.count_nonzero(np.bincount(old_folds.astype(np.intp) * 128 + new.folds[rows]))
+    both = np.count_nonzero(np.bincount(old_folds.astype(np.intp) * MAX_FOLDS + new.folds[rows]))
     is_one_division = both == len(np.unique(old_folds)) == len(np.unique(new.folds[rows]))
     return is_one_division or (old.are_folds_alike and new.are_folds_alike)
 

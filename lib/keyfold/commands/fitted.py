@@ -23,7 +23,7 @@ from keyfold.plan.plan import Plan
 from keyfold.store.catalog import Chunk, SegmentEntry, of_role
 from keyfold.store.manifest import TrainedModel
 from keyfold.store.runs import Store
-from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
+from keyfold.training.predictor import Predictor
 from keyfold.training.where import left_out
 
 
@@ -78,7 +78,7 @@ class FittedRows:
         store, data = Store.of(plan.job_file), plan.job.data
         run, built = store.folder(model.run), rows_of_model(store, model, known)
         built = replace(built, chunks=of_role("train", built.chunks))
-        outputs = numeric_outputs(Predictor.load(run / "model"))
+        outputs = Predictor.load(run / "model").numeric_outputs
         validation = _Validation(run, built.tables["train"], plan.reader.labelling.target, outputs)
         twins = [[*map(built.twin_of, task.portions)] for task in tasks]
         if not (data.id or store.has(model.features_run)):
@@ -110,10 +110,6 @@ class FittedRows:
             places, of_partners = read_partners(files[number])
             values[places] = of_partners
         return values[:, 0] == 1, values[:, 1] if values.shape[1] == 2 else np.ascontiguousarray(values[:, 1:])
-
-
-def numeric_outputs(predictor: Predictor) -> list[str]:
-    return [field.name for field in predictor.fields if field.name.startswith(PROBABILITY)] or [PREDICTION]
 
 
 def rows_of_model(store: Store, model: TrainedModel, known: Iterable[SegmentEntry] = ()) -> BuiltRows:

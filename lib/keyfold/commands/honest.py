@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.commands.batch import Output
-from keyfold.commands.fitted import FittedRows, numeric_outputs
+from keyfold.commands.fitted import FittedRows
 from keyfold.config.tables import OWN_ROLES
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.sinks import Sink, TableSink
@@ -71,7 +71,7 @@ class LoggingSink(Sink):
         exposure = predictor.facts.exposure
         names = {name: self.renamed.get(name, name) for name in (*self.log.key, *filter(None, [exposure]))}
         inputs = {name: take(columns[written], rows) for name, written in names.items() if written in columns}
-        outputs = {name: take(columns[name], rows) for name in numeric_outputs(predictor)}
+        outputs = {name: take(columns[name], rows) for name in predictor.numeric_outputs}
         write_table(self.log.sample_predictions(inputs, outputs, exposure, self.share), self._file(split.number))
         return self.sink.write(split, count, columns)
 

@@ -1,6 +1,6 @@
 """A model beside the table that it was fitted on: each row's label, its fold and its out-of-fold prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,7 +23,7 @@ from keyfold.store.runs import Store
 from keyfold.training.matrix import columns_of
 from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
 from keyfold.training.samples import parts_at
-from keyfold.training.splits import Encoder, LabelledRows
+from keyfold.training.splits import LabelledRows
 from keyfold.training.tables import PublishedTable
 from keyfold.training.task import METRIC_SETTINGS, Task, rates_and_weights, task_for
 from keyfold.training.where import left_out
@@ -133,16 +133,6 @@ class KeptModel:
     def times(self, column: str) -> Array:
         chunks = self.table.chunks(column)
         return np.concatenate([microseconds(c) if pa.types.is_temporal(c.type) else floats(c) for c in chunks])
-
-    def validation_values(self, names: Sequence[str], rows: Ids) -> Iterator[tuple[Flags, str, Array]]:
-        """Of the features that rest on labels, the values with which these rows were validated, a fold at a time."""
-        plan, folds = self.saved.plan, self.folds[rows]
-        if not (encoded := [feature.name for feature in plan.out_of_fold if feature.name in names]):
-            return
-        encoder = Encoder(plan, encoded, self.table, self.saved.state, self.rows.take(rows), rows)
-        for fold in np.unique(folds):
-            allowed = self.rows.stages <= fold if self.rows.is_forward else self.rows.folds != fold
-            yield from ((folds == fold, name, values) for name, values in encoder.columns(allowed, encoded))
 
 
 def _columns_at(table: PublishedTable, names: Sequence[str], rows: Ids) -> dict[str, pa.Array]:

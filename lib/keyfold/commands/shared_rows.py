@@ -106,7 +106,7 @@ class SharedRows:
     def _have_ids_restarted(self) -> bool:
         found = np.count_nonzero(self._same_rows != NO_ROW)
         is_nearly_all = 2 * found >= min(flags.sum() for flags in self._are_labelled)
-        return not is_nearly_all and 2 * found < np.count_nonzero(self._known_ids != NO_ROW)
+        return not is_nearly_all and bool(2 * found < np.count_nonzero(self._known_ids != NO_ROW))
 
     def _by_values(self) -> Counts:
         """Equal rows are paired in their order, first those whose labels agree too."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from keyfold.commands.comparison import with_current
 from keyfold.commands.kept_model import KeptModel
+from keyfold.commands.later_rows import LaterRows
 from keyfold.commands.models import check_name
 from keyfold.commands.published import open_state, published_for
 from keyfold.config.job import Job
@@ -113,7 +114,8 @@ def build_model(
     if draft.before and draft.before.model:
         with progress.stage("Comparing with the current model"):
             fitted = KeptModel(draft.store, draft.run, tables, saved, result.predictor.facts.threshold)
-            comparison = with_current(fitted, draft.before.model)
+            later = LaterRows(plan.job_file, draft.folder / "scratch" / "comparison")
+            comparison = with_current(fitted, draft.before.model, later)
     with progress.stage("Writing the report"):
         live = Outcomes(PredictionLog.of(draft.store, job, tables)).by_period(result.task.metric)
         (draft.folder / "report.html").write(report(draft.run, job, plan, table, result, live, comparison).encode())

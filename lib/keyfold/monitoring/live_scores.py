@@ -21,7 +21,6 @@ from keyfold.training.task import METRIC_SETTINGS, Task, rates_and_weights, task
 MOST_PERIODS = 16
 
 
-
 @dataclass(frozen=True)
 class PeriodScore:
     period: str

@@ -25,7 +25,7 @@ from keyfold.monitoring.watched import watched_rows
 from keyfold.plan.plan import Plan
 from keyfold.store.manifest import Manifest
 from keyfold.store.runs import Store
-from keyfold.training.predictor import PREDICTION, PROBABILITY, Predictor
+from keyfold.training.predictor import Predictor
 
 
 class Monitor:
@@ -40,7 +40,7 @@ class Monitor:
         self._watched, self._unseen = watched_rows(plan), plan.unseen_columns()
         model = manifest.model
         self._predictor = Predictor.load(self._store.folder(model.run) / "model") if model else None
-        self._outputs = _numeric_outputs(self._predictor) if self._predictor else []
+        self._outputs = self._predictor.numeric_outputs if self._predictor else []
         # A column that neither a feature nor the model uses may do as it likes.
         used = plan.needs() | plan.reader.with_sources(self._predictor.needs) if self._predictor else None
         self._names = [name for name in self._watched.kinds if used is None or name in used]
@@ -136,10 +136,6 @@ class _MonitoringSink(Sink):
             logged = self.log.sample_predictions(inputs, outputs, self.exposure, self.logged_share)
             write_table(logged, _logged_file(self.samples, split))
         return self.sink.write(split, count, columns)
-
-
-def _numeric_outputs(predictor: Predictor) -> list[str]:
-    return [field.name for field in predictor.fields if field.name.startswith(PROBABILITY)] or [PREDICTION]
 
 
 def _as_output(name: str) -> str:

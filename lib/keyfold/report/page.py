@@ -19,10 +19,10 @@ from keyfold.report.effects import effect_charts
 from keyfold.report.html import render
 from keyfold.report.keys import coverage_of
 from keyfold.report.predictions import examine
+from keyfold.store.manifest import Comparison
 from keyfold.training.result import Result
 from keyfold.training.samples import parts_at
 from keyfold.training.tables import PublishedTable
-from keyfold.store.manifest import Comparison
 from keyfold.wording import compared_in_words
 
 MOST_LISTED = 500  # In a table of importances or of failed columns.

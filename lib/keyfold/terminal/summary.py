@@ -27,7 +27,9 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     if (appended := overview["appended"])["files"]:
         yield f"Appended to the state since: {appended['rows']:,} rows in {counted(appended['files'], 'file')}"
     if challenger := overview["challenger"]:
-        yield printable(f'The model is kept as "{challenger}", and the current one stays. `keyfold promote` changes that.')
+        yield printable(
+            f'The model is kept as "{challenger}", and the current one stays. `keyfold promote` changes that.'
+        )
     if model := overview["model"]:
         yield ""
         yield from _scores(model)
@@ -152,7 +154,9 @@ def _comparison(metric: str, comparison: Mapping[str, Any]) -> Iterator[str]:
     verdict, *notes = map(printable, compared_in_words(comparison))
     yield verdict
     if comparison["gain"] is not None:
-        yield from table([(comparison["against"], f"{metric} {number(comparison['score_against'])}", *_gain(comparison))])
+        yield from table(
+            [(comparison["against"], f"{metric} {number(comparison['score_against'])}", *_gain(comparison))]
+        )
     yield from notes
 
 

@@ -1,12 +1,12 @@
 """How much better one model predicts some rows than another, with an interval.
 
-Each fold's predictions come from a model of its own, on a scale of its own. So a metric is taken within each fold, as in
-validation, and never over the predictions of two folds together.
+Each fold's predictions come from a model of its own, on a scale of its own. So a metric is taken within each fold, as
+in validation, and never over the predictions of two folds together.
 
 The interval comes from a jackknife over parts of the rows. `scripts/measure_comparisons.py` measures its coverage.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -109,8 +109,8 @@ class _Scores:
     def without(self, is_left_out: Array | None) -> float:
         """NaN if no cell has a score."""
         scores, sizes = self._of_whole_cells.copy().T
-        for place, cell in enumerate(self.cells) if is_left_out is not None else ():
-            if len(rest := cell[~is_left_out[cell]]) < len(cell):
+        for place, cell in enumerate(self.cells):
+            if is_left_out is not None and len(rest := cell[~is_left_out[cell]]) < len(cell):
                 scores[place], sizes[place] = self._score(rest, self.thresholds[place])
         if self.rows.are_whole_folds:
             sizes /= self._of_whole_cells[:, 1]
@@ -141,7 +141,7 @@ def _threshold(rows: PairedRows, predicted: Predicted, fold: int) -> float:
 
 def _numbered(*columns: Array) -> Ids:
     """One number for each combination of values, which lie between -1 and 254."""
-    return sum((column.astype(np.int32) + 1) << 8 * place for place, column in enumerate(columns))
+    return np.sum([(column.astype(np.int32) + 1) << 8 * place for place, column in enumerate(columns)], axis=0)
 
 
 def stretches(times: Array) -> Ids:

@@ -98,6 +98,11 @@ class Predictor:
     def fields(self) -> list[pa.Field]:
         return self.schema()
 
+    @property
+    def numeric_outputs(self) -> list[str]:
+        """The columns that hold the prediction as numbers: itself, or each class's probability."""
+        return self._probability_names if len(self.facts.labels) > 2 else [PREDICTION]
+
     def schema(self, explain: bool = False) -> list[pa.Field]:
         """The columns that `predict` returns. It refuses `explain` for a model that cannot be explained."""
         fields = [pa.field(name, column.type) for name, column in self.columns(self._no_predictions).items()]

@@ -135,5 +135,6 @@ def balanced_sample(labels: Floats, task: Task, most: int, seed: int) -> tuple[I
     for done, label in enumerate(np.argsort(counts)):
         taken = min(counts[label], room / (len(counts) - done))
         rates[label], room = taken / max(counts[label], 1), room - taken
-    chosen = hashing.seeded(seed, known.astype(np.uint64)) <= rates[classes] * 2.0**64
+    # Hashed twice. Folds hash the id once, and where that is the row's number, some would get none of the sample.
+    chosen = hashing.seeded(seed, hashing.seeded(seed, known.astype(np.uint64))) <= rates[classes] * 2.0**64
     return known[chosen], 1 / rates[classes[chosen]]

@@ -42,7 +42,7 @@ class LabelledRows:
     """
 
     labels: Floats  # NaN where there is none.
-    cells: Ids  # For each row.
+    cells: Ids  # For each row. To the `Encoder`, one after the last is a new row.
     folds: Array  # For each cell. Fold -1 is never validated.
     stages: Array  # For each cell, the first forward split that may fit on it.
     blocks: Array | None = None  # Going forward, the split that validates each row, or -1.
@@ -90,6 +90,10 @@ class LabelledRows:
         """Their labelled rows."""
         return ids(allowed[self.cells] & ~np.isnan(self.labels))
 
+    def allowed_in(self, split: int) -> Flags:
+        """The cells that the validation of that block or fold may fit on."""
+        return self.stages <= split if self.is_forward else self.folds != split
+
     def held_beside(self, allowed: Flags) -> EarlierLabels | None:
         """The earlier labels that still held when these cells were all that could be fitted on."""
         return self.earlier and self.earlier.held_at(self.stages[allowed].max(), self.folds[allowed].tolist())
@@ -111,7 +115,7 @@ class LabelledRows:
 
     def forward_splits(self, outer: ValidationSplit) -> list[ValidationSplit]:
         """Each block against the labels that were known when it began."""
-        return [] if self.blocks is None else self._cut(outer, self.blocks, lambda block: self.stages <= block)
+        return [] if self.blocks is None else self._cut(outer, self.blocks, self.allowed_in)
 
     def fold_splits(self, outer: ValidationSplit) -> list[ValidationSplit]:
         """Each fold against all the others."""
@@ -170,7 +174,7 @@ class Encoder:
     def columns(self, allowed: Flags, only: Collection[str]) -> Iterator[tuple[str, Array]]:
         """A row in an allowed cell sees the other folds' allowed cells, and gets any noise. Any other row sees all."""
         views, cells = Views.out_of_fold(self._totals, allowed), self._rows.cells
-        is_fitted, earlier = allowed[cells], self._rows.held_beside(allowed)
+        is_fitted, earlier = np.append(allowed, False)[cells], self._rows.held_beside(allowed)
         if earlier:
             is_fitted[earlier.places[earlier.places >= 0]] = True
         row_views = views.of_cells(np.where(is_fitted, cells, np.int32(len(allowed))))
