@@ -43,7 +43,7 @@ def by_fold(rows, column, score=metrics.roc_auc_score):
     "case", ["auc", "f1", "classes", "exposure", "groups", "other folds", "no id", "no id and few values"]
 )
 def test_on_the_same_rows_in_another_order_the_gain_is_that_of_the_validated_scores(case):
-    rows, model = rows_of(), {"metric": "f1", "max_rounds": 12} if case == "f1" else {}
+    rows, model = (rows_of(1500), {"metric": "f1"}) if case == "f1" else (rows_of(), {})
     settings = {
         "classes": {"classes": True},
         "exposure": {"exposure": "years"},

@@ -159,5 +159,6 @@ def _by_classes(predictions: Array, own: Task, wanted: Task) -> Array:
 def _parts(shared: SharedRows, rows: Ids) -> Ids:
     if shared.time and not shared.group:
         return stretches(shared.new.times(shared.time)[rows])
-    words = shared.new.hashes(shared.group)[rows] if shared.group else rows.astype(np.uint64)
+    key = shared.group or [*filter(None, [shared.id])]
+    words = shared.new.hashes(key)[rows] if key else rows.astype(np.uint64)
     return hashing.deal(hashing.seeded(PARTS, words), PARTS)

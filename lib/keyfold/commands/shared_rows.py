@@ -30,7 +30,7 @@ class SharedRows:
         """Each row's place in the old table."""
         if self._is_one_table:
             return np.where(self._are_labelled[1], np.arange(self.new.table.rows), NO_ROW)
-        partners = self._by_id() if self._id else self._by_values()
+        partners = self._by_id() if self.id else self._by_values()
         self._check_labels(partners)
         return partners
 
@@ -43,7 +43,7 @@ class SharedRows:
             return is_later
         if self.time:
             is_later &= new.times(self.time) > old.times(self.time)[was_fitted].max()
-        elif self._id:  # A known id with other values may be a corrected row.
+        elif self.id:  # A known id with other values may be a corrected row.
             is_later &= (self._known_ids == NO_ROW) | self._have_ids_restarted
         else:  # So may any new row, if old ones have gone.
             is_later &= np.count_nonzero(self.partners != NO_ROW) >= (1 - MOST_LOST) * self._are_labelled[0].sum()
@@ -62,7 +62,7 @@ class SharedRows:
         return next(([*group] for group in groups if group and self._published.issuperset(group)), [])
 
     @property
-    def _id(self) -> str | None:
+    def id(self) -> str | None:
         return self._shared_setting("id")
 
     def _shared_setting(self, setting: str) -> str | None:
@@ -89,18 +89,18 @@ class SharedRows:
 
     def _by_id(self) -> Counts:
         if self._have_ids_restarted:
-            return self._paired(*self._hashes({str(self._id), *self._columns[1]}))
+            return self._paired(*self._hashes({str(self.id), *self._columns[1]}))
         return self._same_rows
 
     @cached_property
     def _known_ids(self) -> Counts:
-        return self._paired(*self._hashes({str(self._id)}))
+        return self._paired(*self._hashes({str(self.id)}))
 
     @cached_property
     def _same_rows(self) -> Counts:
         if self._shared_setting("version"):
             return self._known_ids
-        return self._paired(*self._hashes({str(self._id), *([self.time] if self.time else self._columns[0])}))
+        return self._paired(*self._hashes({str(self.id), *([self.time] if self.time else self._columns[0])}))
 
     @cached_property
     def _have_ids_restarted(self) -> bool:
