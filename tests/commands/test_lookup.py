@@ -285,6 +285,11 @@ def test_a_stored_run_gives_what_it_scored(tmp_path, name):
     assert len(by_key) == len({*by_key[key].to_pylist()})
     again = keyfold.lookup(project.job_file, by_key.select([key] if name.endswith("weights") else [key, "t"]))
     assert again.to_pydict() == by_key.to_pydict()
+    if "t" in by_key.column_names:
+        rows = project.show().table("train").to_pylist()
+        at = sorted(row["t"] for row in rows)[5]
+        early = keyfold.lookup(project.job_file, key=key, at=at)[key].to_pylist()
+        assert {row[key] for row in rows if row["t"] < at} <= {*early} <= {*by_key[key].to_pylist()}
 
 
 def test_the_manual_fills_a_key_value_store(project, monkeypatch):
@@ -320,6 +325,14 @@ def test_a_hot_key_and_one_of_two_types_come_once(project):
     assert len(found) == len({*cards, 50})
     expected = {card: (cards.count(card), int(card in (0, 1, 50))) for card in {*cards, 50}}
     assert {row["card"]: (row["card_count"], row["cards_card_count"]) for row in found} == expected
+
+
+def test_it_gives_the_features_of_the_current_model_or_of_a_named_one(project):
+    project.define(families.events(), data={"id": "id"}, features=COUNT).run()
+    project.define(data={"id": "id"}, features=[{"frequency": "card"}])
+    assert project.command("run", "--as", "other").status == 0
+    assert [*looked_up(project, {"card": [0]})[0][0]] == ["card", "card_count"]
+    assert [*looked_up(project, {"card": [0]}, "--model", "other")[0][0]] == ["card", "card_freq"]
 
 
 @pytest.mark.spark

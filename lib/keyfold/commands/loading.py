@@ -86,11 +86,7 @@ def load(job_file: JobFile, context: Context, model: str | None = None, earlier:
 def opened(served: Served, context: Context, known: ResidentRows | None = None) -> Opened:
     """A model's state with the other tables as they are now. What they add is in the scratch folder."""
     saved, model = served.open(context), served.manifest.model
-    tables = saved.plan.lookup_tables
-    sources = _sources(served, tables, context)
-    reader, changes = survey(saved, compare([c for c in saved.catalog.chunks if c.role in tables], sources), context)
-    update = Update(saved, reader, context.scratch / "state")
-    update.run(diff(saved.catalog, reader.plan, changes, tables))
+    update, sources = with_tables_as_now(served, saved, saved.plan.lookup_tables, context)
     plan, settings = update.plan, saved.catalog.settings
     now = SavedState(replace(saved.catalog, types=plan.reader.types), plan)
     chunks = [chunk for segment in update.segments for chunk in segment.chunks]
@@ -103,6 +99,17 @@ def opened(served: Served, context: Context, known: ResidentRows | None = None) 
         settings.model_copy(update={"index_columns": settings.index_columns | of_events}),
         Store.of(served.job_file).folder(model.run) / "model" if model else None,
     )
+
+
+def with_tables_as_now(
+    served: Served, saved: SavedState, tables: Sequence[Role], context: Context
+) -> tuple[Update, Sources]:
+    """The state once it holds these tables' files, for this command alone, and those files."""
+    sources = _sources(served, tables, context)
+    reader, changes = survey(saved, compare([c for c in saved.catalog.chunks if c.role in tables], sources), context)
+    update = Update(saved, reader, context.scratch / "state")
+    update.run(diff(saved.catalog, reader.plan, changes, tables))
+    return update, sources
 
 
 def _is_as_loaded(served: Served, earlier: Loaded, context: Context) -> bool:

@@ -6,15 +6,13 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from keyfold.commands.batch import Scored
+from keyfold.commands.loading import with_tables_as_now
 from keyfold.commands.out import Destination, Out, open_out
-from keyfold.commands.published import list_inputs
 from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import Served, serving
 from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile
 from keyfold.driver.asking import Asking
-from keyfold.driver.changes import survey
-from keyfold.driver.diff import diff
 from keyfold.driver.stages import Pass
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context, SplitDataset
@@ -35,7 +33,6 @@ from keyfold.plan.lookups import LookupPlan, key_named
 from keyfold.plan.moments import Moment, value_at
 from keyfold.progress import Progress
 from keyfold.store.catalog import Chunk
-from keyfold.store.listing import compare
 from keyfold.wording import counted
 
 _FILE, _FILES = "looked-up-{:06}.parquet", r"looked-up-\d{6,}\.parquet"
@@ -78,12 +75,7 @@ def _state_to_ask(served: Served, context: Context, is_from_state_alone: bool) -
     tables = saved.plan.lookup_tables
     if is_from_state_alone:  # In formats 1 and 2, it holds nothing of a side table.
         tables = [table for table in tables if not any(s.operators for s in saved.catalog.segments if s.table == table)]
-    sources = list_inputs(served.job_file, served.manifest, context.runner.spark, context.scratch / "staged", tables)
-    served.job_file.faults.raise_any()
-    reader, changes = survey(saved, compare([c for c in saved.catalog.chunks if c.role in tables], sources), context)
-    update = Update(saved, reader, context.scratch / "state")
-    update.run(diff(saved.catalog, reader.plan, changes, tables))
-    return update
+    return with_tables_as_now(served, saved, tables, context)[0]
 
 
 def _of_source(update: Update, source: str, time: pa.Array | None) -> Asking:
@@ -167,8 +159,8 @@ def _check_times(plan: LookupPlan, data: SplitDataset, update: Update) -> None:
     is_in_the_past = (newest := _newest(update, timing)) is not None and first <= newest
     if is_in_the_past and (names := _of_all_times(plan)):
         data.context.progress.note(
-            f"Warning: {listing(names, 6)} cannot be given as of an earlier time, since without a `window` they cover "
-            "all rows or labels. Do not train on them."
+            f"Warning: {listing(names, 6)} cannot be given as of an earlier time. A feature that does not look back "
+            "covers later rows and labels too, so do not train on it. A `window` makes it look back."
         )
 
 
