@@ -14,7 +14,7 @@ from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
 SCORING_REMEDY = "`keyfold backfill` writes them with their out-of-fold predictions."
-_REMEDY_WITHOUT_LABELS = "Their features are in the published table, and `keyfold lookup` takes any rows."
+_REMEDY_WITHOUT_LABELS = "`keyfold backfill` writes them with their features, and `keyfold lookup` takes any rows."
 
 
 def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
