@@ -1,8 +1,8 @@
 """Kills commands while they write to a Delta or an Iceberg table. Linux only.
 
-Each command replaces some earlier scores, keeps others and adds new ones. After a kill the table must have just the rows
-that it had, or just those that an undisturbed run leaves. The next run must leave those, and no file that the table has
-never listed. An undisturbed run is itself checked against the rows that were delivered.
+Each command replaces some earlier scores, keeps others and adds new ones. After a kill the table must have just the
+rows that it had, or just those that an undisturbed run leaves. The next run must leave those, and no file that the
+table has never listed. An undisturbed run is itself checked against the rows that were delivered.
 """
 
 import argparse

@@ -17,6 +17,7 @@ from keyfold.commands.append import append
 from keyfold.commands.score import score
 from keyfold.config.load import load_job
 from keyfold.errors import InputError
+from keyfold.io.catalog_writer import CatalogOut
 from keyfold.io.lakes import delta_writer, iceberg_writer
 from keyfold.progress import SILENT
 from tests import harness
@@ -162,6 +163,16 @@ def test_a_row_is_its_id_and_its_time_and_other_days_are_not_read(shop, table):
     done(scoring(shop, same_ids, table.out))
     expected = [corrected, payments(2)[10:], payments(6)[10:], payments(3), same_ids]
     assert listed(table.read()) == listed(pd.concat(expected))
+
+
+def test_dates_are_on_the_jobs_clock_and_an_empty_range_makes_the_table(project, delta):
+    define_shop(project, days=0)
+    write_day(project, 0, days(0, 1).assign(t=lambda rows: rows["t"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")))
+    project.features()
+    done(backfilling(project, delta.out, "20", "21"))
+    assert delta.read().empty
+    done(backfilling(project, delta.out, "02", "03"))
+    assert delta.read()["t_date"].tolist() == [date(2024, 1, 2)] * ROWS
 
 
 def test_with_a_version_a_row_is_its_id_alone(project, delta):
@@ -405,6 +416,10 @@ def test_spark_writes_a_catalog_table(shop, spark, monkeypatch):
     def read():
         return pd.DataFrame(row.asDict() for row in spark.table("scores").collect())
 
+    def die_with_a_partition_gone(table, *_):
+        shutil.rmtree(f"{table.location}/t_date=2024-01-03")
+        raise KeyboardInterrupt
+
     job, runner = load_job(shop.job_file), harness.spark_runner(spark)
     monkeypatch.setattr(runner, "run", shop.runner.run)  # Starting a Spark job takes longer than all these do here.
     monkeypatch.setattr(runner, "map", shop.runner.map)
@@ -414,6 +429,9 @@ def test_spark_writes_a_catalog_table(shop, spark, monkeypatch):
         append(job, "table:scores", runner, SILENT, accept=True)
         done(shop.command("rollback"))
         write_day(shop, 3, pd.concat([payments(2)[:10].assign(amount=1.5), payments(3)]))
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(CatalogOut, "recover", die_with_a_partition_gone)
+            append(job, "table:scores", runner, SILENT, accept=True)
         append(job, "table:scores", runner, SILENT, accept=True)
         assert listed(read()) == listed(pd.concat([payments(2)[:10].assign(amount=1.5), payments(2)[10:], payments(3)]))
         with pytest.raises(InputError, match="is the input"):

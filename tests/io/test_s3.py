@@ -313,3 +313,14 @@ def test_new_keys_in_the_environment_are_used(bucket, proxy, monkeypatch):
 
 def test_an_unknown_scheme_is_refused(project):
     assert "no file system for ftp://" in refused(project.define(day(0), output="ftp://127.0.0.1/a").command("show"))
+
+
+def test_a_delta_table_on_s3_takes_a_batch_again(project, bucket, s3):
+    from keyfold.io.lakes.delta import table_at
+
+    project.define(day(0), data={"id": "id"}, features=[{"count": "card"}]).features()
+    for rows, out in (day(1), f"delta://{bucket}/scores"), (pa.concat_tables([day(1)[30:], day(2)]), bucket / "scores"):
+        done(project.command("score", project.write("batch.csv", rows), "--out", out))
+    found = pq.read_table([uri.removeprefix("s3://") for uri in table_at(bucket / "scores").file_uris()], filesystem=s3)
+    assert sorted(found["id"].to_pylist()) == [*day(1)["id"].to_pylist(), *day(2)["id"].to_pylist()]
+    assert [*(bucket / "scores/_keyfold").files()] == ["_summary.json"]

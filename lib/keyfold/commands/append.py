@@ -175,8 +175,8 @@ def _write(batch: Batch, change: ChangeSet, due: _Due) -> dict[str, int]:
 
 def _same_rows(batch: Batch, ledger: Ledger) -> SameRows:
     columns = batch.update.saved.catalog.settings.index_columns[OWN_TABLE]  # As the ledger has them.
-    timing = batch.update.plan.reader.labelling.timing
-    return SameRows(columns, timing, batch.output.renamed, "append", ledger.undone, ledger.replaced)
+    same = SameRows.of_job(batch.update.plan, batch.output.renamed)
+    return replace(same, columns=columns, command="append", undone=ledger.undone, undone_files=ledger.replaced)
 
 
 def _check_feeds(batch: Batch, changed: Listing, run_folder: Location) -> list[str]:

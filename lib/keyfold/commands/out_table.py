@@ -98,10 +98,9 @@ class _Extras:
     """The columns that a table has and a folder does not."""
 
     model: str | None
-    names_batches: bool
-    dated_by: Timing | None
-    time: str  # As it is written.
-    partition_by: Sequence[str]
+    same: SameRows
+    dated_by: Timing | None = None
+    partition_by: Sequence[str] = ()
 
     @classmethod
     def of(cls, given: pa.Schema, table: Table, same: SameRows, model: str | None) -> "_Extras":
@@ -111,20 +110,21 @@ class _Extras:
                 f"the rows have {listing(clashes)}, which keyfold adds to a table itself. "
                 "Rename that, or leave it out with `data.columns`."
             )
-        if not same.timing or (time := same.written_as(same.timing.column)) not in given.names:
-            return cls(model, same.names_batches, None, "", [])
+        if not same.timing or same.written_as(same.timing.column) not in given.names:
+            return cls(model, same)
         date = date_column(same.timing)
         is_wanted = not table.schema or folded(date) in map(folded, table.schema.names)
         dated_by = same.timing if is_wanted and folded(date) not in names else None
         has_dates = dated_by or (folded(date) in names and given.field(names[folded(date)]).type == pa.date32())
-        return cls(model, same.names_batches, dated_by, time, [names.get(folded(date), date)] if has_dates else [])
+        return cls(model, same, dated_by, [names.get(folded(date), date)] if has_dates else [])
 
     def add(self, rows: pa.Table, batch: str) -> pa.Table:
-        if self.names_batches:  # A table keeps the ranges of its first columns only.
+        if self.same.names_batches:  # A table keeps the ranges of its first columns only.
             rows = rows.add_column(0, SCORED_IN, pa.repeat(pa.scalar(batch), len(rows)))
         rows = rows.append_column(SCORED_BY, pa.repeat(pa.scalar(self.model, pa.string()), len(rows)))
         if self.dated_by:
-            rows = rows.append_column(date_column(self.dated_by), dates_of(whole(rows[self.time]), self.dated_by))
+            times = whole(rows[self.same.written_as(self.dated_by.column)])
+            rows = rows.append_column(date_column(self.dated_by), dates_of(times, self.dated_by, self.same.zone))
         return rows
 
 

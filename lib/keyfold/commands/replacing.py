@@ -27,7 +27,7 @@ from keyfold.io.digest import digest
 from keyfold.io.lakes.writing import Bounds, DataFile, whole
 from keyfold.io.location import Location
 from keyfold.io.parquet import write_own
-from keyfold.io.types import common_type, plain
+from keyfold.io.types import common_type, is_number, plain
 from keyfold.store.catalog import Chunk, IndexColumns, IndexPart
 from keyfold.store.row_set import RowSet
 
@@ -41,9 +41,13 @@ def date_column(timing: Timing) -> str:
     return f"{timing.column}_date"
 
 
-def dates_of(times: pa.Array, timing: Timing) -> pa.Array:
-    """On the clock that the times were read from. That of instants is UTC."""
+def dates_of(times: pa.Array, timing: Timing, zone: str | None = None) -> pa.Array:
+    """On the clock that `--from` and `--to` go by: the job's `zone`, or else the times' own."""
     ticks, known = replace(timing, zone=None).readable_ticks(Rows(len(times), {timing.column: times}))
+    own_zone = getattr(times.type, "tz", None)
+    counts_from_1970 = is_number(times.type) and timing.unit not in ("yyyymmdd", "spreadsheet")
+    if (own_zone or counts_from_1970) and (zone := zone or own_zone):
+        ticks = raw(pc.local_timestamp(to_arrow(ticks, type_=timing.timestamp_type(zone))))
     return to_arrow((ticks // (DAY * timing.ticks_per_second)).astype(np.int32), known, pa.date32())
 
 
@@ -179,7 +183,7 @@ class Replacing:
     def _span(self, days: Sequence[int], times: pa.Array | None) -> dict[str, pa.Array]:
         if not self._same.timing or self._columns.version:  # A later version may have another time.
             return {}
-        # Another writer's dates may be those of another zone.
+        # The table's dates may be those of another zone.
         dates = to_arrow(np.array([days[0] - 1, days[-1] + 1], np.int32), type_=pa.date32())
         time = self._stored.get(self._same.timing.column)
         if times is None:  # Dates say nothing of a time that is a number, and are then passed over.

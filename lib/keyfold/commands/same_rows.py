@@ -1,7 +1,7 @@
 """What tells the rows in `--out` apart. `replacing.py` looks for them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from keyfold.driver.indexing import own_index_columns
@@ -14,6 +14,7 @@ from keyfold.store.catalog import Chunk, IndexColumns
 class SameRows:
     columns: IndexColumns
     timing: Timing | None
+    zone: str | None  # The job's.
     renamed: Mapping[str, str]  # The input columns that are written under another name.
     command: Literal["score", "append", "backfill", "lookup"]
     undone: Sequence[Chunk] = ()  # What killed or rolled-back appends wrote, which is to go too.
@@ -22,14 +23,15 @@ class SameRows:
     @classmethod
     def of_job(cls, plan: Plan, renamed: Mapping[str, str], is_whole: bool = False) -> "SameRows":
         """Rows to score, or else all of the job's own rows in a range of time."""
-        return cls(own_index_columns(plan), plan.reader.labelling.timing, renamed, "backfill" if is_whole else "score")
+        timing, zone = plan.reader.labelling.timing, plan.job.data.time_zone
+        return cls(own_index_columns(plan), timing, zone, renamed, "backfill" if is_whole else "score")
 
     @classmethod
     def by_values(cls, plan: Plan, names: Iterable[str]) -> "SameRows":
         """Rows that are nothing but their values in these columns. They never replace a row that has more inputs."""
-        own = own_index_columns(plan)
-        needed = [*dict.fromkeys([*names, *filter(None, [own.id]), *own.needed, *own.others])]
-        return cls(IndexColumns(id=None, needed=needed), plan.reader.labelling.timing, {}, "lookup")
+        own = cls.of_job(plan, {})
+        needed = dict.fromkeys([*names, *filter(None, [own.columns.id]), *own.columns.needed, *own.columns.others])
+        return replace(own, columns=IndexColumns(id=None, needed=[*needed]), command="lookup")
 
     @property
     def is_whole(self) -> bool:
