@@ -72,7 +72,11 @@ def check(schedule, draw):
     inputs, job_file, ends = schedule.inputs, schedule.job_file, {}
     if inputs.serials_in("train") & inputs.serials_in("test"):  # A full build refuses that.
         return
-    expected = fresh_rows(job_file, "n")
+    # Of two deliveries of a row, a state keeps the one that came first. A label that was final stays so, too.
+    passed_over = ["sent", *(["y", "y_known"] if "labels" in inputs.job["data"] else [])]
+    expected = {
+        n: {k: v for k, v in row.items() if k not in passed_over} for n, row in fresh_rows(job_file, "n").items()
+    }
     if inputs.options["time"]:
         times = {row["n"]: row["at"] for role in histories.OWN for row in inputs.existing()[role]}
         start, end = sorted(draw.choices([*times.values(), histories.START - 1, inputs.clock + 1], k=2))

@@ -16,13 +16,17 @@ FEATURES = [*USUAL, {"target": ["card", "shop"]}, {"target": "shop", "window": "
 
 @case
 def backfill(bench: Bench) -> None:
-    """A week of a year of 50,000 rows a day: within the last build, the same after appends, and an appended week"""
+    """A week of a year of 50,000 rows a day: in the last build, appended, and once later or late rows have come"""
     out, job_file = bench.folder / "backfilled", bench.job_file
     data = {"train": str(bench.folder / "train"), "id": "id", "time": "at", "target": "y"}
 
     def deliver(days: range) -> None:
         for day in days:
             write(bench, "train", day, payments(day, bench.rows(50_000)))
+
+    def append() -> None:
+        with contextlib.redirect_stderr(io.StringIO()):
+            keyfold.append(job_file, bench.folder / "scored", accept=True)
 
     def time_week(name: str, first_day: int) -> None:
         start, end = (f"{datetime.fromtimestamp(START + day * DAY, UTC):%F}" for day in (first_day, first_day + WEEK))
@@ -43,7 +47,9 @@ def backfill(bench: Bench) -> None:
     time_week("built week", YEAR // 2)
     for day in range(YEAR - WEEK, YEAR):
         deliver(range(day, day + 1))
-        with contextlib.redirect_stderr(io.StringIO()):
-            keyfold.append(job_file, bench.folder / "scored", accept=True)
+        append()
     time_week("after appends", YEAR // 2)
     time_week("appended week", YEAR - WEEK)
+    write(bench, "train", YEAR, payments(0, 100).set_column(0, "id", [range(-100, 0)]))  # With these, no published value can be copied.
+    append()
+    time_week("after late rows", YEAR // 2)

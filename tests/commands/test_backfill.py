@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+import keyfold
 from keyfold.commands.backfill import backfill
 from keyfold.commands.earlier_models import fitted_on_rows_that_are_gone, seen_by_model
 from keyfold.commands.published import open_state
@@ -259,6 +260,16 @@ def test_rows_that_a_build_of_other_features_took_in_are_appended_with_predictio
     assert_honest(project.job_file, written, {}, by="n")
 
 
+def test_a_refresh_knows_the_rows_whose_id_has_been_renamed(project):
+    started(project)
+    deliver(project, 5)
+    table = read(project.folder / "days")
+    compact(project, table.rename_columns(["m", *table.column_names[1:]]))
+    done(define(project, {"id": "m"}).command("refresh", "--accept"))
+    done(append(project))
+    assert sorted(read(project.folder / "appended")["m"].to_pylist()) == day(5)["n"].to_pylist()
+
+
 def test_only_the_ranges_files_are_read_and_the_windows_of_a_build_are_not_asked_again(project, monkeypatch):
     started(project)
     deliver(project, 5, 6)
@@ -297,10 +308,32 @@ def test_the_ends_are_read_as_the_job_reads_its_times(project):
         assert message in refused(project.command("backfill", *ends, "--out", project.folder / "o"))
 
 
+@pytest.mark.parametrize("id_", ["n", None])
+def test_overlapping_ranges_and_appends_leave_each_row_once(project, id_):
+    started(project, days=3, data={"id": id_})
+    deliver(project, 3, 4)
+    done(append(project))
+    deliver(project, 5)
+
+    for start, end in (
+        ("2024-03-02", "2024-03-05T12:00"),
+        ("2024-03-03T12:00", None),
+        ("2024-03-02", "2024-03-05T12:00"),
+    ):
+        keyfold.backfill(project.job_file, project.folder / "appended", start=start, end=end)
+    done(append(project))
+    assert (
+        sorted(read(project.folder / "appended")["n"].to_pylist())
+        == read(project.folder / "days")["n"].to_pylist()[40:]
+    )
+
+
 def test_a_backfill_does_not_wait_for_a_writer_and_score_names_it(project):
     started(project)
     with Store.of(load_job(project.job_file)).locked():
-        assert len(backfilled(project)) == 200
+        ended = done(project.command("backfill", "--out", project.folder / "all"))
+    assert "Wrote 200 rows" in ended.out
+    assert f"missing for {read(project.folder / 'all')['prediction'].null_count} rows" in ended.err
     message = refused(project.command("score", project.folder / "days/01.parquet", "--out", project.folder / "o"))
     assert "`keyfold backfill`" in message
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from keyfold.commands.batch import Output, Scored
 from keyfold.commands.fitted import FittedRows
 from keyfold.commands.held_rows import HeldRows
-from keyfold.commands.honest import HonestSink, LoggingSink, table_sink
+from keyfold.commands.honest import HonestSink, LoggingSink, say_unpredicted, table_sink
 from keyfold.commands.out import BACKFILLED, Destination, open_out
 from keyfold.commands.published import open_state
 from keyfold.commands.same_rows import SameRows
@@ -67,6 +67,7 @@ def backfill(
         written_to.finish(summary, counts, SameRows.of_job(plan, output.renamed, is_whole=True))
         if logged and manifest.model:
             logged.commit(len(tasks), manifest.model)
+        say_unpredicted(written, progress)
         return Scored(str(written_to), len(names), summary.rows, 0, bool(folder))
 
 

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from keyfold.commands.built_rows import BuiltRows
+from keyfold.commands.published import refuse_other_reading
 from keyfold.commands.states import state_roles, state_sources
 from keyfold.commands.still_right import StillRight, still_right
 from keyfold.driver.changes import survey
@@ -45,8 +46,7 @@ class HeldRows:
     @classmethod
     def now(cls, saved: SavedState, manifest: Manifest, context: Context) -> "HeldRows":
         """What has changed in the inputs is taken into a passing state, in the scratch folder."""
-        if not manifest.features.was_read_as(saved.plan.job, has_every_time=saved.plan.own_rows.timing is not None):
-            raise InputError("`data.where` or `data.csv` changed since the state was built. Run `keyfold refresh`.")
+        refuse_other_reading(manifest.features, saved.plan)
         held = [chunk for chunk in saved.catalog.chunks if chunk.role in state_roles(saved)]
         listing, folder = compare(held, state_sources(saved, manifest, context)), context.scratch / "state"
         if listing:
@@ -57,14 +57,12 @@ class HeldRows:
         else:
             update = Update(saved, ChunkReader.beside(saved, [], context), folder)
         order = {(chunk.role, chunk.path): place for place, chunk in enumerate(listing.chunks)}
-        rows = cls(
-            update, manifest, sorted(own_chunks(update), key=lambda c: (c.role != "train", order[c.role, c.path]))
-        )
-        if not any(portions_of([chunk]) for chunk in of_role("train", rows.chunks)):
+        chunks = sorted(own_chunks(update), key=lambda chunk: (chunk.role != "train", order[chunk.role, chunk.path]))
+        if not any(portions_of([chunk]) for chunk in of_role("train", chunks)):
             raise InputError("no training row is left in the inputs. Restore them, or run `keyfold refresh`.")
         if listing or manifest.state.run != manifest.features.run:
-            settle(update, rows.chunks)
-        return rows
+            settle(update, chunks)
+        return cls(update, manifest, chunks)
 
     @property
     def context(self) -> Context:

@@ -18,9 +18,11 @@ from keyfold.io.parquet import Written, part_name
 from keyfold.io.splits import Split
 from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, of_model, read_table, write_table
 from keyfold.store.manifest import TrainedModel
-from keyfold.training.predictor import Predictor
+from keyfold.training.predictor import PREDICTION, Predictor
+from keyfold.progress import Progress
+from keyfold.wording import counted
 
-_FITTED = " fitted"
+_FITTED, _UNPREDICTED = " fitted", "unpredicted"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class HonestSink(Sink):
         predictor, (is_fitted, out_of_fold) = self.fitted.predictor, self.fitted.of(split.number, count)
         others = np.flatnonzero(~is_fitted).astype(np.int32)
         inputs = {name: take(columns[name], others) for name in predictor.needs}
+        out_of_fold[others] = np.nan
         validated, made = predictor.columns(out_of_fold), {_FITTED: to_arrow(is_fitted)}
         places = to_arrow(np.where(is_fitted, np.arange(count), count + np.cumsum(~is_fitted) - 1))
         for name, predicted in predictor.predict(inputs, 1, self.explain).items():
@@ -46,7 +49,16 @@ class HonestSink(Sink):
                 places
             )
         kept = {self.renamed.get(name, name): column for name, column in columns.items()}
-        return self.sink.write(split, count, kept | made)
+        written = self.sink.write(split, count, kept | made)
+        written.details[_UNPREDICTED] = validated[PREDICTION].null_count - len(others)
+        return written
+
+
+def say_unpredicted(written: Sequence[Written], progress: Progress) -> None:
+    if rows := sum(file.details.get(_UNPREDICTED, 0) for file in written):
+        progress.note(
+            f"The prediction is missing for {counted(rows, 'row')} that the model was fitted on and no fold validated."
+        )
 
 
 @dataclass(frozen=True)

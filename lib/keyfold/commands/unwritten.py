@@ -49,6 +49,8 @@ def find_unwritten(before: Manifest, prepared: Prepared, reader: ChunkReader) ->
         catalog, published = with_row_index(catalog, plan, store, before)
         gone += published
     columns = catalog.settings.index_columns.get(OWN_TABLE) or index_columns(plan)[OWN_TABLE]
+    if columns.id not in plan.column_types[""]:  # The earlier id is gone, so only the values can tell.
+        columns = columns.model_copy(update={"id": None, "version": None})
     if arriving and columns != index_columns(plan)[OWN_TABLE]:  # Rows are compared as the earlier job compared them.
         index(reader, [*arriving.values()], {OWN_TABLE: columns}, prepared.chunks, "as before")
 
