@@ -50,6 +50,8 @@ def backfill(bench: Bench) -> None:
         append()
     time_week("after appends", YEAR // 2)
     time_week("appended week", YEAR - WEEK)
-    write(bench, "train", YEAR, payments(0, 100).set_column(0, "id", [range(-100, 0)]))  # With these, no published value can be copied.
+    write(
+        bench, "train", YEAR, payments(0, 100).set_column(0, "id", [range(-100, 0)])
+    )  # With these, no published value can be copied.
     append()
     time_week("after late rows", YEAR // 2)

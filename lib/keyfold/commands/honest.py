@@ -17,9 +17,9 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name
 from keyfold.io.splits import Split
 from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, of_model, read_table, write_table
+from keyfold.progress import Progress
 from keyfold.store.manifest import TrainedModel
 from keyfold.training.predictor import PREDICTION, Predictor
-from keyfold.progress import Progress
 from keyfold.wording import counted
 
 _FITTED, _UNPREDICTED = " fitted", "unpredicted"

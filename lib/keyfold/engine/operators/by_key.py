@@ -21,7 +21,7 @@ from keyfold.engine.kernels.grouping import Coded, Pairs, pair_up
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators.answers import Answer, onto_rows, reply
 from keyfold.engine.operators.base import Operator, OperatorFeature, Question, Use
-from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, Stack, Table, as_numbers
+from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, Stack, Table, as_numbers, take_rows
 from keyfold.engine.shuffle.routing import Route
 from keyfold.io.arrays import to_arrow
 
@@ -54,6 +54,10 @@ class KeyedFeature(OperatorFeature, ABC):
     def answer_pairs(self, state: AggregateState, totals: Totals) -> Table:
         """For a pair aggregator: the same for a row that has the pair's value, such as its fold."""
         raise NotImplementedError
+
+    def answer_some_pairs(self, state: AggregateState, totals: Totals, pairs: Ids) -> Table:
+        """The same for just these pairs, where a few rows ask a large state."""
+        return {name: take_rows(column, pairs) for name, column in self.answer_pairs(state, totals).items()}
 
     def looking_back(self, name: str, timing: Timing, window: int) -> Any:
         """Its look-back form, where that is more than the same formula over a window."""
@@ -169,7 +173,12 @@ class ByKey(Operator):
             if _is_asked_by_pair(aggregator, question.use, question.in_folds):
                 pairs = state.pairs.ids[merger.rows_of(question.place, aggregator.name)]
                 for name, feature in features:
-                    answers[name] = reply(asked[aggregator.name], pairs, feature.answer_pairs(state, totals))
+                    if question.use is Use.ASK_IN_FOLD:
+                        each = np.arange(len(pairs), dtype=np.int32)
+                        answer = reply(asked[aggregator.name], each, feature.answer_some_pairs(state, totals, pairs))
+                    else:
+                        answer = reply(asked[aggregator.name], pairs, feature.answer_pairs(state, totals))
+                    answers[name] = answer
             elif _is_finished_by_row(aggregator, question.use):
                 answers[aggregator.name] = reply(asked[KEYS], keys, dict(state.numbers))
                 counts = {"rows": np.array([totals.rows]), "real_rows": np.array([totals.real_rows])}

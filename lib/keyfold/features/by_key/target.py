@@ -99,9 +99,14 @@ class TargetEncoding(KeyedFeature):
         return {"value": self.encode(state, Views.out_of_fold(totals), keys, no_fold)}
 
     def answer_pairs(self, state: AggregateState, totals: Totals) -> Table:
+        return self._in_folds(state, totals, state.pairs.key_ids, state.pairs.values)
+
+    def answer_some_pairs(self, state: AggregateState, totals: Totals, pairs: Ids) -> Table:
+        return self._in_folds(state, totals, gather(state.pairs.key_ids, pairs), state.pairs.values[pairs])
+
+    def _in_folds(self, state: AggregateState, totals: Totals, keys: Ids, cells: Coded) -> Table:
         views = Views.out_of_fold(totals)
-        of_pairs = views.of_cells(cell_numbers(state.pairs.values, totals))
-        return {"value": self.encode(state, views, state.pairs.key_ids, of_pairs)}
+        return {"value": self.encode(state, views, keys, views.of_cells(cell_numbers(cells, totals)))}
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         values = answer["value"]
