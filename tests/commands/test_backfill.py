@@ -300,6 +300,8 @@ def test_the_ends_are_read_as_the_job_reads_its_times(project):
     assert backfilled(project, end=noon)["n"].to_pylist() == day(0)["n"].to_pylist() + second_day[:20]
     assert (nothing := backfilled(project, "2030-01-01")).num_rows == 0
     assert "card_target" in nothing.column_names
+    said = done(project.command("backfill", "--to", "2024-01-01", "--out", project.folder / "none")).err
+    assert f"The rows run from {day(0)['at'][0]} to {day(2)['at'][-1]}." in said
     for ends, message in [
         (["--from", "last week"], '--from: "last week" is no time'),
         (["--to", "20240301"], '--to: "20240301" is no time'),
@@ -333,7 +335,7 @@ def test_a_backfill_does_not_wait_for_a_writer_and_score_names_it(project):
     with Store.of(load_job(project.job_file)).locked():
         ended = done(project.command("backfill", "--out", project.folder / "all"))
     assert "Wrote 200 rows" in ended.out
-    assert f"missing for {read(project.folder / 'all')['prediction'].null_count} rows" in ended.err
+    assert f"and {read(project.folder / 'all')['prediction'].null_count} have none" in ended.err
     message = refused(project.command("score", project.folder / "days/01.parquet", "--out", project.folder / "o"))
     assert "`keyfold backfill`" in message
 
@@ -348,6 +350,10 @@ def test_a_stored_run_gives_its_out_of_fold_predictions(name, tmp_path):
     written = backfilled(project)
     assert len(written) > len(validated)
     assert_honest(project.job_file, written, fitted, by=id_)
+    if name == "format-2":  # Its pruning removed a model's tables once a later build had others.
+        built = project.show().path("train").parent
+        project.features()
+        assert_honest(project.job_file, backfilled(project), fitted, by=id_)
 
 
 @pytest.mark.parametrize("features", [[*LOOKING_BACK, ENCODING], [{"count": "shop"}]], ids=["same", "other"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from keyfold.commands.batch import Output, Scored
 from keyfold.commands.fitted import FittedRows
 from keyfold.commands.held_rows import HeldRows
-from keyfold.commands.honest import HonestSink, LoggingSink, say_unpredicted, table_sink
+from keyfold.commands.honest import HonestSink, LoggingSink, say_fitted, table_sink
 from keyfold.commands.out import BACKFILLED, Destination, open_out
 from keyfold.commands.published import open_state
 from keyfold.commands.same_rows import SameRows
@@ -67,7 +67,9 @@ def backfill(
         written_to.finish(summary, counts, SameRows.of_job(plan, output.renamed, is_whole=True))
         if logged and manifest.model:
             logged.commit(len(tasks), manifest.model)
-        say_unpredicted(written, progress)
+        say_fitted(written, progress)
+        if within and not tasks:
+            _say_where_the_rows_are(held, within.timing)
         return Scored(str(written_to), len(names), summary.rows, 0, bool(folder))
 
 
@@ -83,6 +85,15 @@ def _sink(
         logged = LoggingSink(sink, log, folder, output.renamed, share, context.scratch / "logged")
     fitted = FittedRows.among(tasks, held.chunks, manifest.model, plan, context, held.update.segments)
     return HonestSink(logged or sink, fitted, output.renamed, output.explain), logged
+
+
+def _say_where_the_rows_are(held: HeldRows, timing: Timing) -> None:
+    """The usual cause of an empty range is a late delivery, or another zone or unit."""
+    ticks = [ticks_of(part, timing) for chunk in held.chunks for part in chunk.index if part.rows and part.span]
+    type_ = held.update.plan.column_types[""][timing.column]
+    ends = (min(first for first, _ in ticks), max(last for _, last in ticks)) if ticks else ()
+    span = " to ".join(str(timing.value_from(end, type_)[0]) for end in ends)
+    held.context.progress.note("No row has a time in this range." + (f" The rows run from {span}." if span else ""))
 
 
 @dataclass(frozen=True)

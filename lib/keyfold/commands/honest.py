@@ -20,9 +20,8 @@ from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, of_model
 from keyfold.progress import Progress
 from keyfold.store.manifest import TrainedModel
 from keyfold.training.predictor import PREDICTION, Predictor
-from keyfold.wording import counted
 
-_FITTED, _UNPREDICTED = " fitted", "unpredicted"
+_FITTED, _VALIDATED = " fitted", " validated"
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,17 @@ class HonestSink(Sink):
             )
         kept = {self.renamed.get(name, name): column for name, column in columns.items()}
         written = self.sink.write(split, count, kept | made)
-        written.details[_UNPREDICTED] = validated[PREDICTION].null_count - len(others)
+        fitted = count - len(others)
+        written.details |= {_FITTED: fitted, _VALIDATED: count - validated[PREDICTION].null_count}
         return written
 
 
-def say_unpredicted(written: Sequence[Written], progress: Progress) -> None:
-    if rows := sum(file.details.get(_UNPREDICTED, 0) for file in written):
+def say_fitted(written: Sequence[Written], progress: Progress) -> None:
+    fitted, validated = (sum(file.details.get(name, 0) for file in written) for name in (_FITTED, _VALIDATED))
+    if fitted:
         progress.note(
-            f"The prediction is missing for {counted(rows, 'row')} that the model was fitted on and no fold validated."
+            f"The model was fitted on {fitted:,} of these rows. {validated:,} have their out-of-fold prediction"
+            + (f", and {fitted - validated:,} have none, since no fold validated them." if validated < fitted else ".")
         )
 
 

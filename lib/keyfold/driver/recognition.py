@@ -13,7 +13,7 @@ from keyfold.io.sources import APPENDED
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
 
-SCORING_REMEDY = "`keyfold backfill` writes them with their out-of-fold predictions."
+SCORING_REMEDY = "`keyfold backfill` writes the job's own rows, with honest predictions."
 _REMEDY_WITHOUT_LABELS = "`keyfold backfill` writes them with their features, and `keyfold lookup` takes any rows."
 
 

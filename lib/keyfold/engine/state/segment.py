@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from keyfold.engine.aggregates.totals import TotalsBySource
 from keyfold.engine.kernels import hashing, sums
 from keyfold.engine.kernels.arrays import narrowed, take
+from keyfold.engine.kernels.grouping import sort_by
 from keyfold.engine.kernels.kernel import Counts, Hashes, Ids, kernel
 from keyfold.engine.operators.base import Operator, Span
 from keyfold.engine.shuffle.payload import KEY_ID, KEYS, Column, Partitioned, Payload, Table, as_arrow, as_numbers
@@ -64,10 +65,15 @@ class Segment(ABC):
         """What is needed to answer these keys, at times within the `span`."""
         if (facts := self.facts.operators.get(operator.name)) is None:
             return []
-        numbers: Iterable[int] = range(count := self.facts.buckets)
-        if count > 1 and not np.isin(hashes, np.array(facts.hot, np.uint64)).any():
-            numbers = np.flatnonzero(sums.count(hashing.deal(hashes, count), count)).tolist()
-        return self._read(operator, numbers, lambda _, bucket: bucket.places_of(hashes), span)
+        count = self.facts.buckets
+        if count == 1 or np.isin(hashes, np.array(facts.hot, np.uint64)).any():
+            return self._read(operator, range(count), lambda _, bucket: bucket.places_of(hashes), span)
+        order, _, starts = sort_by(hashing.deal(hashes, count), count)
+
+        def choose(number: int, bucket: Bucket) -> Ids:
+            return bucket.places_of(hashes[order[starts[number] : starts[number + 1]]])
+
+        return self._read(operator, np.flatnonzero(np.diff(starts)).tolist(), choose, span)
 
     def load_share(self, operator: Operator, share: int, shares: int) -> list[Payload]:
         """Everything, over all of `shares` calls. A hot key stays spread."""
