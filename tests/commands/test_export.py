@@ -80,6 +80,12 @@ def test_runs_of_every_format_are_exported(name, tmp_path):
         scorer.score(trained.select(columns))
 
 
+def test_a_stored_export_gives_what_its_run_gave():
+    expected = pq.read_table(STORED / "format-3" / "scored.parquet")
+    columns = (STORED / "format-3" / "batch.csv").read_text().splitlines()[0].replace('"', "").split(",")
+    assert_same(keyfold.load(STORED / "export-3").score(expected.select(columns)).to_pylist(), expected.to_pylist())
+
+
 def test_an_output_in_memory_is_exported_with_the_rows_that_may_feed_again(tmp_path):
     job = job_of([{"count": "card", "window": "1d"}, {"count": "card_count_1d"}], id="id", time="at")
     keyfold.export(keyfold.build_features(job, train=payments(0, 10) + payments(20, 30)), tmp_path)
