@@ -17,10 +17,11 @@ from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name
 from keyfold.io.splits import Split
 from keyfold.monitoring.prediction_log import PredictionLog, hashes_of, of_model, read_table, write_table
+from keyfold.progress import Progress
 from keyfold.store.manifest import TrainedModel
-from keyfold.training.predictor import Predictor
+from keyfold.training.predictor import PREDICTION, Predictor
 
-_FITTED = " fitted"
+_FITTED, _VALIDATED = " fitted", " validated"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class HonestSink(Sink):
         predictor, (is_fitted, out_of_fold) = self.fitted.predictor, self.fitted.of(split.number, count)
         others = np.flatnonzero(~is_fitted).astype(np.int32)
         inputs = {name: take(columns[name], others) for name in predictor.needs}
+        out_of_fold[others] = np.nan
         validated, made = predictor.columns(out_of_fold), {_FITTED: to_arrow(is_fitted)}
         places = to_arrow(np.where(is_fitted, np.arange(count), count + np.cumsum(~is_fitted) - 1))
         for name, predicted in predictor.predict(inputs, 1, self.explain).items():
@@ -46,7 +48,19 @@ class HonestSink(Sink):
                 places
             )
         kept = {self.renamed.get(name, name): column for name, column in columns.items()}
-        return self.sink.write(split, count, kept | made)
+        written = self.sink.write(split, count, kept | made)
+        fitted = count - len(others)
+        written.details |= {_FITTED: fitted, _VALIDATED: count - validated[PREDICTION].null_count}
+        return written
+
+
+def say_fitted(written: Sequence[Written], progress: Progress) -> None:
+    fitted, validated = (sum(file.details.get(name, 0) for file in written) for name in (_FITTED, _VALIDATED))
+    if fitted:
+        progress.note(
+            f"The model was fitted on {fitted:,} of these rows. {validated:,} have their out-of-fold prediction"
+            + (f", and {fitted - validated:,} have none, since no fold validated them." if validated < fitted else ".")
+        )
 
 
 @dataclass(frozen=True)
