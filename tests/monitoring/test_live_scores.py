@@ -203,3 +203,17 @@ def test_a_log_that_names_no_model_still_counts_for_the_current_ones(project):
     define_shop(project, days=6).features()
     assert [period["score"] for period in live(project)["periods"]] == [auc_of(4, old), auc_of(5, new)]
     assert models(project)["current"]["live"] == auc_of(5, new)
+
+
+def test_a_backfill_fills_gaps_and_replaces_no_prediction_that_was_made_at_the_time(project):
+    define_shop(project, days=4).run()
+    done(project.command("run", "--as", "encoded", "--set", "features=[{target: card}]"))
+    write_day(project, 4)
+    done(append(project))
+    at_the_time = auc_of(4, pd.read_parquet(project.folder / "appended"))
+    done(project.command("promote", "encoded"))
+    done(project.command("backfill", "--from", "2024-01-01", "--to", "2024-01-06", "--out", project.folder / "again"))
+    found, again = models(project)["encoded"], pd.read_parquet(project.folder / "again").sort_values("id")[-ROWS:]
+    assert (found["live"], found["live_rows"], found["live_rows_with_hindsight"]) == (auc_of(4, again), ROWS, ROWS)
+    assert live(project)["overall"]["score"] == at_the_time
+    assert "encoded may score too well" in project.command("show").out

@@ -133,10 +133,11 @@ def test_train_refuses_changed_feature_definitions(project, change):
     assert f'"{next(iter(change))}" changed' in define(project, **change).refusal("train")
 
 
-def test_a_model_is_not_kept_beside_other_features(project):
-    define(project).run()
+def test_a_models_predictions_are_not_shown_beside_other_features(project):
+    first = define(project).run()
     published = define(project, features=[{"count": "card"}]).features()
-    assert (published.metrics, set(published.overview["paths"])) == ({}, {"train", "test"})
+    assert published.metrics == first.metrics
+    assert set(published.overview["paths"]).isdisjoint({"out_of_fold", "predictions"})
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ class LoggingSink(Sink):
         if len(table):
             is_logged = np.isin(hashes_of(table), hashes_of(of_model(self.log.read("predictions"), model.run)))
             with suppress(OSError):  # Whoever backfills need not have the right to write to the output.
-                self.log.add_predictions([table.filter(to_arrow(~is_logged))], model, are_inputs=True)
+                self.log.add_backfilled(table.filter(to_arrow(~is_logged)), model)
 
 
 @dataclass(frozen=True)

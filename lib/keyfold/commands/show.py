@@ -53,11 +53,20 @@ def _models(store: Store, current: TrainedModel | None, outcomes: "Outcomes | No
                 "validated": model.scores[model.metric].mean,
                 "live": live.score if live else None,
                 "live_rows": live.rows if live else 0,
+                "live_rows_with_hindsight": live.backfilled_rows
+                if live and _sees_all_labels(fitted_in.features)
+                else 0,
                 "live_beside_current": asdict(live.beside_current) if live and live.beside_current else None,
                 "comparison": model.comparison.model_dump(mode="json") if model.comparison else None,
             }
         )
     return sorted(listed, key=lambda model: (model["current"], bool(model["name"]), model["run"]), reverse=True)
+
+
+def _sees_all_labels(tables: FeatureTables) -> bool:
+    """Whether a full build, and so a backfill, gives a row some feature from later rows' labels."""
+    entries = tables.definition["features"]
+    return any("target" in entry and not (entry.get("window") or entry.get("half_life")) for entry in entries)
 
 
 def _features(tables: FeatureTables) -> list[str]:
@@ -70,6 +79,7 @@ def _brief(manifest: Manifest) -> dict[str, Any]:
         "run": manifest.run,
         "command": manifest.command,
         "created": manifest.created,
+        "fitted_as": manifest.fitted.name if manifest.fitted else None,
         "rows": manifest.features.rows,
         "appended": manifest.state.appended,
         "metric": model.metric if model else None,

@@ -52,6 +52,7 @@ class BesideCurrent:
 class ModelScore:
     rows: int
     score: float | None
+    backfilled_rows: int
     beside_current: BesideCurrent | None
 
 
@@ -77,17 +78,17 @@ class Outcomes:
         """By its own metric."""
         job = _with_settings(self._job, {name: model.settings.get(name) for name in METRIC_SETTINGS})
 
-        def overall(predicted: pa.Table) -> PeriodScore | None:
-            met = _Met.of(job, model.metric, self._labelled, predicted)
-            return met.scored("all", met.known) if met else None
+        def meeting(predicted: pa.Table) -> _Met | None:
+            return _Met.of(job, model.metric, self._labelled, predicted)
 
-        if not (alone := overall(own := of_model(self._predicted, model.run))):
+        if not (met := meeting(own := of_model(self._predicted, model.run))):
             return None
         beside = None
         if current and current.run != model.run:
-            ours, theirs = map(overall, _in_both(own, of_model(self._predicted, current.run)))
-            beside = BesideCurrent(ours.rows, ours.score, theirs.score) if ours and theirs else None
-        return ModelScore(alone.rows, alone.score, beside)
+            ours, theirs = map(meeting, _in_both(own, of_model(self._predicted, current.run)))
+            beside = BesideCurrent(len(ours.known), ours.score, theirs.score) if ours and theirs else None
+        backfilled = np.count_nonzero(numbers(met.predicted, "is_backfilled")[met.known] == 1)
+        return ModelScore(len(met.known), met.score, int(backfilled), beside)
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,10 @@ class _Met:
         except InputError:  # The labels so far do not suit the metric.
             return None
         return cls(task, labelled, predicted, labels, predictions, weights, known)
+
+    @property
+    def score(self) -> float | None:
+        return self.scored("all", self.known).score
 
     def scored(self, period: str, rows: Array) -> PeriodScore:
         task, weights = self.task, None if self.weights is None else self.weights[rows]

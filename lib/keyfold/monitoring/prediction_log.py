@@ -76,6 +76,10 @@ class PredictionLog:
             is_shadow = not _is_current(model, self.store.published())
             self._add("predictions", _stamped(pa.concat_tables(parts), model, time.time(), are_inputs, is_shadow))
 
+    def add_backfilled(self, table: pa.Table, model: TrainedModel) -> None:
+        """These count only for rows that got no prediction at the time, since a backfill may know more."""
+        self.add_predictions([table.append_column("is_backfilled", to_arrow(np.ones(len(table), bool)))], model, True)
+
     def add_labels(self, reader: RowReader, splits: Sequence[Split], before: Manifest) -> None:
         """For `append`: the labels of training rows that are new or have changed."""
         splits = [split for split in splits if split.role == "train"]
@@ -224,14 +228,14 @@ def _is_current(model: TrainedModel, manifest: Manifest) -> bool:
 
 def of_current_models(predictions: pa.Table) -> pa.Table:
     """Each row's last prediction by a model that was the current one at the time."""
-    return latest(predictions.filter(to_arrow(numbers(predictions, "is_shadow") != 1)), by="scored")
+    return latest(predictions.filter(to_arrow(numbers(predictions, "is_shadow") != 1)))
 
 
 def of_model(predictions: pa.Table, run: str) -> pa.Table:
     """Each row's last prediction by that run's model."""
     if "model" not in predictions.column_names:
         return predictions[:0]
-    return latest(predictions.filter(pc.equal(predictions["model"], text(run))), by="scored")
+    return latest(predictions.filter(pc.equal(predictions["model"], text(run))))
 
 
 def sampled_share(rows: int) -> float:
@@ -277,10 +281,13 @@ def numbers(table: pa.Table, name: str) -> Floats:
     return floats(table[name].combine_chunks()) if name in table.column_names else np.full(len(table), np.nan)
 
 
-def latest(table: pa.Table, by: str | None = None) -> pa.Table:
-    """The last entry of each row, in order of their hashes."""
+def latest(table: pa.Table) -> pa.Table:
+    """The last entry of each row, in order of their hashes. Any other prediction counts before a backfilled one."""
     hashes = hashes_of(table)
-    order = np.lexsort((numbers(table, by), hashes)) if by else np.argsort(hashes, kind="stable")
+    if "scored" in table.column_names:
+        order = np.lexsort((numbers(table, "scored"), numbers(table, "is_backfilled") != 1, hashes))
+    else:
+        order = np.argsort(hashes, kind="stable")
     is_last = np.append(hashes[order][1:] != hashes[order][:-1], True)[: len(order)]
     return table.take(to_arrow(order[is_last]))
 

@@ -73,11 +73,14 @@ def _models(models: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield "Models"
     yield from table([("name", "run", "validated", "live", "features"), *map(row, models)])
     for model in models:
+        called = printable(model["name"] or model["run"])
         if beside := model["live_beside_current"]:
-            yield printable(
-                f"  On the {counted(beside['rows'], 'live row')} that both scored, {model['name'] or model['run']} has "
-                f"{model['metric']} {_figure(beside['score'])} and the current model {_figure(beside['current'])}."
+            yield (
+                f"  On the {counted(beside['rows'], 'live row')} that both scored, {called} has {model['metric']} "
+                f"{_figure(beside['score'])} and the current model {_figure(beside['current'])}."
             )
+        if rows := model["live_rows_with_hindsight"]:
+            yield f"  {called} may score too well: its encodings saw later labels in {rows:,} backfilled rows."
 
 
 def _features_beside(features: Sequence[str], current: Sequence[str] | None) -> str:
@@ -96,7 +99,8 @@ def _figure(value: float | None) -> str:
 def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
     rows = f"{sum(run['rows'].values()) + run['appended']['rows']:,} rows"
     score = f"{run['metric']} {number(run['metrics'][run['metric']])}" if run["metric"] else "no model"
-    return run["run"], run["command"], rows, score, "current" if run["current"] else ""
+    command = f"{run['command']} --as {run['fitted_as']}" if run["fitted_as"] else run["command"]
+    return run["run"], command, rows, score, "current" if run["current"] else ""
 
 
 def checked(check: Mapping[str, Any]) -> str:
