@@ -3,6 +3,7 @@
 A history is plain data, so that it shrinks and can be replayed: `job` has some of `OPTIONS`, and each of its `steps` is
 `[change, table, choice, then]`. The change is a method of `Inputs`, and `then` one of `Schedule`. A change that the
 job or the table does not allow delivers a new day instead. To add an option, list it and use it in `job_of`.
+An edited job and a challenger have other `FEATURE_OPTIONS`, and each model must go on with those that it was fitted on.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import random
 import shutil
 import tempfile
 from collections import Counter
+from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 
@@ -22,12 +24,15 @@ from hypothesis import HealthCheck, Phase, Verbosity, assume, given, seed, setti
 from hypothesis import strategies as st
 
 import keyfold
+from keyfold.io.location import Location
+from keyfold.store.runs import Store
 from tests.doors import rows_in
 from tests.harness import Project
 from tests.lakes import DeltaWriter
 from tests.oracles import assert_same, by_job
 
 NO_YES = [False, True]
+FEATURE_OPTIONS = ["sums", "distinct", "target", "weights", "windows", "lags", "feature as key"]
 # The first value of each is the plainest, which a history shrinks to.
 OPTIONS = {
     "time": [None, "seconds", "timestamps"],
@@ -41,13 +46,16 @@ OPTIONS = {
     "shops": NO_YES,
     "devices": NO_YES,
     "reports": NO_YES,
-    **dict.fromkeys(["sums", "distinct", "target", "weights", "windows", "lags", "feature as key"], NO_YES),
+    **dict.fromkeys(FEATURE_OPTIONS, NO_YES),
 }
 CHANGES = [
     *["new", "late", "resend", "resend_part", "correct", "delete_row", "remove", "bring_back"],
     *["widen", "label", "other_version", "compact"],
 ]
-THEN = ["wait", "append", "refresh", "rollback", "observe", "many_appends"]
+THEN = [
+    *["wait", "append", "refresh", "rollback", "observe", "many_appends"],
+    *["backfill", "lookup", "edit", "build", "challenge", "promote", "forget"],
+]
 OWN, SIDES = ("train", "test"), ("shops", "devices")
 START, STEP = 1_700_000_000, 2_777  # Seconds. No row falls on a midnight, which could make its time a date.
 SHOPS = "abcdefgh"
@@ -419,12 +427,38 @@ class Schedule:
 
     def __init__(self, folder, options, spark):
         self.folder, self.inputs, self.on = folder, Inputs(folder, options), {"spark": spark} if spark else {}
-        self.job, self.out = self.inputs.job, folder / "appended"
-        self.job_file = Project(folder).write("job.yaml", yaml.safe_dump(self.job, sort_keys=False))
-        (keyfold.run if options["model"] else keyfold.build_features)(self.job_file, **self.on)
+        self.out, self.store = folder / "appended", Store(Location.parse(str(folder / "out")))
+        self._write_job(self.inputs.job)
+        self.jobs, self.fitted = {}, {}  # By each model's run: its job, and its rows' out-of-fold predictions.
+        self._note_model((keyfold.run if options["model"] else keyfold.build_features)(self.job_file, **self.on))
         self.built = self.inputs.serials_in(*OWN)
         self.never_left, self.due, self.written = set(self.built), set(), []
         self.in_state = self.inputs.existing()  # None after a refresh or a rollback, until the next append.
+
+    def _write_job(self, job):
+        self.edited, self.job_file = job, Project(self.folder).write("job.yaml", yaml.safe_dump(job, sort_keys=False))
+
+    def _note_model(self, result, job=None):
+        if (model := result.to_dict()["model"]) and model["run"] not in self.jobs:
+            rows = zip(result.train.to_pylist(), result.out_of_fold["prediction"].to_pylist(), strict=True)
+            self.jobs[model["run"]] = job or self.edited
+            self.fitted[model["run"]] = {row["n"]: predicted for row, predicted in rows if row["y"] is not None}
+
+    def _model(self, name=None):
+        return self.store.named()[name] if name else self.store.published().model
+
+    def _job(self, name=None):
+        """Whose features a model is to be served."""
+        return self.jobs[model.run] if (model := self._model(name)) else self.edited
+
+    def _served(self):
+        """For each model that is kept up, its name and how a command is told of it."""
+        return [(None, self.on), *((name, self.on | {"model": name}) for name in self.store.named())]
+
+    def _other_job(self):
+        options = self.inputs.options
+        flipped = self.inputs.random.sample(FEATURE_OPTIONS, 2)
+        return job_of(options | {name: not options[name] for name in flipped})
 
     def wait(self):
         pass
@@ -451,7 +485,10 @@ class Schedule:
 
     def refresh(self):
         self.inputs.clear_test()
-        keyfold.refresh(self.job_file, accept=True, **self.on)
+        self._note_model(keyfold.refresh(self.job_file, accept=True, **self.on))
+        self._note_build()
+
+    def _note_build(self):
         self._note_state()
         self._assert_loaded_scorer_is_right()
         self.in_state = None  # The next append writes rows with their published values.
@@ -462,6 +499,7 @@ class Schedule:
         self.inputs.clear_test()
         if not keyfold.show(self.job_file).to_dict()["runs"][0]["current"]:
             keyfold.rollback(self.job_file)
+            self._write_job(self.edited if self._model() else self.inputs.job)  # With no model an edit is refused.
             self.due = set()  # Rows that the inputs lose before the next append may go with the run that is undone.
         self.in_state, self.inputs.is_appended = None, False
 
@@ -483,6 +521,90 @@ class Schedule:
             tables[name] = tables[name] + new
         probe = self._probe()
         self._assert_values(scorer.score(inputs.table("test", probe).to_pylist()), probe, tables)
+
+    def edit(self):
+        """Nothing is built, and the current model goes on as it was."""
+        if not self._model():
+            self.refresh()
+        self._write_job(self._other_job())
+
+    def build(self):
+        """Of other features, beside which the current model goes on."""
+        self.edit()
+        self._before_unscheduled_build()
+        keyfold.build_features(self.job_file, **self.on)
+        self._note_build()
+
+    def challenge(self):
+        self._before_unscheduled_build()
+        job, name, current = self._other_job(), self.inputs.random.choice("ab"), self._model()
+        result = keyfold.run(self.job_file, name=name, features=job["features"], **self.on)
+        self._note_model(result, job)
+        assert self._model() == (current or self._model(name))
+        assert not current or "failed" not in result.to_dict()["model"]["comparison"]["reason"]
+        self._note_build()
+
+    def _before_unscheduled_build(self):
+        """Only a job that has appended owes the rows that such a build takes in first."""
+        if not self.store.published().history.appends:
+            self._append()
+        self.inputs.clear_test()
+
+    def promote(self):
+        if not self.store.named():
+            self.challenge()
+        keyfold.promote(self.job_file, name := self.inputs.random.choice(sorted(self.store.named())), **self.on)
+        assert self._model() == self._model(name)
+        self.in_state = None  # The next append may write rows that the other model's build took in.
+
+    def forget(self):
+        if not self.store.named():
+            self.promote()
+        keyfold.forget(self.job_file, name := self.inputs.random.choice(sorted(self.store.named())))
+        assert name not in self.store.named()
+
+    def lookup(self):
+        self.append()
+        probe = [row | {"is training": True} for row in self._probe()]  # To the loop, such a row does not add itself.
+        pq.write_table(
+            self.inputs.table("test", probe).drop_columns("is training"), file := self.folder / "keys.parquet"
+        )
+        for name, how in self._served():
+            found = keyfold.lookup(self.job_file, file, **how).to_pylist()
+            self._assert_values(found, probe, self.in_state, name, batch=[])
+
+    def backfill(self):
+        """Of the inputs as they are, whether or not they have been appended."""
+        inputs, ends = self.inputs, {}
+        inputs.clear_test()
+        inputs.is_appended = False
+        tables = inputs.existing()
+        rows = [row | {"is training": True} for row in tables["train"]] + tables["test"]
+        if inputs.options["time"]:
+            start, end = sorted(row["at"] for row in inputs.random.sample(rows, 2))
+            rows = [row for row in rows if start <= row["at"] <= end]
+            as_given = (
+                int if inputs.options["time"] == "seconds" else lambda at: datetime(1970, 1, 1) + timedelta(0, at)
+            )
+            ends = {"start": as_given(start), "end": as_given(end + 1)}
+        for name, how in self._served():
+            out = self.folder / f"backfilled-{next(inputs.numbers)}"
+            for _ in range(2):
+                keyfold.backfill(self.job_file, out, **ends, **how)
+            written = rows_in(*sorted(out.glob("*.parquet")))
+            assert sorted(row["n"] for row in written) == sorted(row["n"] for row in rows), "not each row once"
+            found = [by_serial(written)[row["n"]] for row in rows]
+            self._assert_values(found, rows, tables, name, batch=[], in_folds=True)
+            if model := self._model(name):
+                self._assert_predicted_honestly(found, self.fitted[model.run])
+
+    def _assert_predicted_honestly(self, found, out_of_fold):
+        """Without an id, a new row that has taken a fitted one's place may pass for it."""
+        for row in found:
+            if row["n"] in out_of_fold:
+                assert row["prediction"] == out_of_fold[row["n"]], "a fitted row has not its out-of-fold prediction"
+            elif self.inputs.options["id"]:
+                assert row["prediction"] is not None, "a row that was not fitted on has no prediction"
 
     def finish(self):
         if self.in_state is None or not self.inputs.is_appended:
@@ -506,16 +628,18 @@ class Schedule:
     def _assert_loaded_scorer_is_right(self):
         self._assert_probed(self._probe())
 
-    def _assert_probed(self, probe, *others):
-        """The loaded scorer gives the probe the right values, and so do `others`."""
+    def _assert_probed(self, probe, *of_current_model):
+        """Each model's loaded scorer gives the probe the right values, and so do the others."""
         rows = self.inputs.table("test", probe).to_pylist()
-        scored = [keyfold.load(self.job_file, **self.on).score(rows), *others]
-        for found in scored:
-            self._assert_values(found, probe, self.in_state)
-        if "labels" in self.job["data"] and any("target" in entry for entry in self.job["features"]):
-            expected = self._fresh_scorer().score(rows)
+        for name, how in self._served():
+            job = self._job(name)
+            scored = [keyfold.load(self.job_file, **how).score(rows), *(() if name else of_current_model)]
             for found in scored:
-                assert_same(found, [{name: row[name] for name in row if "_target" in name} for row in expected])
+                self._assert_values(found, probe, self.in_state, name)
+            if "labels" in job["data"] and any("target" in entry for entry in job["features"]):
+                expected = self._fresh_scorer(job).score(rows)
+                for found in scored:
+                    assert_same(found, [{name: row[name] for name in row if "_target" in name} for row in expected])
 
     def _assert_new_rows_have_their_values(self, before, earlier):
         """Where nothing but new rows of one table came, they are one batch beside the rows before."""
@@ -528,19 +652,23 @@ class Schedule:
             written = by_serial(self.written)
             self._assert_values([written[row["n"]] for row in new], new, before)
 
-    def _assert_values(self, found, rows, tables):
-        """The loop knows no table of labels."""
-        entries = [entry for entry in self.job["features"] if "target" not in entry or "labels" not in self.job["data"]]
-        regroup = "time" in self.job["data"]
-        assert_same(found, by_job.features(self.job | {"features": entries}, tables, rows, regroup=regroup))
+    def _assert_values(self, found, rows, tables, model=None, batch=None, in_folds=False):
+        """The loop knows no table of labels, and not which fold a row is in."""
+        job = self._job(model)
 
-    def _fresh_scorer(self):
+        def is_known(entry):
+            return "target" not in entry or not ("labels" in job["data"] or (in_folds and "window" not in entry))
+
+        known = job | {"features": [*filter(is_known, job["features"])]}
+        assert_same(found, by_job.features(known, tables, rows, batch, regroup="time" in job["data"]))
+
+    def _fresh_scorer(self, job):
         """Of a full build that is given each row once, in one file for each table."""
         fresh = Project(self.folder / "fresh")
         shutil.rmtree(fresh.folder, ignore_errors=True)
         for name, rows in self.in_state.items():
             fresh.write(f"{name}/all.parquet", self.inputs.table(name, rows))
-        keyfold.build_features(fresh.write("job.yaml", self.job_file.read_text()))
+        keyfold.build_features(fresh.write("job.yaml", yaml.safe_dump(job, sort_keys=False)))
         return keyfold.load(fresh.job_file)
 
 
@@ -570,7 +698,7 @@ def histories(draw):
         weighted(CHANGES),
         weighted(tables_of(job_of(options)), train=3, test=2),
         st.integers(0, 5),
-        weighted(THEN, wait=18, append=36, refresh=4, rollback=8, observe=5),
+        weighted(THEN, wait=18, append=36, refresh=4, rollback=8, observe=5, **dict.fromkeys(THEN[6:], 3)),
     )
     # An empty place is drawn like a step, so that a history is long at first and each step can shrink away alone.
     places = draw(st.tuples(*[st.tuples(weighted([False, True, True, True]), step)] * 5))

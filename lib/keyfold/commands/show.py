@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
+from keyfold.config.tables import OWN_ROLES
 from keyfold.monitoring import PREDICTION_LOG
 from keyfold.store.manifest import CURRENT, FeatureTables, Manifest, TrainedModel
 from keyfold.store.runs import Store
@@ -82,6 +83,7 @@ def _brief(manifest: Manifest) -> dict[str, Any]:
         "fitted_as": manifest.fitted.name if manifest.fitted else None,
         "rows": manifest.features.rows,
         "appended": manifest.state.appended,
+        "input_rows": sum(manifest.state.rows.get(role, 0) for role in OWN_ROLES),  # Appended ones included.
         "metric": model.metric if model else None,
         "metrics": {name: score.mean for name, score in model.scores.items()} if model else {},
     }

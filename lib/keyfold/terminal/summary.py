@@ -97,7 +97,7 @@ def _figure(value: float | None) -> str:
 
 
 def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
-    rows = f"{sum(run['rows'].values()) + run['appended']['rows']:,} rows"
+    rows = counted(run["input_rows"], "row")
     score = f"{run['metric']} {number(run['metrics'][run['metric']])}" if run["metric"] else "no model"
     command = f"{run['command']} --as {run['fitted_as']}" if run["fitted_as"] else run["command"]
     return run["run"], command, rows, score, "current" if run["current"] else ""
