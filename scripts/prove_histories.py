@@ -1,8 +1,8 @@
 """Plays random histories of a schedule, and checks each against a plain loop.
 
-A history is a random job, and days that come late, twice, corrected, withdrawn or compacted, between appends, refreshes,
-rollbacks, backfills, lookups, edits of the features and challengers. `tests/histories.py` has the rules. A history that
-fails is shrunk, and printed as a command that plays it again.
+A history is a random job, and days that come late, twice, corrected, withdrawn or compacted, between appends,
+refreshes, rollbacks, backfills, lookups, edits of the features and challengers. `tests/histories.py` has the rules.
+A history that fails is shrunk, and printed as a command that plays it again.
 """
 
 import argparse

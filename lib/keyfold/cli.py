@@ -214,8 +214,10 @@ def append(
         scored = append(job_file, out, runner, for_standard_error(), accept, explain, model)
     if scored:
         print(summary.scored(scored, ", and added them to the state") + ".")
+    elif store.pointer() == before:
+        print("No new rows, so nothing to do. `keyfold backfill` writes earlier ones again.")
     else:
-        print("No new rows, so nothing to do." if store.pointer() == before else "No new rows. Updated the state.")
+        print("No new rows. Updated the state.")
 
 
 @app.command(epilog="Example: keyfold backfill fraud.yaml --from 2024-03-01 --to 2024-03-08 --out lake/scores")

@@ -13,7 +13,7 @@ import pytest
 
 import keyfold
 from keyfold.commands.backfill import backfill
-from keyfold.commands.earlier_models import fitted_on_rows_that_are_gone, seen_by_model
+from keyfold.commands.held.earlier_models import fitted_on_rows_that_are_gone, seen_by_model
 from keyfold.commands.published import open_state
 from keyfold.commands.serving import serving
 from keyfold.config.load import load_job
@@ -350,10 +350,16 @@ def test_a_stored_run_gives_its_out_of_fold_predictions(name, tmp_path):
     written = backfilled(project)
     assert len(written) > len(validated)
     assert_honest(project.job_file, written, fitted, by=id_)
-    if name == "format-2":  # Its pruning removed a model's tables once a later build had others.
-        built = project.show().path("train").parent
-        project.features()
-        assert_honest(project.job_file, backfilled(project), fitted, by=id_)
+
+
+def test_a_model_whose_tables_an_earlier_release_has_pruned_still_predicts_no_fitted_row(project):
+    started(project)
+    tables = project.show().path("train").parent
+    project.train()
+    fitted = fitted_rows(project.job_file, by="n")
+    project.features()
+    shutil.rmtree(tables)
+    assert_honest(project.job_file, backfilled(project), fitted, by="n")
 
 
 @pytest.mark.parametrize("features", [[*LOOKING_BACK, ENCODING], [{"count": "shop"}]], ids=["same", "other"])

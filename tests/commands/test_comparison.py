@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics
 
 import keyfold
-from keyfold.commands import comparison
+from keyfold.commands.comparing import comparison
 from tests.batches import append, done
 from tests.monitoring.shop import ROWS, define_shop, payments, write_day
 

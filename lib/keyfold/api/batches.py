@@ -17,7 +17,7 @@ from keyfold.io.location import Location
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-    from keyfold.commands.out import Destination
+    from keyfold.commands.out.opening import Destination
 
 
 def score(
@@ -171,7 +171,7 @@ def lookup(
 @contextmanager
 def _destination(call: Call, out: Path | None, needs_rows: bool = False) -> Iterator[tuple["Destination", Location]]:
     """Where to write, and the folder from which to read the rows back."""
-    from keyfold.commands.out import WithCopy, holds_just_its_batch
+    from keyfold.commands.out.opening import WithCopy, holds_just_its_batch
 
     if out and (not needs_rows or holds_just_its_batch(os.fspath(out))):
         yield os.fspath(out), Location.parse(os.fspath(out))

@@ -41,9 +41,9 @@ def compare(a: Result, b: Result) -> Comparison:
     than the fit. The results may be of one output or of two. With no such rows, or with different targets, it raises
     an `InputError` that says so.
     """
-    from keyfold.commands.comparison import either_way
-    from keyfold.commands.kept_model import KeptModel
-    from keyfold.commands.later_rows import LaterRows
+    from keyfold.commands.comparing.comparison import either_way
+    from keyfold.commands.comparing.kept_model import KeptModel
+    from keyfold.commands.comparing.later_rows import LaterRows
 
     def kept(result: Result, called: str) -> KeptModel:
         if not isinstance(result, Result):

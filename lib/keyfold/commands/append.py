@@ -5,14 +5,14 @@ from functools import partial
 
 from keyfold.commands.batch import Batch, Scored, feed_monitor, say_repeats, warn_of
 from keyfold.commands.gates import Gatekeeper
-from keyfold.commands.ledger import Ledger
-from keyfold.commands.out import Destination, open_out
+from keyfold.commands.held.unwritten import copy_unwritten, owed_rows
+from keyfold.commands.out.ledger import Ledger
+from keyfold.commands.out.opening import Destination, open_out
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.commands.published import refuse_other_reading
 from keyfold.commands.row_changes import count_changes, described
-from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.states import Upkeep, note_arrivals, state_roles, state_sources
-from keyfold.commands.unwritten import copy_unwritten, owed_rows
 from keyfold.config.load import JobFile
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES

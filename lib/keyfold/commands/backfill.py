@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from keyfold.commands.batch import Output, Scored
-from keyfold.commands.fitted import FittedRows
-from keyfold.commands.held_rows import HeldRows
-from keyfold.commands.honest import HonestSink, LoggingSink, say_fitted, table_sink
-from keyfold.commands.out import BACKFILLED, Destination, open_out
+from keyfold.commands.held.fitted import FittedRows
+from keyfold.commands.held.rows import HeldRows
+from keyfold.commands.held.sinks import HonestSink, LoggingSink, say_fitted, table_sink
+from keyfold.commands.out.opening import BACKFILLED, Destination, open_out
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.commands.published import open_state
-from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.config.load import JobFile
 from keyfold.engine.datasets import Context

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.out_base import Out
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.base import Out
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.diff import ChangeSet

@@ -5,9 +5,9 @@ from typing import Any
 
 from keyfold.commands.batch import feed_monitor, say_repeats, warn_of
 from keyfold.commands.earlier_build import EarlierBuild
+from keyfold.commands.held.unwritten import find_unwritten
 from keyfold.commands.prepare import Prepared, preparing
 from keyfold.commands.states import Upkeep
-from keyfold.commands.unwritten import find_unwritten
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.changes import count_each_once

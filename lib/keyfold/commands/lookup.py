@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from keyfold.commands.batch import Scored
 from keyfold.commands.loading import with_tables_as_now
-from keyfold.commands.out import Destination, Out, open_out
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.opening import Destination, Out, open_out
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.commands.serving import Served, serving
 from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile

@@ -99,8 +99,8 @@ def _rebuild(
     job_file: JobFile, listing: Listing, draft: Draft, runner: Runner, progress: Stopwatch, gates: Gatekeeper
 ) -> Manifest:
     # The engine takes most of a second to import, which a refresh with nothing to do is spared.
-    from keyfold.commands.earlier_models import fitted_on_rows_that_are_gone
     from keyfold.commands.features import build_features
+    from keyfold.commands.held.earlier_models import fitted_on_rows_that_are_gone
     from keyfold.commands.prepare import prepare
     from keyfold.commands.train import build_model
     from keyfold.engine.datasets import Context

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from keyfold.commands.batch import Batch, Scored, feed_monitor, warn_of
-from keyfold.commands.out import Destination, open_out
+from keyfold.commands.out.opening import Destination, open_out
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.commands.published import list_inputs
-from keyfold.commands.same_rows import SameRows
 from keyfold.commands.serving import serving
 from keyfold.commands.sources import files_at
 from keyfold.config.load import JobFile

@@ -24,7 +24,9 @@ def show(job_file: JobFile) -> dict[str, Any]:
     return overview(store, current) | {
         "live": asdict(live) if live else None,
         "models": _models(store, current.model, outcomes),
-        "runs": [_brief(run) | {"current": run.run == current.run} for run in kept],
+        "runs": [
+            _brief(run.seen_by(run.fitted) if run.fitted else run) | {"current": run.run == current.run} for run in kept
+        ],
     }
 
 
@@ -44,6 +46,7 @@ def _models(store: Store, current: TrainedModel | None, outcomes: "Outcomes | No
     listed = []
     for model in store.models().values():
         fitted_in, live = store.manifest(model.run), outcomes.of_model(model, current) if outcomes else None
+        has_hindsight = _sees_all_labels(fitted_in.features)
         listed.append(
             {
                 "name": names.get(model.run),
@@ -54,9 +57,7 @@ def _models(store: Store, current: TrainedModel | None, outcomes: "Outcomes | No
                 "validated": model.scores[model.metric].mean,
                 "live": live.score if live else None,
                 "live_rows": live.rows if live else 0,
-                "live_rows_with_hindsight": live.backfilled_rows
-                if live and _sees_all_labels(fitted_in.features)
-                else 0,
+                "live_rows_with_hindsight": live.backfilled_rows if live and has_hindsight else 0,
                 "live_beside_current": asdict(live.beside_current) if live and live.beside_current else None,
                 "comparison": model.comparison.model_dump(mode="json") if model.comparison else None,
             }

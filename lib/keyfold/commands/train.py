@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.comparison import with_current
-from keyfold.commands.kept_model import KeptModel
-from keyfold.commands.later_rows import LaterRows
+from keyfold.commands.comparing.comparison import with_current
+from keyfold.commands.comparing.kept_model import KeptModel
+from keyfold.commands.comparing.later_rows import LaterRows
 from keyfold.commands.models import check_name
 from keyfold.commands.published import open_state, published_for
 from keyfold.config.job import Job

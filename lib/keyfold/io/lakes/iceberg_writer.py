@@ -205,9 +205,11 @@ def _as_stored(values: pa.Array) -> pa.Array:
 
 
 def _within(bounds: Bounds) -> expressions.BooleanExpression:
+    iceberg: Any = expressions  # Its annotations describe pydantic's constructors, and not those that it documents.
+
     def of(name: str, low: Any, high: Any) -> expressions.BooleanExpression:
-        between = expressions.GreaterThanOrEqual(name, low) & expressions.LessThanOrEqual(name, high)  # type: ignore[call-arg, misc]
-        return between | expressions.IsNull(name)  # type: ignore[call-arg, misc]
+        between = iceberg.GreaterThanOrEqual(name, low) & iceberg.LessThanOrEqual(name, high)
+        return between | iceberg.IsNull(name)
 
     conditions = (of(name, *_as_stored(ends).to_pylist()) for name, ends in bounds.items())
     return expressions.And(expressions.AlwaysTrue(), expressions.AlwaysTrue(), *conditions)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.engine.datasets import Context
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.shuffle.job import Runner

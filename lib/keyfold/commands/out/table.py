@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from keyfold.commands.out_base import Out
-from keyfold.commands.replacing import SCORED_IN, Replacing, date_column, dates_of
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.base import Out
+from keyfold.commands.out.replacing import SCORED_IN, Replacing, date_column, dates_of
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.shuffle.job import Runner

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.built_rows import BuiltRows, places_in_build
-from keyfold.commands.fitted import FittedRows, rows_of_model
-from keyfold.commands.held_rows import HeldRows, copy
+from keyfold.commands.held.built_rows import BuiltRows, places_in_build
+from keyfold.commands.held.fitted import FittedRows, rows_of_model
+from keyfold.commands.held.rows import HeldRows, copy
+from keyfold.commands.held.tracing import Tracing, same_rows
 from keyfold.commands.published import open_state
 from keyfold.commands.serving import Served
 from keyfold.commands.states import state_sources
-from keyfold.commands.tracing import Tracing, same_rows
 from keyfold.config.load import JobFile
 from keyfold.driver.held import from_inputs, own_chunks
 from keyfold.driver.reading import ChunkReader

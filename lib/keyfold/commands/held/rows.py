@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
-from keyfold.commands.built_rows import BuiltRows
+from keyfold.commands.held.built_rows import BuiltRows
+from keyfold.commands.held.still_right import StillRight, still_right
 from keyfold.commands.published import refuse_other_reading
 from keyfold.commands.states import state_roles, state_sources
-from keyfold.commands.still_right import StillRight, still_right
 from keyfold.driver.changes import survey
 from keyfold.driver.diff import diff
 from keyfold.driver.held import Copied, ask, from_inputs, own_chunks, settle

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from keyfold.commands.out_base import Out
-from keyfold.commands.out_folder import BACKFILLED, out_folder
-from keyfold.commands.out_table import OutTable
+from keyfold.commands.out.base import Out
+from keyfold.commands.out.folder import BACKFILLED, out_folder
+from keyfold.commands.out.table import OutTable
 from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keyfold.commands.built_rows import BuiltRows, places_in_build
-from keyfold.commands.tracing import Key, Round, Tracing, same_rows
+from keyfold.commands.held.built_rows import BuiltRows, places_in_build
+from keyfold.commands.held.tracing import Key, Round, Tracing, same_rows
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity.pairing import read_partners
 from keyfold.engine.identity.portions import ChosenRows, read_places

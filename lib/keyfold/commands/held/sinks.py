@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from keyfold.commands.batch import Output
-from keyfold.commands.fitted import FittedRows
+from keyfold.commands.held.fitted import FittedRows
 from keyfold.config.tables import OWN_ROLES
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.sinks import Sink, TableSink

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
-from keyfold.commands.out_base import Out
+from keyfold.commands.out.base import Out
 from keyfold.config.tables import Role
 from keyfold.driver.recognition import came_before
 from keyfold.engine.identity.index import copy_index

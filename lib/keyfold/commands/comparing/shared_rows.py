@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from keyfold.commands.kept_model import KeptModel
+from keyfold.commands.comparing.kept_model import KeptModel
 from keyfold.driver.indexing import own_index_columns
 from keyfold.engine.identity.fitted_rows import SortedHashes
 from keyfold.engine.kernels import hashing

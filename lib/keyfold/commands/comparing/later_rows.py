@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.earlier_models import seen_by_model
-from keyfold.commands.kept_model import KeptModel
+from keyfold.commands.comparing.kept_model import KeptModel
+from keyfold.commands.held.earlier_models import seen_by_model
 from keyfold.commands.serving import serving
 from keyfold.config.load import JobFile
 from keyfold.engine.datasets import Context

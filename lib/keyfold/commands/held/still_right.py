@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from keyfold.commands.built_rows import BuiltRows
+from keyfold.commands.held.built_rows import BuiltRows
 from keyfold.driver.held import own_chunks
 from keyfold.driver.update import Update
 from keyfold.engine.identity.portions import portions_of

@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from keyfold.commands.folder_files import Sorting, Thinning, extremes_in, is_value
-from keyfold.commands.out_base import SUMMARY, Out
-from keyfold.commands.replacing import Replacing
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.base import SUMMARY, Out
+from keyfold.commands.out.folder_files import Sorting, Thinning, extremes_in, is_value
+from keyfold.commands.out.replacing import Replacing
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.shuffle.job import Runner

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keyfold.commands.kept_model import NO_FOLD, KeptModel
-from keyfold.commands.later_rows import LaterRows
-from keyfold.commands.shared_rows import NO_ROW, SharedRows
+from keyfold.commands.comparing.kept_model import NO_FOLD, KeptModel
+from keyfold.commands.comparing.later_rows import LaterRows
+from keyfold.commands.comparing.shared_rows import NO_ROW, SharedRows
 from keyfold.config.job import MAX_FOLDS
 from keyfold.engine.kernels import hashing
 from keyfold.engine.kernels.kernel import Flags, Floats, Ids

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as kinds
 
-from keyfold.commands.same_rows import SameRows
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.engine.datasets import Context
 from keyfold.engine.identity.index import describe, microseconds_of

@@ -10,7 +10,7 @@ from enum import Flag, auto
 import numpy as np
 import pyarrow as pa
 
-from keyfold.commands.built_rows import identity
+from keyfold.commands.held.built_rows import identity
 from keyfold.config.job import Data
 from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.engine.datasets import Context

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pyarrow as pa
 
 from keyfold.commands.batch import Batch
-from keyfold.commands.fitted import FittedRows
-from keyfold.commands.held_rows import HeldRows, copy
-from keyfold.commands.honest import HonestSink, table_sink
+from keyfold.commands.held.fitted import FittedRows
+from keyfold.commands.held.rows import HeldRows, copy
+from keyfold.commands.held.sinks import HonestSink, table_sink
 from keyfold.commands.prepare import Prepared
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.held import ask, from_inputs, own_chunks

@@ -1,0 +1,1 @@
+"""Which of two kept models is the better one."""
