@@ -5,7 +5,7 @@ import warnings
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("tests.harness", "tests.oracles")
+pytest.register_assert_rewrite("tests.conformance.cases", "tests.harness", "tests.oracles")
 
 from tests import harness  # noqa: E402
 

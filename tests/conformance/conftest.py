@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.conformance.cases")
-
-from tests.doors import Spark  # noqa: E402
+from tests.doors import Spark
 
 
 @pytest.fixture
