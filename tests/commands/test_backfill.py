@@ -197,6 +197,15 @@ def test_a_row_that_may_be_a_fitted_one_gets_no_prediction(project):
     assert_honest(project.job_file, backfilled(project), fitted | {4030: None}, by="n")
 
 
+def test_a_row_whose_time_was_corrected_in_its_place_gets_no_prediction(project):
+    started(project, data={"id": None})
+    fitted = fitted_rows(project.job_file, by="n")
+    project.write(
+        "days/04.parquet", with_value(day(4), "at", 30, day(4)["at"][30].as_py() + datetime.timedelta(seconds=1))
+    )
+    assert_honest(project.job_file, backfilled(project), fitted | {4030: None}, by="n")
+
+
 def test_equal_rows_with_other_labels_keep_their_own_predictions(project, runner):
     rows = day(0, 100).select(["card", "amount", "y"])
     twins = rows.set_column(2, "y", pc.subtract(1, rows["y"]))

@@ -373,6 +373,8 @@ def test_places_that_are_refused(project, delta):
         f"delta://{project.folder}/files": "is no Delta table",
         f"delta://{project.folder}/out/runs/t": "among the job's published runs",
         "table:db.scores": "only Spark can write",
+        Path("delta://t"): "Write delta://PATH",
+        "Iceberg://shop/db.t": "Write iceberg://",
     }.items():
         assert said in refused(scoring(project, payments(2), out))
     assert not [*project.folder.rglob("_keyfold")]
@@ -409,6 +411,71 @@ def test_missed_nights_go_to_the_folders_of_their_own_days(project):
     check(pd.concat([payments(2)[:100], days(3, 4)]))
     done(backfilling(project, scores, "02", "05"))
     check(pd.concat([payments(2)[:100], days(1, 3, 4)]))
+
+
+@pytest.mark.parametrize("data", [{}, {"id": None}], ids=["id", "no id"])
+@pytest.mark.parametrize("has_day", [True, False], ids=["a column", "no column"])
+def test_the_folders_of_the_days_are_one_table_to_a_later_night_and_to_a_backfill(project, data, has_day):
+    def deliver(day, rows):
+        write_day(project, day, rows.assign(day=rows["t"].dt.date) if has_day else rows)
+
+    scores, columns = project.folder / "scores", ("t", "amount")
+    define_shop(project, days=0, data=data)
+    deliver(0, days(0, 1))
+    project.features()
+    deliver(2, payments(2))
+    deliver(3, payments(3))
+    done(appending(project, scores / "day=2024-01-04"))
+    done(project.command("rollback"))
+    deliver(2, payments(2)[:100])
+    deliver(4, payments(4))
+    done(appending(project, scores / "day=2024-01-05"))
+    expected = listed(pd.concat([payments(2)[:100], days(3, 4)]), columns)
+    assert listed(pd.read_parquet(scores), columns) == expected
+    for out in scores / "day=2024-01-03", scores, scores:
+        done(backfilling(project, out, "03", "06"))
+        assert listed(found := pd.read_parquet(scores), columns) == expected
+        assert (found["day"].astype(str) == found["t"].dt.date.astype(str)).all()
+
+
+@pytest.mark.parametrize("is_table", [True, False], ids=["table", "folder"])
+def test_without_an_id_a_backfill_knows_rows_that_have_gained_columns(project, delta, is_table):
+    out, read = (delta.out, delta.read) if is_table else (f := project.folder / "scores", lambda: pd.read_parquet(f))
+    define_shop(project, days=0, data={"id": None})
+    for added, end in ({}, "02"), ({"fee": 1.5}, "03"), ({"fee": 1.5, "till": 7}, "04"):
+        for day in range(3):
+            write_day(project, day, payments(day).assign(**added))
+        project.features()
+        done(backfilling(project, out, "01" if end == "04" else f"{int(end) - 1:02}", end))
+    assert listed(read(), ("t", "amount")) == listed(days(0, 1, 2), ("t", "amount"))
+
+
+def test_a_backfill_replaces_corrected_rows_though_most_times_have_moved(shop, delta):
+    done(backfilling(shop, delta.out, "01", "02"))
+    moved, corrected = payments(0)[50:], payments(0)[:50].assign(amount=1.5)
+    write_day(shop, 0, pd.concat([corrected, moved.assign(t=moved["t"] - pd.Timedelta("1us"))]))
+    done(backfilling(shop, delta.out, "01", "02"))
+    assert listed(delta.read().query("id in @corrected.id")) == listed(corrected)
+
+
+def test_a_row_that_was_scored_twice_is_replaced_whole_and_nanoseconds_are_dropped(project, table):
+    history, rows = (payments(day).assign(t=lambda rows: rows["t"] + pd.Timedelta("7ns")) for day in (0, 2))
+    define_shop(project, days=0)
+    write_day(project, 0, history)
+    project.features()
+    for batch in pd.concat([rows, rows[:5]]), rows:
+        done(scoring(project, batch, table.out))
+    assert listed(table.read()) == listed(payments(2))
+
+
+@pytest.mark.parametrize("change", ["the file", "a kept model"])
+def test_a_backfill_names_a_column_that_only_the_model_reads(project, change):
+    old = define_shop(project, days=2).run().overview["run"]
+    for day in (2,) if change == "the file" else (0, 1):
+        write_day(project, day, payments(day).drop(columns="weekday"))
+    if change == "a kept model":
+        project.run()
+    assert '"weekday"' in refused(project.command("backfill", "--model", old, "--out", project.folder / "scores"))
 
 
 @pytest.mark.spark

@@ -24,6 +24,7 @@ from keyfold.driver.recognition import came_before, with_rows
 from keyfold.driver.saved_state import SavedState
 from keyfold.driver.update import Update
 from keyfold.engine.datasets import Context
+from keyfold.engine.identity.index import counted_rows
 from keyfold.engine.identity.known_rows import without
 from keyfold.engine.identity.search import Marked
 from keyfold.engine.input.source import OWN_TABLE
@@ -38,6 +39,7 @@ from keyfold.store.catalog import Catalog, Chunk, of_role
 from keyfold.store.listing import Listing, compare
 from keyfold.store.manifest import AppendHistory, Manifest, ModelState
 from keyfold.store.runs import Store
+from keyfold.wording import counted
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ def append(
         draft.publish("append", job, progress.seconds, history=history, **states)
         _say_what_changed(changed, progress)
         progress.note(described(row_changes))
+        if owed := sum(len(counted_rows(chunk)) for chunk in due.unwritten):
+            progress.note(f"A build had taken in {counted(owed, 'row')} that no append had written until now.")
         arrived = [chunk for chunk in changed.added if chunk.role in OWN_ROLES and chunk.is_appended]
         return batch.scored(len(counts), rows, arrived, due.new) if rows else None
 
@@ -137,7 +141,9 @@ def _due(batch: Batch, changed: Listing) -> _Due:
     columns = saved.catalog.settings.index_columns[OWN_TABLE]
     known = known_rows(batch.update.plan, OWN_TABLE, columns, batch.update.reader.context)
     unwritten = owed_rows(batch, changed, known)
-    ledger = Ledger.open(batch.out, before, [*unwritten, *changed.added], known)
+    ledger = Ledger.open(
+        batch.out, batch.update.plan.reader.labelling.timing, before, [*unwritten, *changed.added], known
+    )
     if unwritten:
         in_folder = came_before(known, Listing(unwritten, unwritten, [], {}), [], ledger.written())
         unwritten = with_rows(without(unwritten, in_folder))

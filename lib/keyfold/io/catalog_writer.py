@@ -39,6 +39,7 @@ _READING = {
     "spark.sql.orc.filterPushdown": "false",  # It misses rows whose times are finer than milliseconds.
     "hive.exec.dynamic.partition.mode": "nonstrict",
 }
+_REFUSALS = r"(DELTA_(VIOLATE|NOT_NULL|CANNOT_MODIFY|EXCEED)|EXCEED_LIMIT_LENGTH|NOT_NULL_ASSERT_VIOLATION).*"
 _OVERWRITING = "spark.sql.sources.partitionOverwriteMode"
 
 
@@ -228,7 +229,12 @@ class CatalogOut(Table):
             with failures_explained(), configured(self._spark, _READING):
                 yield
         except KeyfoldError as error:
-            is_refusal = re.search(r"DELTA_(VIOLATE|NOT_NULL|CANNOT_MODIFY|EXCEED)\w*.*", str(error.__cause__))
+            if re.search("LOCATION_ALREADY_EXISTS", str(error.__cause__)):
+                raise InputError(
+                    f"{self} is not in this session's catalog, but its folder exists. Spark's own catalog lasts for "
+                    "one session: set spark.sql.catalogImplementation=hive, or write to delta://PATH."
+                ) from None
+            is_refusal = re.search(_REFUSALS, str(error.__cause__))
             if not (is_refusal or isinstance(error.__cause__, AnalysisException)):
                 raise
             cause = is_refusal[0] if is_refusal else str(error.__cause__).strip().splitlines()[0]

@@ -92,8 +92,9 @@ class FittedRows:
         if not data.id and data.time:
             partners.append(tracing.pair(Round(Key.PLACE | Key.TIME, new_roles=["train"]), validation.of))
             partners.append(tracing.pair(Round(Key.TIME, new_roles=["train"]), validation.withheld))
-        elif not data.id and 2 * tracing.old_rows_left < all_moved:  # Otherwise other rows have taken their places.
-            partners.append(tracing.pair(Round(Key.PLACE, new_roles=["train"]), validation.of))
+        if not data.id and 2 * tracing.old_rows_left < all_moved:  # Otherwise other rows have taken their places.
+            values = validation.withheld if data.time else validation.of
+            partners.append(tracing.pair(Round(Key.PLACE, new_roles=["train"]), values))
         return cls(tasks, validation, twins, partners)
 
     @property

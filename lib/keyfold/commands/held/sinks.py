@@ -12,6 +12,7 @@ from keyfold.commands.held.fitted import FittedRows
 from keyfold.config.tables import OWN_ROLES
 from keyfold.engine.kernels.arrays import take
 from keyfold.engine.sinks import Sink, TableSink
+from keyfold.errors import InputValueError, listing
 from keyfold.io.arrays import is_true, to_arrow
 from keyfold.io.location import Location
 from keyfold.io.parquet import Written, part_name
@@ -38,6 +39,11 @@ class HonestSink(Sink):
 
     def write(self, split: Split, count: int, columns: Mapping[str, pa.Array]) -> Written:
         predictor, (is_fitted, out_of_fold) = self.fitted.predictor, self.fitted.of(split.number, count)
+        if absent := [name for name in predictor.needs if name not in columns]:
+            raise InputValueError(
+                f"the {split.role} rows lack {listing(absent)}, which the model reads. "
+                "Add what is missing, or choose a model that was fitted without it."
+            )
         others = np.flatnonzero(~is_fitted).astype(np.int32)
         inputs = {name: take(columns[name], others) for name in predictor.needs}
         out_of_fold[others] = np.nan

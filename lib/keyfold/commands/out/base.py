@@ -12,6 +12,7 @@ import pyarrow as pa
 from keyfold.commands.out.same_rows import SameRows
 from keyfold.engine.datasets import Context
 from keyfold.engine.input.reader import RowReader
+from keyfold.engine.input.timing import Timing
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import KeyfoldError
 from keyfold.io.location import ATTEMPT_PREFIX, Location
@@ -49,9 +50,17 @@ class Out(ABC):
         """Those to leave out of the files."""
         return []
 
-    def present(self, names: Collection[str]) -> set[str]:
-        """Of the files of earlier batches, those whose rows may be there."""
+    def day(self, timing: Timing | None) -> str:
+        """The folder's name, if it is one of a folder for each day. Those are one table, with one ledger."""
+        return ""
+
+    def present(self, names: Collection[str], day: str) -> set[str]:
+        """Of the files that earlier batches wrote to that day's folder, those whose rows may be there."""
         return set(names)
+
+    def withdraw(self, names: Collection[str], day: str) -> None:
+        """Removes files from the folder of another day."""
+        raise NotImplementedError
 
     def start(self, names: Sequence[str]) -> list[Location]:
         """Where to write the files that will have these names."""
@@ -77,10 +86,13 @@ class Out(ABC):
         self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows, replaces: str | None
     ) -> None: ...
 
+    def _kept_summary(self, file: str) -> Location:
+        return self.folder / SUMMARIES / f"{file.removesuffix('.parquet')}.json"
+
     def _write_summary(self, summary: BatchSummary, kept_as: str | None) -> None:
         content = summary.model_dump_json(indent=1).encode()
         if kept_as:  # Named after a file, so that a repeated run replaces it.
-            (self.folder / SUMMARIES / f"{kept_as.removesuffix('.parquet')}.json").write(content)
+            self._kept_summary(kept_as).write(content)
         self.folder.sync()
         self._confirm_held()
         (self.folder / SUMMARY).write(content)

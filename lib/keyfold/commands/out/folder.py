@@ -16,8 +16,9 @@ from keyfold.commands.out.replacing import Replacing
 from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.engine.input.reader import RowReader
+from keyfold.engine.input.timing import Timing
 from keyfold.engine.shuffle.job import Runner
-from keyfold.errors import KeyfoldError
+from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.digest import digest
 from keyfold.io.lakes.writing import ParquetFile, comparable, may_hold
 from keyfold.io.listing import is_data
@@ -56,6 +57,7 @@ class OutFolder(Out):
         super().__init__(folder, confirm_held, runner, progress)
         self._old_summary: bytes | None = None
         self._added: list[Location] = []
+        self._left_out: set[str] = set()  # The folded names of the columns that the folder's path gives.
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -82,10 +84,26 @@ class OutFolder(Out):
             columns = (reader.read(split, [name], in_folds=False).columns.get(name) for split in splits)
             return all(c is not None and is_value(c, values[folded(name)]).true_count == len(c) for c in columns)
 
-        return [name for name in schema.names if folded(name) in values and name in readable and is_given(name)]
+        given = [name for name in schema.names if folded(name) in values and name in readable and is_given(name)]
+        self._left_out = {*map(folded, given)}
+        return given
 
-    def present(self, names: Collection[str]) -> set[str]:
-        return self.folder.entries(recursive=False).keys() & names if names else set()
+    def day(self, timing: Timing | None) -> str:
+        return self.folder.name if _is_of_a_day(self.folder, timing) else ""
+
+    def present(self, names: Collection[str], day: str) -> set[str]:
+        return (self.folder.parent / day if day else self.folder).entries(recursive=False).keys() & names
+
+    def withdraw(self, names: Collection[str], day: str) -> None:
+        with out_folder(self.folder.parent / day, self._context.runner, self._context.progress) as other:
+            other._take_back("|".join(map(re.escape, names)), {})
+            if (other.folder / SUMMARY).exists():
+                summary = BatchSummary.model_validate_json((other.folder / SUMMARY).read())
+                files = {name: rows for name, rows in summary.files.items() if name not in names}
+                other._write_summary(summary.model_copy(update={"files": files, "rows": sum(files.values())}), None)
+            for name in names:
+                (other.folder / name).delete()
+                other._kept_summary(name).delete()
 
     def start(self, names: Sequence[str]) -> list[Location]:
         if self.folder.renames:
@@ -99,12 +117,22 @@ class OutFolder(Out):
         return [self._files[name] for name in names]
 
     def _publish(self, summary: BatchSummary, rows: Mapping[str, int], same: SameRows, replaces: str | None) -> None:
-        own, elsewhere = self._by_day(rows, same)
+        example = self._folder_of_a_day(same)
+        names_nights = example and not self._has_column(example.name.partition("=")[0])
+        thinned: dict[Location, Location] = {}
+        if example and names_nights and same.command == "backfill":  # Then any night may have scored a row.
+            thinned = self._without_earlier_scores(_data_files(example.parent, recursive=True), rows, same)
+        elif names_nights:
+            example = None
+        own, elsewhere = self._by_day(rows, same, example) if example else (dict(rows), {})
         with ExitStack() as held:
             days = {}
             for folder, files in elsewhere.items():
                 days[folder] = held.enter_context(out_folder(folder, self._context.runner, self._context.progress))
                 days[folder]._files = {name: file for name, (file, _) in files.items()}
+            for place, file in thinned.items():
+                file.sync()
+                file.move_to(place)
             self._put(summary, own, same, replaces, sent=elsewhere)
             for folder, day in days.items():
                 counts = {name: count for name, (_, count) in elsewhere[folder].items()}
@@ -121,8 +149,8 @@ class OutFolder(Out):
         sent: Mapping[Location, Collection[str]] | None,
     ) -> None:
         """`sent` is None where the files were sent from another folder."""
-        names = [name for name in self._earlier_files(same, sent is None) if not re.fullmatch(replaces or "", name)]
-        rewritten = self._without_earlier_scores(names, rows, same)
+        earlier = [f for f in self._earlier_files(same, sent is None) if not re.fullmatch(replaces or "", f.name)]
+        rewritten = self._without_earlier_scores(earlier, rows, same)
         self._added, self._old_summary = [], None
         self._mark_unfinished()
         # First, so that even a reader who ignores the summary never gets old and new rows together.
@@ -131,63 +159,73 @@ class OutFolder(Out):
                 (self.folder / name).delete()
         if sent is not None and "=" in self.folder.name:
             self._take_back(replaces, sent)
-        for name, file in (rewritten | self._files).items():
+        for place, file in (rewritten | {self.folder / name: file for name, file in self._files.items()}).items():
             file.sync()
-            if file != self.folder / name:
-                file.move_to(self.folder / name)
+            if file != place:
+                file.move_to(place)
         if sent is None:
             self._write_summary(summary.model_copy(update={"files": dict(rows)}), min(rows))
 
-    def _earlier_files(self, same: SameRows, is_sent: bool) -> list[str]:
+    def _earlier_files(self, same: SameRows, is_sent: bool) -> list[Location]:
         """Those that may hold some of the batch's rows. `append` and `score` see to their own files themselves."""
-        entries = self.folder.entries(recursive=same.command == "backfill")
-        names = [
-            name for name in entries if name.endswith(".parquet") and is_data(name, ()) and name not in self._files
-        ]
+        files = _data_files(self.folder, recursive=same.command == "backfill")
+        files = [file for file in files if not (file.parent == self.folder and file.name in self._files)]
         if same.is_whole or (is_sent and same.columns.id):
-            return names
-        return [name for name in names if name.startswith(BACKFILLED) or (same.columns.id and _SENT in name)]
+            return files
+        return [file for file in files if file.name.startswith(BACKFILLED) or (same.columns.id and _SENT in file.name)]
 
     def _without_earlier_scores(
-        self, names: Sequence[str], rows: Mapping[str, int], same: SameRows
-    ) -> dict[str, Location]:
+        self, earlier: Sequence[Location], rows: Mapping[str, int], same: SameRows
+    ) -> dict[Location, Location]:
         """What is to take the place of the files that hold some of the batch's rows."""
-        if not (names and self._files):
+        if not (self._files and (earlier := [file for file in earlier if file not in self._files.values()])):
             return {}
-        given, context = read_schema(next(iter(self._files.values()))).names, self._context
+        given = read_schema(next(iter(self._files.values()))).names
+        context = self._context.within((str(earlier[0]), len(earlier)))
         with ThreadPoolExecutor(16) as pool:
             read = partial(extremes_in, names=[*map(same.written_as, same.telling)])
-            footers = list((map if self.folder.is_local else pool.map)(read, [self.folder / name for name in names]))
+            footers = list((map if self.folder.is_local else pool.map)(read, earlier))
         batch = {name: ParquetFile(file) for name, file in self._files.items() if rows[name]}
         replacing = Replacing(same, batch, given, {name for columns, _ in footers for name in columns}, context)
         bounds = [{name: comparable(ends) for name, ends in each.items()} for each in replacing.bounds()]
-        names = [n for n, (_, groups) in zip(names, footers, strict=True) if any(may_hold(g, bounds) for g in groups)]
-        found = replacing.find([ParquetFile(self.folder / name) for name in names])
-        rewritten = {names[number]: self.work / f"without-{number}.tmp" for number in found}
-        task = Thinning([(self.folder / names[n], gone, rewritten[names[n]]) for n, gone in found.items()])
+        near = [f for f, (_, groups) in zip(earlier, footers, strict=True) if any(may_hold(g, bounds) for g in groups)]
+        found = replacing.find([*map(ParquetFile, near)])
+        rewritten = {near[number]: context.scratch / f"without-{number}.tmp" for number in found}
+        task = Thinning([(near[number], gone, rewritten[near[number]]) for number, gone in found.items()])
         if found:
             context.runner.map(task, len(found), "Removing earlier scores", context.progress)
         return rewritten
 
+    def _folder_of_a_day(self, same: SameRows) -> Location | None:
+        """This one or, since a backfill may be given the folder that holds the days, one within it."""
+        within = self.folder.entries(recursive=False) if same.command == "backfill" else ()
+        folders = (self.folder, *(self.folder / name for name in within))
+        return next((folder for folder in folders if _is_of_a_day(folder, same.timing)), None)
+
+    def _has_column(self, name: str) -> bool:
+        """Also if it was left out of the files, for the folder to give it."""
+        name = folded(unquote(name))
+        return name in self._left_out or any(name in map(folded, read_schema(f).names) for f in self._files.values())
+
     def _by_day(
-        self, rows: Mapping[str, int], same: SameRows
+        self, rows: Mapping[str, int], same: SameRows, example: Location
     ) -> tuple[dict[str, int], dict[Location, dict[str, tuple[Location, int]]]]:
         """In a folder such as `scores/day=2025-03-01`, the rows of other days go to the folders beside it.
 
         Returns the rows that stay in each file, and for each other folder its files with their rows.
         """
-        time = folded(same.timing.column) if same.timing else None
-        # A backfill may be given the folder that holds the days.
-        within = self.folder.entries(recursive=False) if same.command == "backfill" else ()
-        for example in (self.folder, *(self.folder / name for name in within)):
-            name, _, value = map(unquote, example.name.partition("="))
-            if name and value and (folded(name) == time or _DATE.fullmatch(value)):
-                break
-        else:
+        name, _, value = map(unquote, example.name.partition("="))
+        if folded(name) in self._left_out:
             return dict(rows), {}
-        task = Sorting([*self._files.values()], name, value, self.work)
-        if not any(folded(name) in map(folded, read_schema(file).names) for file in task.files):
+        has_dates = self._has_column(name) or (same.timing and self._has_column(same.written_as(same.timing.column)))
+        if not has_dates and example != self.folder:
+            raise InputError(
+                f"--out {self.folder} has a folder for each {name}, and the rows have neither that column nor a time. "
+                "Choose another folder."
+            )
+        if not has_dates:
             return dict(rows), {}
+        task = Sorting([*self._files.values()], name, value, self.work, same)
         results = self._context.runner.map(task, len(task.files), "Sorting the rows by day", self._context.progress)
         if None in results:
             return dict(rows), {}
@@ -235,3 +273,14 @@ class OutFolder(Out):
         self._confirm_held()
         (self.folder / SUMMARY).delete()
         self.folder.sync()
+
+
+def _is_of_a_day(folder: Location, timing: Timing | None) -> bool:
+    name, _, value = map(unquote, folder.name.partition("="))
+    names_the_time = timing is not None and folded(name) == folded(timing.column)
+    return bool(name and value and (names_the_time or _DATE.fullmatch(value)))
+
+
+def _data_files(folder: Location, recursive: bool) -> list[Location]:
+    names = folder.entries(recursive=recursive)
+    return [folder / name for name in names if name.endswith(".parquet") and is_data(name, ())]

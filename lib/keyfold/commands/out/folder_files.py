@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as kinds
 
+from keyfold.commands.out.replacing import dates_of
+from keyfold.commands.out.same_rows import SameRows
 from keyfold.config.patterns import folded
 from keyfold.io.arrays import texts, to_arrow
 from keyfold.io.lakes.writing import NO_VALUE, comparable, grouped, whole
@@ -30,27 +32,31 @@ class Thinning:
 
 @dataclass(frozen=True)
 class Sorting:
-    """Cuts each file by a column, which the parts then lack."""
+    """Cuts each file by a column, which the parts then lack. Rows without that column go by the date of their time."""
 
     files: Sequence[Location]
     column: str
     day: str  # As the folder's name spells it.
     work: Location
+    same: SameRows
 
     def __call__(self, number: int) -> dict[str, tuple[Location, int]] | None:
         """Each day's part and its rows, with one for `day` even if it is empty. None if the column holds no days."""
         rows = read_table(self.files[number])
         name = next((name for name in rows.column_names if folded(name) == folded(self.column)), None)
-        if name is None:
-            return {self.day: (self.files[number], len(rows))}
-        if (days := self._spelled(whole(rows[name]))) is None:
+        if (days := self._spelled(whole(rows[name]) if name else self._dates(rows))) is None:
             return None
-        rows, parts = rows.drop_columns(name), {}
+        rows, parts = rows.drop_columns(name or []), {}
         by_day = {day.as_py() or NO_VALUE: own for [day], own in grouped(rows, [days])}
         for place, (day, own) in enumerate(({self.day: rows[:0]} | by_day).items()):
             write_table(own, file := self.work / f"day-{number}-{place}.tmp")
             parts[day] = file, len(own)
         return parts
+
+    def _dates(self, rows: pa.Table) -> pa.Array:
+        assert self.same.timing
+        dates = dates_of(whole(rows[self.same.written_as(self.same.timing.column)]), self.same.timing, self.same.zone)
+        return pc.strftime(dates, "%Y-%m") if self.day.count("-") == 1 else dates
 
     def _spelled(self, values: pa.Array) -> pa.Array | None:
         """None if they are times of day, for which there would be a folder each."""

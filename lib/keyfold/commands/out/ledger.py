@@ -15,6 +15,7 @@ from keyfold.config.tables import Role
 from keyfold.driver.recognition import came_before
 from keyfold.engine.identity.index import copy_index
 from keyfold.engine.identity.known_rows import KnownRows
+from keyfold.engine.input.timing import Timing
 from keyfold.io.digest import digest
 from keyfold.io.location import Location
 from keyfold.store.catalog import Chunk, IndexPart
@@ -40,6 +41,7 @@ class Entry:
     version: str = ""
     is_of_lake: bool = False
     is_undone: bool = False
+    day: str = ""  # The name of its folder, where there is one for each day.
 
 
 _ENTRIES = TypeAdapter(list[Entry])
@@ -47,30 +49,40 @@ _ENTRIES = TypeAdapter(list[Entry])
 
 @dataclass
 class Ledger:
-    out: Location
+    out: Out
+    day: str
     origin: str
     append: int  # The number of this one.
     id: str | None
     entries: list[Entry] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # Files of undone runs that must be written again or emptied.
     undone: list[Chunk] = field(default_factory=list)  # Their rows.
+    _elsewhere: dict[str, list[str]] = field(default_factory=dict)  # Such files in the folders of other days.
     _added: dict[Chunk, Entry] = field(default_factory=dict)
 
     @property
     def _file(self) -> Location:
-        return self.out / _FOLDER / f"{self.origin}.json"
+        return (self.out.folder.parent if self.day else self.out.folder) / _FOLDER / f"{self.origin}.json"
 
     @classmethod
-    def open(cls, out: Out, before: Manifest, arriving: Sequence[Chunk], known: KnownRows) -> "Ledger":
-        history = before.history
-        ledger = cls(out.folder, history.origin or before.features.run, history.appends + 1, before.job["data"]["id"])
+    def open(
+        cls, out: Out, timing: Timing | None, before: Manifest, arriving: Sequence[Chunk], known: KnownRows
+    ) -> "Ledger":
+        origin = before.history.origin or before.features.run
+        ledger = cls(out, out.day(timing), origin, before.history.appends + 1, before.job["data"]["id"])
         entries = _ENTRIES.validate_json(ledger._file.read()) if ledger._file.exists() else []
-        for entry in (entry for entry in entries if entry.append >= ledger.append):
-            entry.append, entry.is_undone = ledger.append, True
-        present = out.present([name for entry in entries if entry.is_undone for name in entry.files])
+        undone: dict[str, list[str]] = {}
         for entry in entries:
-            if entry.is_undone and (not present >= {*entry.files} or ledger._comes_again(entry, arriving, known)):
-                ledger.replaced += [name for name in entry.files if name in present]
+            if entry.append >= ledger.append:
+                entry.append, entry.is_undone = ledger.append, True
+            if entry.is_undone:
+                undone.setdefault(entry.day, []).extend(entry.files)
+        present = {day: out.present(names, day) for day, names in undone.items()}
+        for entry in entries:
+            left = [name for name in entry.files if name in present[entry.day]] if entry.is_undone else []
+            if entry.is_undone and (left != entry.files or ledger._comes_again(entry, arriving, known)):
+                going = ledger.replaced if entry.day == ledger.day else ledger._elsewhere.setdefault(entry.day, [])
+                going.extend(left)
                 ledger.undone += [ledger._chunk(entry)] if entry.id == ledger.id else []
             else:
                 ledger.entries.append(entry)
@@ -83,7 +95,7 @@ class Ledger:
         return entry.id == self.id and bool(came_before(known, Listing([], [*arriving], [self._chunk(entry)], {}), []))
 
     def _chunk(self, entry: Entry) -> Chunk:
-        at = self.out / _FOLDER
+        at = self._file.parent
         return Chunk(entry.role, entry.name, entry.name, index=entry.index, skipped=entry.skipped, index_at=at)
 
     def written(self, but_for: Sequence[Chunk] = ()) -> list[Chunk]:
@@ -100,13 +112,17 @@ class Ledger:
         stem = f"{readable}-{digest(self.origin, chunk.role, chunk.name, *filter(None, [generation]))[:12]}"
         files = [f"{stem}-{first_row:012}.parquet" for first_row in first_rows]
         facts = (), chunk.skipped, chunk.version, bool(chunk.snapshot)
-        self._added[chunk] = Entry(chunk.role, chunk.name, generation, self.append, files, self.id, *facts)
+        self._added[chunk] = Entry(
+            chunk.role, chunk.name, generation, self.append, files, self.id, *facts, day=self.day
+        )
         return files
 
     def save(self, run: str) -> None:
         """Call it before the new files are in place. An entry whose files are missing does not count."""
-        if not (self._added or self.replaced):
+        if not (self._added or self.replaced or self._elsewhere):
             return
+        for day, names in self._elsewhere.items():  # First, since the new ledger no longer names them.
+            self.out.withdraw(names, day)
         # Under another extension, so that no reader's wildcard finds it.
         indexed = copy_index([*self._added], self._file.parent, f"rows-{run}-{{:06}}.index", with_kept=False)
         for entry, chunk in zip(self._added.values(), indexed, strict=True):

@@ -1,5 +1,6 @@
 """`--out`, which is a folder or a table. Every command that writes rows writes them through this."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from keyfold.store.runs import Store
 __all__ = ["BACKFILLED", "Destination", "Out", "WithCopy", "holds_just_its_batch", "open_out"]
 
 _CATALOG_TABLES = "_tables"  # In the job's output. Spark may have rights to a table's folder that keyfold lacks.
+_USAGE = {"delta": "delta://PATH", "iceberg": "iceberg://CATALOG/namespace.table", "table": "table:NAME"}
+_MISSPELLED = re.compile(r"(?!delta://|iceberg://|table:)((?i:delta|iceberg|table)):")  # `Path` drops a slash, for one.
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,11 @@ def open_out(
 
 
 def _lake_at(out: Location | str) -> roots.TableRoot | None:
+    if isinstance(out, str) and (meant := _MISSPELLED.match(out)):
+        usage = _USAGE[meant[1].lower()]
+        raise InputError(
+            f"--out {out} names no table. Write {usage}, as text and in lower case, or ./{out} for a folder."
+        )
     if isinstance(out, str) and out.startswith(roots.DELTA_SCHEME):
         if not (path := out.removeprefix(roots.DELTA_SCHEME)):
             raise InputError(f"{out} names no folder. Write delta://PATH.")

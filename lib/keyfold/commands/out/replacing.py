@@ -33,7 +33,7 @@ from keyfold.store.row_set import RowSet
 
 SCORED_IN = "scored_in"  # Without an id, a table's column that names each row's batch.
 _APPENDED = "append-"  # It comes before the names of other commands' batches.
-_MOST_BOUNDS = 32
+_MOST_BOUNDS, _MOST_SCHEMAS = 32, 8
 _DAY_MICROSECONDS = DAY * 10**6
 
 
@@ -62,6 +62,7 @@ class _Index:
     checksum: int = 0  # Whatever the order of the rows.
     appended: RowSet = field(default_factory=RowSet)
     rewritten: RowSet = field(default_factory=RowSet)  # The rows of the batches that are being written again.
+    lacking: set[frozenset[str]] = field(default_factory=set)  # For each batch, the columns in which it has no value.
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class _Indexing:
         if self.timing and times is not None:
             own_times = rows.columns[self.timing.column]
             self._add_days(index, own_times, dates_of(own_times, self.timing))
+        index.lacking |= _empty_by_batch(rows, self.compared)
         if (batch := rows.columns.get(SCORED_IN)) is not None and kinds.is_string(batch.type):
             index.appended |= RowSet.of(is_true(pc.starts_with(batch, _APPENDED)), first)
             index.rewritten |= RowSet.of(is_true(pc.is_in(batch, texts(self.batches))), first)
@@ -137,7 +139,8 @@ class Replacing:
         self._columns = IndexColumns(id=columns.id, version=columns.version, needed=needed, others=others)
         self._stored |= {SCORED_IN: stored_as[SCORED_IN]} if same.names_batches and SCORED_IN in stored_as else {}
         self._date = stored_as.get(folded(date_column(same.timing))) if same.timing else None
-        self._new = self._index([*files.values()], in_batch, "new")
+        self._batch, self._in_batch = [*files.values()], in_batch
+        self._new = self._index(self._batch, in_batch, "new")
 
     @property
     def columns(self) -> list[str]:
@@ -211,12 +214,16 @@ class Replacing:
         if self._columns.version:
             return either(undone, known.with_known_ids(new, old), self._paired(indexes))
         found = search.run(old, new, self._context)
-        have_restarted = found.count(Match.ID) > 2 * found.count(Match.SAME)
+        # A backfill has every row of its times, so an earlier one with such an id and time cannot be another.
+        has_all_of_its_times = self._same.is_whole and self._same.timing
+        have_restarted = found.count(Match.ID) > 2 * found.count(Match.SAME) and not has_all_of_its_times
         if have_restarted:
             return either(undone, self._paired(indexes) if found.ids.are_same_rows or self._same.is_whole else {})
-        # A row that is there as it was replaces just that, since another with its id may be of another delivery.
+        # A row that is there as it was replaces just its equals, since another with its id may be of another delivery.
+        # Without a time, even two equal rows may be.
+        equal = search.run(new, old, self._context)[Match.EQUAL] if self._same.timing else self._paired(indexes)
         corrected = search.run(without(new, found[Match.EQUAL]), old, self._context)[Match.SAME]
-        return either(undone, self._paired(indexes), corrected)
+        return either(undone, equal, corrected)
 
     def _by_values(self, indexes: Sequence[_Index]) -> Marked:
         if self._same.is_whole:
@@ -231,9 +238,29 @@ class Replacing:
         return either(rewritten, undone, known.stood_for(old, self._chunks(self._new, "new")))
 
     def _paired(self, indexes: Sequence[_Index]) -> Marked:
-        """For each new row, one earlier row that is equal in every input column."""
-        old, new = self._chunks(indexes, "old", by_values=True), self._chunks(self._new, "new", by_values=True)
-        return Search(By.VALUES).run(new, old, self._context)[Match.PAIRED]
+        """For each new row, one earlier row that is equal in every input column that was written with it."""
+        old, search = self._chunks(indexes, "old", by_values=True), Search(By.VALUES)
+        paired, taken = Marked(), dict[str, RowSet]()
+        for number, lacking in enumerate([frozenset(), *self._added_since(indexes)]):
+            side = f"new-{number}" if lacking else "new"
+            names = {name: own for name, own in self._in_batch.items() if name not in lacking}
+            batch = self._chunks(self._index(self._batch, names, side) if lacking else self._new, side, by_values=True)
+            new = [chunk.without(taken.get(chunk.name, RowSet())) for chunk in batch]
+            left = without(old, paired)
+            found = {chunk.name: rows for chunk, rows in search.run(new, left, self._context)[Match.PAIRED].items()}
+            paired = either(paired, {chunk: found[chunk.name] for chunk in old if chunk.name in found})
+            for chunk, rows in search.run(left, new, self._context)[Match.PAIRED].items() if found else ():
+                taken[chunk.name] = taken.get(chunk.name, RowSet()) | rows
+        return paired
+
+    def _added_since(self, indexes: Sequence[_Index]) -> list[frozenset[str]]:
+        """For each earlier batch, the columns that were not yet written then. The latest batches' come first."""
+        if self._same.command == "lookup":  # Its rows are nothing but their columns.
+            return []
+        lacking_now = frozenset(self._compared).intersection(*(each for index in self._new for each in index.lacking))
+        added = {each - lacking_now for index in indexes for each in index.lacking} - {frozenset()}
+        telling = [each for each in added if len(each | lacking_now) < len(self._compared)]
+        return sorted(telling, key=lambda each: (len(each), sorted(each)))[:_MOST_SCHEMAS]
 
     def _index(
         self, files: Sequence[DataFile], names: Mapping[str, str], side: str, batches: Sequence[str] = ()
@@ -252,6 +279,16 @@ class Replacing:
 
 def _in_plain_layout(column: pa.Array) -> pa.Array:
     return column if kinds.is_timestamp(column.type) else column.cast(plain(column.type))
+
+
+def _empty_by_batch(rows: Rows, names: Sequence[str]) -> set[frozenset[str]]:
+    absent = frozenset(names).difference(rows.columns)
+    with_gaps = {name: pc.is_valid(rows.columns[name]) for name in {*names} - absent if rows.columns[name].null_count}
+    if not with_gaps:
+        return {absent}
+    table = pa.table(with_gaps | {SCORED_IN: rows.columns.get(SCORED_IN, pa.nulls(rows.count, pa.string()))})
+    batches = table.group_by(SCORED_IN, use_threads=False).aggregate([(name, "any") for name in with_gaps])
+    return {absent.union(name for name in with_gaps if not batch[f"{name}_any"]) for batch in batches.to_pylist()}
 
 
 def _extremes(values: Sequence[pa.Array]) -> pa.Array:

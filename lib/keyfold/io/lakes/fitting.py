@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as kinds
 
 from keyfold.config.patterns import folded
@@ -53,7 +54,8 @@ class Fit:
         if values.null_count == len(values):
             return pa.nulls(len(values), column.type)
         if (cast := _exactly(values, column.type)) is None:
-            raise _misfit(self.table, f'"{column.name}" is {describe(column.type)} there, which would change a value')
+            there, here = describe(column.type), describe(plain(values.type))
+            raise _misfit(self.table, f'"{column.name}" is {there} there, which would change a value that needs {here}')
         return cast
 
 
@@ -67,6 +69,10 @@ def _misfit(table: str, faults: str) -> InputError:
 def _exactly(values: pa.Array, type_: pa.DataType) -> pa.Array | None:
     if values.type == type_:
         return values
+    if (
+        kinds.is_timestamp(values.type) and values.type.unit == "ns"
+    ):  # No table holds them, and no row is known by them.
+        values = pc.floor_temporal(values.cast(pa.timestamp("ns")), unit="microsecond").cast(values.type)
     is_widened = kinds.is_floating(values.type) and type_ == pa.float64()
     if is_widened or kinds.is_nested(type_):  # These may hold NaN, which equals nothing.
         with suppress(pa.ArrowException):
