@@ -117,6 +117,7 @@ class Statistic:
     takes: Literal["numbers", "numbers and times", "any type"] = "numbers"
     decays: bool = False  # Whether it takes a half-life.
     is_relative: bool = False  # Whether it compares the asking row's own value.
+    needs_time: bool = False
     code: Any = None
 
 
@@ -128,6 +129,9 @@ STATISTICS = Registry(
     std=Statistic(f"{_AGGREGATE}:moment"),
     **dict.fromkeys(["min", "max"], Statistic(f"{_AGGREGATE}:extreme", "numbers and times")),
     **dict.fromkeys(["difference", "ratio", "zscore"], Statistic(f"{_AGGREGATE}:relative", is_relative=True)),
+    skew=Statistic(f"{_AGGREGATE}:skew"),
+    slope=Statistic(f"{_AGGREGATE}:slope", needs_time=True),
+    first=Statistic("features.by_key.first:first", "any type", needs_time=True),
     mode=Statistic(f"{_DISTRIBUTION}:mode", "any type"),
     entropy=Statistic(f"{_DISTRIBUTION}:entropy", "any type"),
     **dict.fromkeys(["median", "q90"], Statistic(f"{_DISTRIBUTION}:quantile")),

@@ -68,7 +68,7 @@ def _models(store: Store, current: TrainedModel | None, outcomes: "Outcomes | No
 def _sees_all_labels(tables: FeatureTables) -> bool:
     """Whether a full build, and so a backfill, gives a row some feature from later rows' labels."""
     entries = tables.definition["features"]
-    return any("target" in entry and not (entry.get("window") or entry.get("half_life")) for entry in entries)
+    return any("target" in entry and not any(map(entry.get, ("window", "last", "half_life"))) for entry in entries)
 
 
 def _features(tables: FeatureTables) -> list[str]:

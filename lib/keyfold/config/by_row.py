@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
-from keyfold.config.section import Name, Names, OneOrMany, Section
+from keyfold.config.section import Entry, Name, Names, OneOrMany
 
 RowStatistic = Literal["sum", "mean", "min", "max", "std", "skew", "kurtosis", "median", "missing"]
 
@@ -18,31 +18,31 @@ def _filling(value: Any) -> float | str:
     raise ValueError(f'this should be "mean" or a number, not "{value}"')
 
 
-class AcrossSpec(Section):
+class AcrossSpec(Entry):
     across: Names
     stats: Annotated[list[RowStatistic], Field(min_length=1), OneOrMany] = ["mean"]
     name: Name | None = None
 
 
-class ProductsSpec(Section):
+class ProductsSpec(Entry):
     products: Names
     times: Annotated[list[Name], OneOrMany] = []
 
 
-class SquaresSpec(Section):
+class SquaresSpec(Entry):
     squares: Names
 
 
-class ScaleSpec(Section):
+class ScaleSpec(Entry):
     scale: Names
 
 
-class FillSpec(Section):
+class FillSpec(Entry):
     fill: Names
     value: Annotated[float | str, PlainValidator(_filling)] = "mean"
 
 
-class PcaSpec(Section):
+class PcaSpec(Entry):
     pca: Names
     components: int | None = Field(None, ge=1)
     scaled: bool = True

@@ -11,7 +11,7 @@ from keyfold.config.csv import CsvSettings
 from keyfold.config.durations import Duration, TimeUnit
 from keyfold.config.features import FeatureSpec, family_of
 from keyfold.config.model import Model
-from keyfold.config.patterns import folded, matches
+from keyfold.config.patterns import folded, matches, mentions
 from keyfold.config.section import Name, Names, OneOrMany, OptionalColumn, Section
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
@@ -211,6 +211,7 @@ class Job(Section):
         formulas = [getattr(entry, "formula", {}) for entry in self.features]
         named = [self.derive, *formulas, *(table.derive for table in filtered)]
         conditions = [self.data.where, self.model.where, *(table.where for table in filtered)]
+        conditions += [getattr(entry, "where", None) for entry in self.features]
         return [*(sql for section in named for sql in section.values()), *filter(None, conditions)]
 
     def all_expressions(self) -> list[str]:
@@ -220,7 +221,15 @@ class Job(Section):
 
     @property
     def has_label_windows(self) -> bool:
-        return any(family_of(entry) == "target" and entry.window for entry in self.features)
+        """Whether some feature sees each label from the time of its arrival on."""
+        own_tables = {name: table for name, table in self.tables.items() if table.path is None}
+        on_own_rows = [sql for table in own_tables.values() for sql in (table.where, *table.derive.values())]
+        for entry in self.features:
+            if family_of(entry) == "target" and entry.looks_back:
+                return True
+            if not (tables := getattr(entry, "tables", ())) or own_tables.keys() & tables:
+                on_own_rows.append(getattr(entry, "where", None))
+        return any(mentions(sql, label) for sql in filter(None, on_own_rows) for label in self.data.labels)
 
     @cached_property
     def code(self) -> dict[str, dict[str, Any]]:
@@ -243,6 +252,7 @@ class Job(Section):
         left_out: Any = dict.fromkeys(["plugins", "model", "engine", "gates", "output", "keep"], True) | {
             "data": dict.fromkeys(["train", "test", "csv", "where"], True) | without_paths,
             "tables": {"__all__": {"path": True, "static": True} | without_paths},
+            "features": {"__all__": {"description"}},
         }
         settings = self.model_dump(mode="json", exclude=left_out)
         for name, table in settings.get("tables", {}).items():

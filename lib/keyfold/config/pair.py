@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from keyfold.config.section import Name, Names, OneOrMany, Section
+from keyfold.config.section import Entry, Name, Names, OneOrMany
 
 MAX_PHRASES = 5000
 
@@ -17,7 +17,7 @@ def _two_columns(names: list[str]) -> list[str]:
     return names
 
 
-class PairSpec(Section):
+class PairSpec(Entry):
     pair: Annotated[Names, AfterValidator(_two_columns)]
     name: Name | None = None
     stop_words: Phrases = []

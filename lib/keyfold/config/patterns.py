@@ -23,3 +23,9 @@ def is_pattern(name: str) -> bool:
 
 def matches(pattern: str, name: str) -> bool:
     return fnmatch.fnmatchcase(folded(name), folded(pattern).replace("[", "[[]"))
+
+
+def mentions(sql: str, column: str) -> bool:
+    """Whether a column's name is a word of an expression, outside its texts."""
+    words = re.sub(r"""("[^"]*")|'[^']*'""", lambda found: found[1] or " ", folded(sql))
+    return bool(re.search(rf"(?<!\w){re.escape(folded(column))}(?!\w)", words))

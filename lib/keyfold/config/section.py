@@ -78,3 +78,9 @@ Names = Annotated[list[Name], Field(min_length=1), OneOrMany]
 NAMES_A_COLUMN, NAMES_TABLES = "names a column", "names tables"
 Column = Annotated[Name, NAMES_A_COLUMN]
 OptionalColumn = Annotated[Name | None, NAMES_A_COLUMN]
+
+
+class Entry(Section):
+    """One of `features`."""
+
+    description: Annotated[str, Field(min_length=1, max_length=1000)] | None = None

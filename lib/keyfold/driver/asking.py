@@ -49,7 +49,7 @@ class Asking:
     def of_key(cls, update: Update, key: Key, before: int | None) -> "Asking":
         plan, context = update.plan, update.reader.context
         operators = holding(plan.operators, key)
-        by_source = [plan.column_types[name] for name in ("", *(operator.source.name for operator in operators))]
+        by_source = [plan.column_types[name] for name in ("", *(operator.source.whole.name for operator in operators))]
         types = {name: functools.reduce(common_type, (plain(each[name]) for each in by_source)) for name in key}
         folder = context.scratch / "keys"
         places = write_keys(update.state, operators, types, before, folder, context.runner, context.progress)
@@ -73,7 +73,7 @@ class Asking:
         update, built = self.update, self.update.saved.plan
         state = state_of(update.segments, self._widened, update.plan)
         state = for_asking(state, self._widened, built, update.saved.catalog.settings.conventions)
-        own = {op.source.name for op in built.operators if op.source.table == OWN_TABLE}
+        own = {op.source.whole.name for op in built.operators if op.source.table == OWN_TABLE}
         return replace(
             state, key_types={**update.plan.column_types, **{name: built.column_types[name] for name in own}}
         )

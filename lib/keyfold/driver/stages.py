@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
+import pyarrow as pa
+
 from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.reuse import Reuse
 from keyfold.engine.datasets import Dataset, Segments, SplitDataset
@@ -133,7 +135,11 @@ class Pass:
             kinds = [OnUpdate.POOL] if plan.job.data.is_pooled else []
         wanted = [statistic for statistic in plan.statistics if statistic.on_update in kinds]
         extended = [s.name for s in wanted if s.on_update is OnUpdate.EXTEND and not self.is_build]
-        return data.statistics(wanted, plan.feeding_roles, {name: plan.learned[name] for name in extended})
+        saved, found = {name: plan.learned[name] for name in extended}, dict[str, pa.Table]()
+        for table in dict.fromkeys(statistic.source.table for statistic in wanted):
+            roles = plan.feeding_roles if table == OWN_TABLE else [table]
+            found |= data.statistics([each for each in wanted if each.source.table == table], roles, saved)
+        return found
 
     def _knowing(self, plan: Plan, statistics: StatisticValues) -> Plan:
         """A batch is told nothing new, but that in a pooled job it is among the rows."""

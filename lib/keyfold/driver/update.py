@@ -80,7 +80,8 @@ class Update:
             self._pass([feed], self.state)
         self._move_watermark(change)
         # As a rule the rows that ask are just the new ones that count. One pass then does both.
-        is_fused = bool(feeds) and not (change.counted or change.asks_anew) and _are_the_same(feeds[-1], change.ask)
+        feeds_otherwise = change.counted or change.asks_anew or self.plan.feeds_on_labels_seen
+        is_fused = bool(feeds) and not feeds_otherwise and _are_the_same(feeds[-1], change.ask)
         others = [segment for segment in self.segments if segment.table != OWN_TABLE]
         if change.relabel is not None:
             self._relabel(change)

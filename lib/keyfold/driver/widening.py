@@ -48,9 +48,13 @@ def outgrown(now: Plan, built: Plan, conventions: Mapping[str, dict], keys_too: 
     """
     found: dict[Role, list[str]] = {}
     for new, old in zip(now.stateful, built.stateful, strict=False) if now is not built else ():
-        types, were = now.column_types[new.source.name], built.column_types[new.source.name]
+        types, were = (each.column_types[new.source.whole.name] for each in (now, built))
         saved = {aggregator.name for aggregator in old.aggregators}
-        exact = [a.column for a in new.aggregators if isinstance(a, Extremes) and a.as_integers]
+        exact = [
+            a.column
+            for a in (each.of_all_rows for each in new.aggregators)
+            if isinstance(a, Extremes) and a.as_integers
+        ]
         compared = [name for name in (*exact, *(new.key if keys_too else ())) if name in types]
         columns = found.setdefault(new.source.table, [])
         columns += [name for a in new.aggregators if a.name not in saved for name in a.needs]

@@ -179,7 +179,9 @@ class InlineDataset(Dataset):
         if not statistics:
             return {}
         parts = [rows.without(HELD) for role, rows in self.rows(in_folds=False).items() if role in roles]
-        return {s.name: s.merge(pa.concat_tables(map(s.share, parts)), saved.get(s.name)) for s in statistics if parts}
+        return {
+            s.name: s.merge(pa.concat_tables(map(s.share_among, parts)), saved.get(s.name)) for s in statistics if parts
+        }
 
     def sample(self, source: Source, names: Collection[str]) -> list[Rows]:
         return sample_of(self.rows(in_folds=False))(source, names)

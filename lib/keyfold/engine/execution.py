@@ -122,6 +122,7 @@ class Execution:
         """The first step, for one split. Each payload is made when it is asked for."""
         new_rows = rows.without(HELD)
         sources = [source for source in self.sources if source.table == table_of(role) and self.feeds(role)]
+        sources = [source for source in sources if rows.labelling or not source.reads_labels]
         views = {source: source.view(new_rows, self.sources[source]) for source in sources}
         totals = {source.name: Totals.of(view, self.label_sums, source.timing) for source, view in views.items()}
         for source in views:

@@ -2,7 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from keyfold.config.job import Job, Role
 from keyfold.config.patterns import folded, is_pattern, matches
 from keyfold.engine.input.labelling import UNLABELLED, Labelling
 from keyfold.engine.input.rows import PLACE, Key
-from keyfold.engine.input.source import Source
+from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels.hashing import hashes_alike
 from keyfold.engine.operators.base import Feature
@@ -45,7 +47,9 @@ class Resolver:
         self.waiting_keys: dict[str, list[str]] = {}  # Those that may name a feature that is still to come.
         self.features: dict[str, Feature] = {}
         self.uses_labels: set[str] = set()  # The features that are made from labels.
-        self.may_use_features = False
+        self.out_of_fold: set[str] = set()  # Those of them that see later labels too.
+        self.descriptions: dict[str, str] = {}
+        self.may_use_features = self.may_read_labels = False
         self.broken: set[str] = set()  # Names whose own fault is reported already.
         self.place = ""
         self.labelling = Labelling(UNLABELLED, job.folds, job.data.id or PLACE)
@@ -65,13 +69,59 @@ class Resolver:
     @property
     def looks_back(self) -> bool:
         """Whether an entry with no window sees only earlier rows."""
-        return bool(self.job.data.time) and not self.job.data.is_pooled
+        return (bool(self.job.data.time) and not self.job.data.is_pooled) or self.source.reads_labels
 
     @property
     def time_column(self) -> str | None:
         return self.job.data.time
 
-    def tables_named(self, names: Sequence[str]) -> list["Resolver"]:
+    @property
+    def own_labels(self) -> Sequence[str]:
+        """The label's columns, if these are the job's own rows."""
+        return self.job.data.labels if self.source.table == OWN_TABLE else ()
+
+    def sources_of(self, spec: Any) -> list["Resolver"]:
+        """The rows that an entry summarises: those of each table in `from` that meet its `where`."""
+        tables = self._tables_named(spec.tables)
+        return [*filter(None, (table._narrowed(spec.where) for table in tables))] if spec.where else tables
+
+    def _narrowed(self, sql: str) -> "Resolver | None":
+        narrowed = copy(self)
+        narrowed.may_read_labels = bool(self.own_labels)
+        if not (condition := narrowed.condition("where", sql)):
+            return None
+        narrowed.source = self.source.narrowed(condition, self.labelling.timing if self.source == Source() else None)
+        return narrowed if narrowed.note_labels_read("where") else None
+
+    def note_labels_read(self, setting: str) -> bool:
+        """Once its source is compiled. Rows that are chosen or derived by their labels become events."""
+        read = self.source.with_sources(self.source.selection.derived)
+        self.may_read_labels = not read.isdisjoint(self.own_labels)
+        if not self.may_read_labels:
+            return True
+        if not (timing := self.labelling.timing):
+            self.fault(setting, "this reads the label, which a row may see only of earlier rows. Set `data.time`.")
+            return False
+        self.source = self.source.as_label_events(timing)
+        return self.may_see_labels(setting, "reading the label")
+
+    def may_see_labels(self, setting: str, what: str) -> bool:
+        """Whether rows may see the labels of earlier ones."""
+        if (kind := self.job.folds.kind) != "forward":
+            self.fault(
+                setting,
+                f"{what} needs forward validation: with {kind} folds, validated rows' labels "
+                'would reach later fitted rows. Remove "folds.kind".',
+            )
+        return kind == "forward"
+
+    def condition(self, setting: str, sql: str) -> Expression | None:
+        if (condition := self.compile(setting, sql)) and not pa.types.is_boolean(condition.type):
+            self.fault(setting, f'this gives {describe(condition.type)}. Write a condition, such as "amount > 0".')
+            return None
+        return condition
+
+    def _tables_named(self, names: Sequence[str]) -> list["Resolver"]:
         """What `from` stands for: by default, the job's own rows."""
         for name in names:
             if name not in self.tables:
@@ -107,9 +157,9 @@ class Resolver:
         self.statistics[statistic.name] = statistic
         return self.learned.get(statistic.name)
 
-    def timing_for(self, setting: str) -> Timing | None:
+    def timing_for(self, setting: str, what: str = "looking back") -> Timing | None:
         if not self.job.data.time:
-            self.fault(setting, "looking back needs each row's time. Set `data.time`.")
+            self.fault(setting, f"{what} needs each row's time. Set `data.time`.")
         return self.labelling.timing
 
     def compile(self, setting: str, sql: str) -> Expression | None:
@@ -132,8 +182,8 @@ class Resolver:
         for name in names.difference(map(folded, self.types)) if patterns else ():
             for pattern in (pattern for pattern in patterns if name.startswith(folded(pattern[:-1]))):
                 self.features[name], self.types[name] = self.features[pattern], self.types[pattern]
-                if pattern in self.uses_labels:
-                    self.uses_labels.add(name)
+                for names_like_it in (each for each in (self.uses_labels, self.out_of_fold) if pattern in each):
+                    names_like_it.add(name)
 
     @property
     def sum_type(self) -> pa.DataType:
@@ -154,11 +204,11 @@ class Resolver:
 
     def is_usable(self, setting: str, name: str) -> bool:
         """Whether a column may feed a feature."""
+        if name in self.job.data.labels and self.may_read_labels:
+            return True
         if name in self.job.data.labels:
             what = "is the label" if name == self.job.data.target else "tells of the label"
             self.fault(setting, f'"{name}" {what}, which may not feed a feature. Use "target:" to encode it.')
-        elif name in self.uses_labels and not setting.startswith("formula"):
-            self.fault(setting, f'"{name}" is made from labels, so other rows may not see it. Use it in a formula.')
         elif name in self.features and not self.may_use_features:
             self.fault(setting, f'"{name}" is a feature, which only a formula or a family by key can use.')
         elif name in self._train_only:
@@ -268,9 +318,11 @@ class TableResolver(Resolver):
         )
         self._rows, self.name, self.holds_labels, self.learned = rows, name, False, rows.learned
         self.labelling, self.broken = rows.labelling, set(rows.broken) if types is None else set()
+        self.statistics, self.may_read_labels = rows.statistics, types is None
         if types is None:
             self.types, self._train_only = ChainMap({}, rows.types), rows._train_only
-            self.features, self.uses_labels, self.may_use_features = rows.features, rows.uses_labels, True
+            self.features, self.may_use_features = rows.features, True
+            self.uses_labels, self.out_of_fold = rows.uses_labels, rows.out_of_fold
 
     @property
     def prefix(self) -> str:
@@ -284,10 +336,10 @@ class TableResolver(Resolver):
     def time_column(self) -> str | None:
         return self.source.timing.column if self.source.timing else None
 
-    def timing_for(self, setting: str) -> Timing | None:
+    def timing_for(self, setting: str, what: str = "looking back") -> Timing | None:
         if self.source.timing:
             return self._rows.labelling.timing
-        self.fault(setting, f"looking back needs the time of the table's rows. Set `tables.{self.name}.time`.")
+        self.fault(setting, f"{what} needs the time of the table's rows. Set `tables.{self.name}.time`.")
         return None
 
     def exists(self, setting: str, name: str, others: Iterable[str] = ()) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from keyfold.config.features import family_of
 from keyfold.config.tables import Role
 from keyfold.engine.input.label_table import LISTED_AT
 from keyfold.engine.input.reader import RowReader
@@ -71,8 +70,8 @@ def _days(ticks: int, timing: Timing) -> int:
 
 
 def relabels_on_append(plan: Plan) -> bool:
-    """Without a `target` feature, only a full build matches new labels to earlier rows."""
-    return any(family_of(entry) == "target" for entry in plan.job.features)
+    """Unless a feature reads labels, only a full build matches new ones to earlier rows."""
+    return any(feature.reads_labels for feature in plan.features)
 
 
 def silences(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keyfold.config.tables import Role
 from keyfold.engine.aggregates.decay import Decay
@@ -72,7 +72,7 @@ def watched_table(plan: Plan, role: Role) -> Watched:
     sources, data, types = sources_of(plan, role), plan.job.data, plan.reader.types[role]
     used, keys, label = plan.input_needs(role), [side.key for side in plan.sides.values() if side.table == role], None
     for operator in (operator for operator in plan.operators if operator.source.table == role):
-        keys.append(tuple(Selection(operator.source.selection.derived).with_sources(operator.key)))
+        keys.append(tuple(replace(operator.source.whole.selection, where=None).with_sources(operator.key)))
     if side := plan.sides.get(role):
         used = {side.names[name] for name in plan.input_needs(side.table) & side.added.keys()}
     if (labels := plan.reader.label_source) and labels.source.table == role:
@@ -88,7 +88,7 @@ def watched_table(plan: Plan, role: Role) -> Watched:
 def sources_of(plan: Plan, role: Role) -> list[Source]:
     """The entries of `tables` that are read from these files, and that the job uses."""
     labels = [plan.reader.label_source.source] if plan.reader.label_source else []
-    sources = dict.fromkeys([*(operator.source for operator in plan.operators), *labels])
+    sources = dict.fromkeys([*(operator.source.whole for operator in plan.operators), *labels])
     return [source for source in sources if source.table == role]
 
 
@@ -100,4 +100,6 @@ def codes_among(names: Iterable[str], keys: Iterable[Sequence[str]], summed: Col
 
 def _summed(plan: Plan, table: Role) -> set[str]:
     aggregators = (a for operator in plan.operators if operator.source.table == table for a in operator.aggregators)
-    return {name for a in aggregators if isinstance(a, Sum | Moments | Decay) for name in a.needs}
+    return {
+        name for a in aggregators if isinstance(a.of_all_rows, Sum | Moments | Decay) for name in a.of_all_rows.needs
+    }

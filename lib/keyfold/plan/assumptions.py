@@ -33,7 +33,7 @@ def rows_seen(plan: Plan) -> str:
 
 def _tables_seen_whole(plan: Plan) -> list[str]:
     """Those without a time, and the side tables of every table that is read for a feature."""
-    untimed = [op.source.name for op in plan.operators if op.source.table != OWN_TABLE and not op.looks_back]
+    untimed = [op.source.whole.name for op in plan.operators if op.source.table != OWN_TABLE and not op.looks_back]
     sides = [plan.side_name(role) for role, side in plan.sides.items() if side.table in plan.tables]
     return [*dict.fromkeys([*untimed, *map(_without_folders, sides)])]
 

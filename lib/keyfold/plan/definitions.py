@@ -13,8 +13,6 @@ import pyarrow as pa
 
 from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.operators.base import Feature, Operator, OperatorFeature
-from keyfold.features.by_key.target import TargetEncoding
-from keyfold.features.by_time.target_window import LabelsSoFar
 from keyfold.io.digest import digest
 from keyfold.io.expressions import Expression
 from keyfold.plan.fingerprints import fingerprints
@@ -53,7 +51,7 @@ class Definitions:
         return digest(_spelled(without_weights), self._columns(without_weights.needs), of_table)
 
     def _feeding(self, operator: Operator) -> list[object]:
-        sums_labels = any(isinstance(feature, TargetEncoding | LabelsSoFar) for feature in operator.features)
+        sums_labels = any(feature.reads_labels for feature in operator.features)
         return [self._source(operator.source, operator.source_needs), sums_labels and self._labels]
 
     def _columns(self, names: Iterable[str]) -> dict[str, str]:
@@ -80,7 +78,7 @@ class Definitions:
         made_of = [_spelled(feature), self._columns(feature.needs)]
         if isinstance(feature, OperatorFeature):
             made_of.append(self._source(feature.source, feature.source_needs))
-        return [*made_of, isinstance(feature, TargetEncoding | LabelsSoFar) and self._labels]
+        return [*made_of, feature.reads_labels and self._labels]
 
     def _source(self, source: Source, names: Collection[str]) -> list[object]:
         needed, derived = source.with_sources(names), source.selection.derived
@@ -88,12 +86,16 @@ class Definitions:
         if source.table == OWN_TABLE:
             columns: object = self._columns(stored)
         else:
-            table, types = self._plan.job.other_tables()[source.table], self._plan.column_types.get(source.name, {})
+            table, types = (
+                self._plan.job.other_tables()[source.table],
+                self._plan.column_types.get(source.whole.name, {}),
+            )
             settings = table.model_dump(mode="json", include={"id", "version", "join"})
             columns = settings, {name: str(types.get(name)) for name in stored}
         used = {name: expression for name, expression in derived.items() if name in needed}
         key_types = {name: type_ for name, type_ in source.key_types.items() if name in needed}
-        return [source.table, columns, _spelled([source.timing, source.selection.where, used, key_types])]
+        conditions = source.selection.where, source.selection.entry_where
+        return [source.table, columns, _spelled([source.timing, *conditions, used, key_types])]
 
 
 def _spelled(value: object) -> object:

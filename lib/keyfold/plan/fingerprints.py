@@ -23,9 +23,8 @@ def _inputs(plan: Plan, operator: Operator) -> list[object]:
     derived = {**source.selection.derived}
     if source.table == OWN_TABLE:
         needed, derived = plan.reader.with_sources(needed), {**plan.reader.selection.derived, **derived}
-    settings = _OF_TIMES + _OF_LABELS * bool(
-        operator.label_tables and not all(a.is_plain for a in operator.aggregators)
-    )
+    sums_labels = bool(operator.label_tables) and not all(a.is_plain for a in operator.aggregators)
+    settings = _OF_TIMES + _OF_LABELS * (sums_labels or source.reads_labels)
     return [
         {name: expression.sql for name, expression in derived.items() if name in needed},
         source.timing and [source.timing.column, source.timing.unit, source.timing.zone],

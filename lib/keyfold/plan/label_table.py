@@ -21,8 +21,8 @@ def label_source_for(resolver: Resolver) -> LabelSource | None:
         resolver.fault("data.labels", "the table's time says when each label is known. Remove the other setting.")
     if not data.id:
         resolver.fault("data.id", "labels are matched to rows by their id. Name it.")
-    if spec.table not in resolver.tables:
-        near = suggest(spec.table, resolver.tables) or "Add it to `tables`."
+    if spec.table not in resolver.job.tables:
+        near = suggest(spec.table, resolver.job.tables) or "Add it to `tables`."
         resolver.fault("data.labels.from", f'no table named "{spec.table}". {near}')
     if not (table := resolver.tables.get(spec.table)) or not timing or not data.id or data.id not in resolver.types:
         return None

@@ -1,44 +1,42 @@
 """Checks a job against its inputs' columns, and works out everything that it will make."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.engine.aggregates.labels import LabelSums
 from keyfold.engine.execution import Execution, Stage, unseen_column
+from keyfold.engine.input.label_events import LABEL
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import EVERYONE, Key
 from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.input.watermark import Watermark
 from keyfold.engine.operators.base import Feature, Operator, OperatorFeature, RowFeature, operators_for
 from keyfold.engine.operators.by_key import ByKey
-from keyfold.engine.operators.by_time import ByTime, PastFeature
+from keyfold.engine.operators.by_time import ByTime
 from keyfold.engine.operators.global_statistics import GlobalStatistic, OnUpdate, StatisticValues
 from keyfold.engine.operators.join import JoinedColumns, LabelJoin
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.state.state import State
 from keyfold.features.by_key.target import TargetEncoding
 from keyfold.features.by_row.formula import Formula
-from keyfold.features.by_time.target_window import LabelsSoFar
 from keyfold.features.resolver import Resolver
 from keyfold.io.inputs import Types
 from keyfold.io.sources import is_frame
-from keyfold.io.types import describe
+from keyfold.io.types import DESCRIPTION, describe
 from keyfold.plan import tables
+from keyfold.plan.entries import expand
 from keyfold.plan.folds import labelling_for
 from keyfold.plan.label_table import label_source_for
 from keyfold.plan.table_times import SampleReader, check_untimed, date_delays
 from keyfold.plan.times import timing_for
-from keyfold.registry import FAMILIES, imported
 from keyfold.store.manifest import ColumnRecord, Origin
-
-MAX_FEATURES = 20_000
 
 PublishedColumns = list[tuple[pa.Field, Origin]]
 
@@ -60,6 +58,7 @@ class Plan:
     known_names: frozenset[str]  # Every name that the job may mention, published or not, sound or faulty.
     defaults: Mapping[str, Mapping[str, str]] | None = None  # By section, those that follow from the data.
     zones: frozenset[str] = frozenset()  # Those of its times.
+    made_from_labels: frozenset[str] = frozenset()  # Among the features.
     corrects_labels: bool = False  # See `correcting`.
 
     @property
@@ -79,7 +78,8 @@ class Plan:
         timing, labels = self.reader.labelling.timing, self.reader.label_source
         if not timing:
             return self
-        sources = [*{op.source: None for op in self.operators if op.source.name}, *([labels.source] if labels else [])]
+        named = dict.fromkeys(op.source.whole for op in self.operators if op.source.whole.name)
+        sources = [*named, *([labels.source] if labels else [])]
         check_untimed(self.job, timing, {source: self.column_types[source.name] for source in sources}, sample)
         delays = date_delays(replace(timing, label_known=self.job.data.label_known), sources, self.zones, sample)
         return self.knowing({**self.learned, **delays}) if delays else self
@@ -140,7 +140,7 @@ class Plan:
 
     def correcting(self, retracts: bool) -> "Plan":
         """The plan of the labels' sums alone, for rows that the state holds with other labels."""
-        features = [feature for feature in self.features if isinstance(feature, TargetEncoding | LabelsSoFar)]
+        features = [feature for feature in self.features if feature.reads_labels]
         reader = replace(self.reader, labelling=replace(self.reader.labelling, retracts=retracts))
         return replace(self, reader=reader, features=features, statistics=[], padded=[], corrects_labels=True)
 
@@ -182,9 +182,12 @@ class Plan:
     @cached_property
     def feeds_on_label_table(self) -> bool:
         """Then new reports change what held rows have fed, and so do later rows, which make their labels final."""
-        return bool(self.reader.label_source) and any(
-            isinstance(f, TargetEncoding | LabelsSoFar) for f in self.features
-        )
+        return bool(self.reader.label_source) and any(feature.reads_labels for feature in self.features)
+
+    @property
+    def feeds_on_labels_seen(self) -> bool:
+        """Then a batch's rows feed with other features than they are told, which are without the batch's labels."""
+        return self.feeds_on_features and not self.state_needs(OWN_TABLE).isdisjoint(self.made_from_labels)
 
     def sides_that_feed(self, table: Role) -> list[Role]:
         """The side tables that decide what a table feeds the state. Any other may change freely."""
@@ -224,7 +227,7 @@ class Plan:
         fed = [op.source.with_sources(op.source_needs) for op in self.stateful if op.source.table == table]
         if table != OWN_TABLE:
             return set().union(*fed)
-        statistics = (name for statistic in self.statistics for name in statistic.needs)
+        statistics = (name for each in self.statistics if not each.source.name for name in each.needs)
         return self.reader.with_sources(set().union(*fed, statistics, self.padded, self.reader.labelling.needs))
 
     def input_needs(self, table: Role) -> set[str]:
@@ -266,7 +269,12 @@ class Plan:
 
     def needs(self, by_features_alone: bool = False) -> set[str]:
         """The columns that every row must have for its features, and for the filter and the derived columns too."""
-        fed = [op.source.with_sources(op.source_needs) for op in self.operators if op.source.table == OWN_TABLE]
+        of_training_rows = {LABEL, *self.job.data.labels, *self.reader.labelling.weights}
+        fed = [
+            op.source.with_sources(op.source_needs) - (of_training_rows if op.source.reads_labels else set())
+            for op in self.operators
+            if op.source.table == OWN_TABLE
+        ]
         keys = (name for side in self.sides.values() if side.table == OWN_TABLE for name in side.key)
         asked = (name for feature in self.features for name in feature.needs)
         named = set().union(*fed, keys, asked, [self.own_rows.timing.column] if self.own_rows.timing else [])
@@ -302,9 +310,13 @@ def resolve(
     selection = tables.selection(resolver, "data", job.derive, job.data.where)
     tables.name_keys(resolver)
     resolver.labelling = replace(resolver.labelling, timing=timing_for(resolver, inputs))
-    tables.name_tables(resolver, inputs, sides)
+    # Tables of the job's own rows may read the label, which a table of labels has to give first.
+    labels = job.data.label_table and job.data.label_table.table
+    of_own_rows = [name for name, table in job.tables.items() if not table.path and name != labels]
+    tables.name_tables(resolver, [name for name in job.tables if name not in of_own_rows], inputs, sides)
     tables.check_ids(resolver, inputs)
     label_source = label_source_for(resolver)
+    tables.name_tables(resolver, of_own_rows, inputs, sides)
     resolver.labelling = labelling_for(resolver)
     return resolver, RowReader(inputs, selection, job.data, resolver.labelling, label_source), sides
 
@@ -331,9 +343,12 @@ def compile_plan(
     # The trainer works out what is out of fold again for each split, from the published columns.
     kept = {*job.data.with_roles, job.folds.column, *resolver.labelling.group}
     kept |= {name for feature in out_of_fold(features) for name in feature.needs}
+    kept |= {*resolver.labelling.beside_labels} if reader.label_source else set()
     kept |= tables.columns_in(job.model.where, given["train"])
     made: PublishedColumns = [(pa.field(name, sql.type), "derived") for name, sql in reader.selection.derived.items()]
-    made += [(pa.field(f.name, f.type, nullable=not f.is_never_missing), "feature") for f in features]
+    for feature in features:
+        about = {DESCRIPTION: text} if (text := resolver.descriptions.get(feature.name)) else None
+        made.append((pa.field(feature.name, feature.type, not feature.is_never_missing, about), "feature"))
     columns: dict[Role, PublishedColumns] = {}
     for role, types in given.items():
         published = [pa.field(name, type_) for name, type_ in types.items() if name in chosen or name in kept]
@@ -358,28 +373,8 @@ def compile_plan(
         known_names=frozenset(known),
         defaults=resolver.defaults,
         zones=frozenset(resolver.zones),
+        made_from_labels=frozenset(resolver.uses_labels),
     )
-
-
-def expand(entries: Iterable[tuple[int, Any]], resolver: Resolver) -> list[Feature]:
-    """The features of some numbered entries. Each becomes a name that later ones may use."""
-    features: list[Feature] = []
-    for number, spec in entries:
-        family = FAMILIES[str(family_of(spec))]
-        resolver.place, resolver.may_use_features = f"features[{number}]", family.uses_features
-        for feature in imported(family.expand)(spec, resolver):
-            if resolver.claim("", feature.name, "Remove one, or rename a column or key."):
-                features.append(feature)
-                resolver.features[feature.name], resolver.types[feature.name] = feature, feature.type
-                if isinstance(feature, TargetEncoding | LabelsSoFar) or resolver.uses_labels.intersection(
-                    feature.needs
-                ):
-                    resolver.uses_labels.add(feature.name)
-            if len(features) > MAX_FEATURES:
-                resolver.fault("", f"a job may make {MAX_FEATURES:,} features at most. Ask for fewer.")
-                return features
-    resolver.place, resolver.may_use_features = "", True
-    return features
 
 
 def stages_of(features: Sequence[Feature]) -> list[Stage]:

@@ -1,6 +1,6 @@
 """Checks the sections that shape rows before any feature: joins, derived columns, filters, other tables and keys."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -90,21 +90,25 @@ def _side_table(
     return SideTable(table, tuple(join.key), added, names, key_types, casts)
 
 
-def selection(resolver: Resolver, section: str, derive: Mapping[str, str], where: str | None) -> Selection:
-    """`section` is where the job file has these settings."""
-    derived = {}
+def selection(
+    resolver: Resolver, section: str, derive: Mapping[str, str], where: str | None, replaceable: Collection[str] = ()
+) -> Selection:
+    """`section` is where the job file has these settings. A derived column may take the place of a `replaceable` one."""
+    derived, replaced = {}, {}
     for name, sql in derive.items():
-        if resolver.claim(place := f"{section}.derive.{name}".removeprefix("data."), name, "Choose another name."):
+        place = f"{section}.derive.{name}".removeprefix("data.")
+        if name in replaceable:
+            if expression := resolver.compile(place, sql):
+                replaced[name] = f" as {name}"
+                derived[replaced[name]] = expression
+        elif resolver.claim(place, name, "Choose another name."):
             if expression := resolver.compile(place, sql):
                 derived[name], resolver.types[name] = expression, expression.type
             else:
                 resolver.broken.add(name)
-    condition = resolver.compile(f"{section}.where", where) if where else None
-    if condition and not pa.types.is_boolean(condition.type):
-        resolver.fault(
-            f"{section}.where", f'this gives {describe(condition.type)}. Write a condition, such as "amount > 0".'
-        )
-    return Selection(derived, condition)
+    condition = resolver.condition(f"{section}.where", where) if where else None
+    resolver.types.update({name: derived[hidden].type for name, hidden in replaced.items()})
+    return Selection(derived, condition, replaced)
 
 
 def columns_in(sql: str | None, names: Iterable[str]) -> set[str]:
@@ -115,15 +119,20 @@ def columns_in(sql: str | None, names: Iterable[str]) -> set[str]:
     return set()
 
 
-def name_tables(resolver: Resolver, inputs: Mapping[Role, Types], sides: Mapping[Role, SideTable]) -> None:
+def name_tables(
+    resolver: Resolver, names: Iterable[str], inputs: Mapping[Role, Types], sides: Mapping[Role, SideTable]
+) -> None:
     job = resolver.job
     labels = job.data.label_table and job.tables.get(job.data.label_table.table)
-    for name, table in job.tables.items():
-        role, faults_before = job.table_role(name), len(resolver.faults.lines)
+    for name in names:
+        table, role, faults_before = job.tables[name], job.table_role(name), len(resolver.faults.lines)
         rows = TableResolver(resolver, name, None if role is None else inputs.get(role, {}) | joined_to(role, sides))
         rows.holds_labels = bool(labels and table.path and table.path == labels.path)
-        chosen = selection(rows, f"tables.{name}", table.derive, table.where)
+        fixed = {table.time or job.data.time, table.id, table.version, *job.data.labels}
+        replaceable = () if rows.holds_labels else rows.types.keys() - fixed
+        chosen = selection(rows, f"tables.{name}", table.derive, table.where, replaceable)
         rows.source = Source(name, role or OWN_TABLE, table_timing(resolver, rows), chosen)
+        rows.note_labels_read(f"tables.{name}")
         resolver.tables[name] = rows if len(resolver.faults.lines) == faults_before else None
         check_not_seen_whole(resolver, rows)
 

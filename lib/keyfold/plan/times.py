@@ -92,6 +92,7 @@ def longest_duration(job: Job) -> float:
     for entry in job.features:
         lengths += [*getattr(entry, "window", ()), *getattr(entry, "half_life", ())]
         lengths += ["1s"] if family_of(entry) == "since" or getattr(entry, "tables", None) else []
+        lengths += ["1d"] if "slope" in getattr(entry, "stats", ()) else []
     return float(max((durations.seconds(n) for n in lengths if n and n != durations.PAST), default=0))
 
 
@@ -212,12 +213,12 @@ def check_tables_meet(job: Job, totals: TotalsBySource, sources: list[Source]) -
     ours = totals[""].times if "" in totals else None
     for source in sources:
         theirs = totals[source.name].times if source.name in totals else None
-        if source.name and ours and theirs and not job.tables[source.name].time_unit:
+        if source.whole.name and ours and theirs and not job.tables[source.whole.name].time_unit:
             earlier, later = sorted([ours, theirs])
             if later[0] > _OTHER_UNIT * earlier[1] > 0 and source.timing and later[0] > source.timing.ticks("365d"):
                 raise InputError(
-                    f'tables.{source.name}.time: "{source.timing.column}" is nowhere near "{job.data.time}", so they '
-                    f"have different units. Set `data.time_unit` and `tables.{source.name}.time_unit`."
+                    f'tables.{source.whole.name}.time: "{source.timing.column}" is nowhere near "{job.data.time}", so they '
+                    f"have different units. Set `data.time_unit` and `tables.{source.whole.name}.time_unit`."
                 )
 
 

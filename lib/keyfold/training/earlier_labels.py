@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from keyfold.engine.aggregates.labels import Labels
 from keyfold.engine.input.labelling import Labelling
-from keyfold.engine.input.rows import Rows
-from keyfold.engine.kernels.kernel import Floats, Ids
+from keyfold.engine.input.rows import Columns, Rows
+from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.features.by_key.target import SingleLabels
-from keyfold.io.arrays import Array, to_arrow
+from keyfold.io.types import decoded
 
 _ARRAYS = "rows", "places", "folds", "first", "last", "labels"
 
@@ -27,7 +28,7 @@ class EarlierLabels:
     first: Ids  # The first split that began while each held...
     last: Ids  # ...and the last.
     labels: Floats
-    weights: dict[str, Floats]  # The columns that weigh labels.
+    columns: Columns  # Those that weigh and choose labels.
 
     @classmethod
     def of(cls, rows: Rows, labelling: Labelling, first_row: int, folds: Ids) -> "EarlierLabels":
@@ -41,18 +42,18 @@ class EarlierLabels:
             first=labelling.stages(replaced),
             last=labelling.stages(successors) - 1,
             labels=labelling.target.as_reported(replaced),
-            weights={name: replaced.floats(name) for name in labelling.weights},
+            columns={name: decoded(replaced.columns[name]) for name in labelling.beside_labels},
         )
 
     @classmethod
     def joined(cls, parts: Sequence["EarlierLabels"]) -> "EarlierLabels":
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}
-        weights = {name: np.concatenate([part.weights[name] for part in parts]) for name in parts[0].weights}
-        return cls(**arrays, weights=weights)
+        columns = {name: pa.concat_arrays([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(**arrays, columns=columns)
 
-    def take(self, chosen: Array) -> "EarlierLabels":
-        arrays = {name: getattr(self, name)[chosen] for name in _ARRAYS}
-        return replace(self, **arrays, weights={name: values[chosen] for name, values in self.weights.items()})
+    def take(self, is_chosen: Flags) -> "EarlierLabels":
+        arrays = {name: getattr(self, name)[is_chosen] for name in _ARRAYS}
+        return replace(self, **arrays, columns=Rows(len(self.rows), self.columns).filter(is_chosen).columns)
 
     def among(self, kept: Ids) -> "EarlierLabels":
         """Where the trainer reads only some of the table's rows, which are in order."""
@@ -63,7 +64,7 @@ class EarlierLabels:
 
     def for_encoding(self, labels: Labels, keys: Ids) -> SingleLabels:
         """`keys` are those of all the table's rows."""
-        rows = Rows(len(self.rows), {name: to_arrow(values) for name, values in self.weights.items()})
+        rows = Rows(len(self.rows), self.columns)
         sums, weights = labels.of(rows, self.labels)
         known = ~np.isnan(sums)
         weights = np.ones(rows.count) if weights is None else weights

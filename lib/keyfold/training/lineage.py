@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from keyfold.engine.input.source import OWN_TABLE
 from keyfold.engine.operators.base import Feature
 from keyfold.engine.operators.by_key import KeyedFeature
-from keyfold.engine.operators.by_time import PastFeature
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.plan.plan import Plan
 
 

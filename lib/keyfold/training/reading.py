@@ -10,6 +10,7 @@ import numpy as np
 
 from keyfold.config.job import Job
 from keyfold.engine.kernels import hashing
+from keyfold.engine.kernels.arrays import floats
 from keyfold.engine.kernels.kernel import Flags, Floats, Ids
 from keyfold.engine.state.state import State
 from keyfold.errors import InputError
@@ -99,7 +100,7 @@ def _as_it_stood(fold: Fold, exposure: str | None) -> Fold:
     """Fitted also on the rows whose labels were replaced after its block began, with those that they had then."""
     if not (earlier := fold.source.rows.held_beside(fold.split.allowed)):
         return fold
-    exposures = earlier.weights.get(exposure or "")
+    exposures = floats(earlier.columns[exposure]) if exposure else None
     labels, known = rates_and_weights(earlier.labels, None, exposures)[0], fold.labels[~np.isnan(fold.labels)]
     # A label that no row ends with may be a slip that the learner would refuse.
     is_possible = np.isin(labels, known) if fold.task.class_count else (known.min() <= labels) & (labels <= known.max())

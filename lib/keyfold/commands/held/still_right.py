@@ -10,12 +10,10 @@ from keyfold.driver.update import Update
 from keyfold.engine.identity.portions import portions_of
 from keyfold.engine.input.source import OWN_TABLE, Source
 from keyfold.engine.operators.base import Feature, OperatorFeature
-from keyfold.engine.operators.by_time import PastFeature
 from keyfold.engine.operators.global_statistics import OnUpdate
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.state.in_parquet import segment_at
-from keyfold.features.by_key.target import TargetEncoding
 from keyfold.features.by_row.formula import Formula
-from keyfold.features.by_time.target_window import LabelsSoFar
 from keyfold.store.catalog import Chunk, SegmentEntry
 
 NEVER, ALWAYS = math.inf, -math.inf  # From when a change can be seen.
@@ -89,9 +87,7 @@ class _Changes:
             return ALWAYS if is_pooled and self.of_own_rows != NEVER else NEVER
         source, labels = feature.source, self.plan.reader.label_source
         first = self.of_own_rows if source.table == OWN_TABLE else self._of_table(source)
-        if labels and (
-            isinstance(feature, TargetEncoding | LabelsSoFar) or (source.name and source.table == OWN_TABLE)
-        ):
+        if labels and feature.reads_labels:
             first = min(first, self._of_table(labels.source))
         if not isinstance(feature, PastFeature):
             return NEVER if first == NEVER else ALWAYS

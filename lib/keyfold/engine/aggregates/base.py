@@ -9,14 +9,16 @@ A new aggregator is one module beside this one; `sums.py` is the smallest.
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from keyfold.engine.input.rows import Rows
+from keyfold.engine.aggregates.category import Category
+from keyfold.engine.input.rows import REAL, TIME, Rows
 from keyfold.engine.kernels import sliding, sums
+from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.grouping import Coded, Pairs, pair_up
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.shuffle.payload import KEY_ID, Partitioned, Stack
@@ -58,6 +60,14 @@ class Aggregator(ABC):
         """Whether the columns in `needs` are all that it reads, so that a bucket can work it out from them."""
         return True
 
+    def within(self, category: Category | None) -> "Aggregator":
+        """The same of one category's rows."""
+        return InCategory(self, category) if category else self
+
+    @property
+    def of_all_rows(self) -> "Aggregator":
+        return self
+
     @abstractmethod
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         """`count` states, to which the rows add by `ids`."""
@@ -96,6 +106,45 @@ class Aggregator(ABC):
 
 
 @dataclass(frozen=True)
+class InCategory(Aggregator):
+    of: Aggregator
+    category: Category
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return (f"{self.of.name} {self.category.name}",)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*self.of.needs, self.category.column)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.of.fields
+
+    @property
+    def is_plain(self) -> bool:
+        return self.of.is_plain
+
+    @property
+    def of_all_rows(self) -> Aggregator:
+        return self.of
+
+    def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
+        members = self.category.members(rows)
+        return self.of.of_rows(rows.take(members, [*self.of.needs, TIME, REAL]), gather(ids, members), count)
+
+    def merge(self, parts: Stack, ids: Ids, count: int) -> Numbers:
+        return self.of.merge(parts, ids, count)
+
+    def for_sliding(self, numbers: Numbers) -> Array:
+        return self.of.for_sliding(numbers)
+
+    def over_ranges(self, states: Array, starts: Ids, stops: Ids) -> Numbers:
+        return self.of.over_ranges(states, starts, stops)
+
+
+@dataclass(frozen=True)
 class PairAggregator(Aggregator):
     """An aggregator with a state for each value that occurs with a key, rather than one for the key."""
 
@@ -106,6 +155,30 @@ class PairAggregator(Aggregator):
 
     def pairs(self, rows: Rows, keys: Ids, key_count: int) -> Pairs:
         return pair_up(keys, key_count, self.values(rows), self.skips_missing)
+
+
+@dataclass(frozen=True)
+class ValuesAggregator(PairAggregator):
+    """One whose values are those of a column that are not missing."""
+
+    column: str
+    category: Category | None = field(default=None, kw_only=True)
+    skips_missing: ClassVar[bool] = True
+
+    @cached_property
+    def name(self) -> str:
+        return " ".join([super().name, *([self.category.name] if self.category else [])])
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (*super().needs, *([self.category.column] if self.category else []))
+
+    def within(self, category: Category | None) -> Aggregator:
+        return replace(self, category=category) if category else self
+
+    def values(self, rows: Rows) -> Coded:
+        values = rows.coded(self.column)
+        return self.category.only(values, rows) if self.category else values
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 """Counts of a key's rows, and of its rows with each value of a column."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from keyfold.engine.aggregates.base import Aggregator, Numbers, PairAggregator
+from keyfold.engine.aggregates.base import Aggregator, Numbers, ValuesAggregator
 from keyfold.engine.input.rows import REAL, Rows
 from keyfold.engine.kernels import sums
-from keyfold.engine.kernels.grouping import Coded
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.io.arrays import Array
 
@@ -35,12 +33,10 @@ class RowCount(Aggregator):
 
 
 @dataclass(frozen=True)
-class ValueCounts(PairAggregator):
+class ValueCounts(ValuesAggregator):
     """`n` rows for each value of a column that is not missing."""
 
-    column: str
     spread: bool
-    skips_missing: ClassVar[bool] = True
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -49,9 +45,6 @@ class ValueCounts(PairAggregator):
     @property
     def is_spread(self) -> bool:
         return self.spread
-
-    def values(self, rows: Rows) -> Coded:
-        return rows.coded(self.column)
 
     def of_rows(self, rows: Rows, ids: Ids, count: int) -> Numbers:
         return {"n": sums.count(ids, count)}

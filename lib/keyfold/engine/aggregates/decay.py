@@ -6,6 +6,8 @@ import numpy as np
 from numba.extending import register_jitable
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers
+from keyfold.engine.aggregates.labels import KnownLabels, Labels
+from keyfold.engine.input.label_events import LABEL
 from keyfold.engine.input.rows import TIME, Rows
 from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.kernel import Floats, Ids, kernel
@@ -22,7 +24,7 @@ class Decay(Aggregator):
     """
 
     column: str | None  # None to count rows.
-    half_life: int  # In ticks.
+    half_life: float  # In ticks. If it is infinite, nothing fades.
 
     fields = ("n", "weight", "sum", "time")
 
@@ -32,6 +34,10 @@ class Decay(Aggregator):
 
     def in_half_lives(self, ticks: Array) -> Floats:
         return ticks / self.half_life
+
+    def faded(self, state: Numbers, times: Array) -> Floats:
+        """What is left by these times of the weight that each state's latest row had."""
+        return np.exp2(np.where(state["n"] > 0, state["time"] - self.in_half_lives(times), 0))
 
     def _of_each(self, rows: Rows) -> Fields:
         values = rows.floats(self.column) if self.column else np.ones(rows.count)
@@ -49,6 +55,26 @@ class Decay(Aggregator):
 
     def slide(self, states: Array, starts: Ids, stops: Ids) -> Array:
         return _slide(states, starts, stops)
+
+
+@dataclass(frozen=True)
+class DecayedLabels(Decay):
+    """The same of label events, each of which starts with the weight of its row."""
+
+    labels: Labels
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return (f"decay {self.half_life} of {KnownLabels(self.labels).name}",)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (LABEL, *filter(None, [self.labels.weight, self.labels.exposure]))
+
+    def _of_each(self, rows: Rows) -> Fields:
+        values, weights = self.labels.of(rows, rows.floats(LABEL))
+        n = (values == values).astype(np.float64)
+        return n, n if weights is None else weights, values, self.in_half_lives(raw(rows.columns[TIME]))
 
 
 @register_jitable(forceinline=True)

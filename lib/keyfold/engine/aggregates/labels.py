@@ -1,17 +1,21 @@
 """Sums of labels: by fold for out-of-fold encodings, and by when they became known for windows."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers, PairAggregator
 from keyfold.engine.input.rows import Rows
+from keyfold.engine.input.source import meets
 from keyfold.engine.input.timing import FOREVER
 from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.grouping import Coded, Vocabulary
 from keyfold.engine.kernels.kernel import Floats, Ids
 from keyfold.errors import InputError
+from keyfold.io.expressions import Expression
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Labels:
     of_class: int | None = None
     weight: str | None = None
     exposure: str | None = None
+    where: Expression | None = field(default=None, hash=False)
 
     @property
     def is_weighted(self) -> bool:
@@ -28,6 +33,8 @@ class Labels:
 
     def of(self, rows: Rows, labels: Floats) -> tuple[Floats, Floats | None]:
         """What each row adds to the sum, NaN if it has no label, and what it adds to the weight."""
+        if self.where:
+            labels = np.where(rows.once(("meets", self.where.sql), partial(meets, rows, self.where)), labels, np.nan)
         if self.of_class is not None:
             labels = np.where(np.isnan(labels), np.nan, labels == self.of_class)
         if not self.is_weighted:
@@ -54,7 +61,9 @@ class LabelAggregator(Aggregator):
     @property
     def identity(self) -> tuple[str, ...]:
         kind = "labels" if self.labels.of_class is None else f"labels of class {self.labels.of_class}"
-        return (kind + " per exposure" * bool(self.labels.exposure), *filter(None, [self.labels.weight]))
+        kind += " per exposure" * bool(self.labels.exposure)
+        kind += f" where {json.dumps(self.labels.where.sql)}" if self.labels.where else ""
+        return (kind, *filter(None, [self.labels.weight]))
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -40,8 +40,11 @@ class Target:
 
     def as_reported(self, rows: Rows) -> Floats:
         """The labels as windows see them. A chargeback counts from when it is reported, though its row is young."""
-        column = next(name for name in (_EARLIER, LATEST, self.column) if name in rows.columns)
+        column = self.reported_in(rows)
         return rows.once(("labels", column), lambda: self._read(rows, column))
+
+    def reported_in(self, rows: Rows) -> str:
+        return next(name for name in (_EARLIER, LATEST, self.column) if name in rows.columns)
 
     def has_label(self, rows: Rows) -> Flags:
         if self.positive is not None:
@@ -101,6 +104,7 @@ class Labelling:
     timing: Timing | None = None
     group: Key = ()
     weights: Sequence[str] = field(default=())  # The columns that weigh labels.
+    filters: Sequence[str] = field(default=())  # Those by which an encoding chooses its labels.
     block_starts: Sequence[int] = field(default=())  # The times at which forward validation's blocks start.
     final_after: int = 0  # The ticks after which a label from a table of labels is final.
     strata: pa.Table | None = None  # For each stratum, the bins of the row hash at which its folds start.
@@ -111,7 +115,12 @@ class Labelling:
         """The columns that the label, the fold and the cell come from."""
         times = [self.timing.column, self.timing.label_known] if self.timing else []
         of_labels = [] if self.target == UNLABELLED else [self.target.column, self.folds.column]
-        return [name for name in (*of_labels, self.identity, *self.group, *times, *self.weights) if name]
+        return [name for name in (*of_labels, self.identity, *self.group, *times, *self.beside_labels) if name]
+
+    @property
+    def beside_labels(self) -> list[str]:
+        """The columns that decide what a label adds to a sum."""
+        return [*self.weights, *self.filters]
 
     def replaced_labels(self, rows: Rows) -> tuple[Rows, Rows]:
         """A row for each label that a later one replaced, with its place among `rows`, and a row for that later one."""
@@ -120,7 +129,7 @@ class Labelling:
             assert self.timing and self.timing.label_known
             places = raw(pc.list_parent_indices(rows.columns[REPLACED])).astype(np.int32)
             label, known, until = rows.columns[REPLACED].flatten().flatten()
-            columns = {name: take(rows.columns[name], places) for name in (self.timing.column, *self.weights)}
+            columns = {name: take(rows.columns[name], places) for name in (self.timing.column, *self.beside_labels)}
             replaced = columns | {_EARLIER: label, self.timing.label_known: known}
             successors = columns | {self.timing.label_known: until}
             return Rows(len(places), replaced, self, places=places), Rows(len(places), successors)

@@ -1,6 +1,6 @@
 """A split's rows as the operators see them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -46,6 +46,10 @@ class Rows:
         places = np.flatnonzero(keep).astype(np.int32)
         columns = {name: take(column, places) for name, column in self.columns.items()}
         return Rows(len(places), columns, self.labelling, self.in_folds, places)
+
+    def take(self, places: Ids, names: Iterable[str]) -> "Rows":
+        """Some rows, with those of these columns that they have."""
+        return Rows(len(places), {name: take(self.columns[name], places) for name in names if name in self.columns})
 
     def without(self, mark: str) -> "Rows":
         """The rows that are not true in the column `mark`."""

@@ -246,3 +246,13 @@ class Groups:
         for key in self.keys:
             hashes = combine(hashes, gather(key.vocabulary.words, key.codes))
         return hashes
+
+
+def places_in(vocabulary: pa.Table, columns: Sequence[pa.Array]) -> Ids:
+    """Where each row of `columns` stands in the vocabulary, or -1."""
+    groups = Groups.of(
+        *(code(column, *known.chunks) for column, known in zip(columns, vocabulary.columns, strict=True))
+    )
+    places = np.full(groups.count, -1, np.int32)
+    places[groups.ids[len(columns[0]) :]] = np.arange(len(vocabulary))
+    return gather(places, groups.ids[: len(columns[0])])

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from keyfold.engine.aggregates.base import Aggregator
+from keyfold.engine.aggregates.category import Category
 from keyfold.engine.aggregates.labels import LabelSums
 from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.aggregates.totals import Totals
@@ -39,6 +40,10 @@ class Feature:
         return False
 
     @property
+    def reads_labels(self) -> bool:
+        return False
+
+    @property
     def needs(self) -> Sequence[str]:
         """The columns that it reads of the row that it is for."""
         return ()
@@ -62,6 +67,11 @@ class OperatorFeature(Feature, ABC):
     """A feature of other rows: those of its source."""
 
     source: Source = field(default=Source(), kw_only=True)
+    category: Category | None = field(default=None, kw_only=True)  # If only its rows add to the value.
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.source.reads_labels
 
     @property
     def source_needs(self) -> Sequence[str]:

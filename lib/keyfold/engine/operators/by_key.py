@@ -21,6 +21,7 @@ from keyfold.engine.kernels.grouping import Coded, Pairs, pair_up
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators.answers import Answer, onto_rows, reply
 from keyfold.engine.operators.base import Operator, OperatorFeature, Question, Use
+from keyfold.engine.operators.lookback import Frame
 from keyfold.engine.shuffle.payload import KEYS, Partitioned, Payload, Stack, Table, as_numbers, take_rows
 from keyfold.engine.shuffle.routing import Route
 from keyfold.io.arrays import to_arrow
@@ -45,7 +46,7 @@ class KeyedFeature(OperatorFeature, ABC):
 
     @property
     def source_needs(self) -> Sequence[str]:
-        return (*self.key, *self.aggregator.needs)
+        return (*self.key, *self.aggregator.within(self.category).needs)
 
     @abstractmethod
     def answer(self, state: AggregateState, totals: Totals) -> Table:
@@ -59,7 +60,7 @@ class KeyedFeature(OperatorFeature, ABC):
         """The same for just these pairs, where a few rows ask a large state."""
         return {name: take_rows(column, pairs) for name, column in self.answer_pairs(state, totals).items()}
 
-    def looking_back(self, name: str, timing: Timing, window: int) -> Any:
+    def looking_back(self, name: str, timing: Timing, frame: Frame) -> Any:
         """Its look-back form, where that is more than the same formula over a window."""
         return None
 
@@ -116,7 +117,7 @@ class ByKey(Operator):
         """Each aggregator, with its features and the names of their answers."""
         aggregators: dict[Aggregator, list[tuple[str, KeyedFeature]]] = {}
         for number, feature in enumerate(self.features):
-            aggregators.setdefault(feature.aggregator, []).append((str(number), feature))
+            aggregators.setdefault(feature.aggregator.within(feature.category), []).append((str(number), feature))
         return aggregators
 
     @property

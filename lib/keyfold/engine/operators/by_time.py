@@ -1,10 +1,8 @@
 """The operator for features that look back: events go out, and an answer comes back for each row that asks."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +16,8 @@ from keyfold.engine.input.timing import FOREVER, Timing
 from keyfold.engine.kernels.arrays import gather
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators import old_events
-from keyfold.engine.operators.answers import Answer, onto_rows, reply
-from keyfold.engine.operators.base import Operator, OperatorFeature, Question, Span, Use
+from keyfold.engine.operators.answers import onto_rows, reply
+from keyfold.engine.operators.base import Operator, Question, Span, Use
 from keyfold.engine.operators.history import (
     EVENTS,
     HALOS,
@@ -27,89 +25,20 @@ from keyfold.engine.operators.history import (
     QUESTIONS,
     ROWS,
     History,
-    Lookback,
     column_name,
     field_name,
     timeline_name,
     values_table,
 )
+from keyfold.engine.operators.lookback import Lookback, SlidingLookback
 from keyfold.engine.operators.old_events import OLD, SUMMARY, Old, state_columns
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.operators.replaced_labels import REPLACED, ReplacedLabels
 from keyfold.engine.operators.timeline import Periods, States, Timeline
 from keyfold.engine.shuffle.payload import Payload, Stack, Table, as_numbers, take_rows
 from keyfold.engine.shuffle.routing import Route
 from keyfold.io.arrays import to_arrow
 from keyfold.io.types import decoded
-
-
-@dataclass(frozen=True)
-class PastFeature(OperatorFeature, ABC):
-    """A function of a key's events before a row's time."""
-
-    key: Key
-    timing: Timing  # Of the rows that ask.
-    window: int  # In ticks.
-
-    @property
-    def aggregator(self) -> Aggregator | None:
-        """What it merges over the window. A feature with none needs all of a hot key's events in one bucket."""
-        return None
-
-    @property
-    def values_of(self) -> str | None:
-        """The column whose values it needs one by one."""
-        return None
-
-    @property
-    def lags(self) -> int:
-        """How many of a key's latest instants it tells apart, if that is all that it needs of them."""
-        return 0
-
-    @property
-    def skips_gaps(self) -> bool:
-        """Whether it needs a key's latest value, however far back that lies."""
-        return False
-
-    @property
-    def picks_a_row(self) -> bool:
-        """Whether, of several rows at one instant, it must take the same as the others that do."""
-        return False
-
-    @property
-    def grain(self) -> int:
-        """Times are rounded down to this many ticks."""
-        return 1
-
-    @property
-    def delay(self) -> int:
-        """The ticks that its source's times have been put off by."""
-        return self.source.timing.delay if self.source.timing else 0
-
-    @property
-    def needs(self) -> Sequence[str]:
-        return (*self.key, self.timing.column)
-
-    @property
-    def source_needs(self) -> Sequence[str]:
-        return (*self.key, *self.event_columns)
-
-    @property
-    def event_columns(self) -> Sequence[str]:
-        return self.aggregator.needs if self.aggregator else [self.values_of] if self.values_of else []
-
-    @abstractmethod
-    def answer(self, lookback: Lookback) -> Table:
-        """A row for each question."""
-
-    @abstractmethod
-    def finish(self, answer: Answer, rows: Rows) -> pa.Array: ...
-
-    @property
-    def operator_identity(self) -> tuple[object, ...]:
-        return ("past by period" if self.aggregator and self.grain == 1 else "whole past", self.grain, *self.key)
-
-    def operator_for(self, features: Sequence[Any], stage: int) -> "ByTime":
-        return ByTime(features, stage)
 
 
 @dataclass(frozen=True)
@@ -126,17 +55,20 @@ class ByTime(Operator):
 
     @property
     def can_spread(self) -> bool:
-        return bool(self.features[0].aggregator) and self._grain == 1
+        return self.features[0].can_spread
 
     @property
     def label_tables(self) -> Sequence[str]:
-        return [table + part for table in (LABELS, REPLACED) for part in ("", *HALOS)]
+        tables = (EVENTS, ROWS) if self.source.reads_labels else (LABELS, REPLACED)
+        return [table + part for table in tables for part in ("", *HALOS)]
 
     @property
     def layout(self) -> list[object]:
         """Which events are set apart as old depends on how far the features look."""
         needs = {(f.window == FOREVER, f.lags, f.skips_gaps, f.values_of or "") for f in self.features}
-        return [*super().layout, sorted(needs)]
+        of_values = [f for f in self.features if f.values_of and (f.category or f.takes_first)]
+        more = sorted({(values_table(str(f.values_of), f.category), f.takes_first) for f in of_values})
+        return [*super().layout, sorted(needs), *([more] if more else [])]
 
     @property
     def _grain(self) -> int:
@@ -148,7 +80,7 @@ class ByTime(Operator):
 
     @cached_property
     def aggregators(self) -> Sequence[Aggregator]:
-        return list(dict.fromkeys(filter(None, (feature.aggregator for feature in self.features))))
+        return list(dict.fromkeys(filter(None, (feature.merged for feature in self.features))))
 
     @cached_property
     def _aggregators(self) -> dict[str, list[Aggregator]]:
@@ -181,7 +113,7 @@ class ByTime(Operator):
     def _by_aggregator(self) -> list[tuple[str, PastFeature]]:
         """The features, with the names of their answers."""
         numbered = [(str(number), feature) for number, feature in enumerate(self.features)]
-        return sorted(numbered, key=lambda pair: pair[1].aggregator.name if pair[1].aggregator else "")
+        return sorted(numbered, key=lambda pair: pair[1].merged.name if pair[1].merged else "")
 
     def _question_table(self, use: Use) -> str:
         return EVENTS if use.feeds and self._has_events else QUESTIONS
@@ -257,8 +189,11 @@ class ByTime(Operator):
         else:
             times = as_numbers(asked["time"]).astype(np.int64, copy=False)
             questions = Timeline.of(merger.key_ids_in(question.place, table), merger.groups.count, times)
-        lookback = Lookback(history, questions, self._picked_columns)
+        lookback = self._lookback(merger, questions)
         return {name: reply(asked, questions.places, feature.answer(lookback)) for name, feature in self._by_aggregator}
+
+    def _lookback(self, merger: Merger, questions: Timeline) -> Lookback:
+        return SlidingLookback(History(merger), questions, self._picked_columns)
 
     def attach(self, rows: Rows, use: Use, in_folds: bool, answers: Payload, route: Route) -> dict[str, pa.Array]:
         ids, entries, _ = self._events(route, self.features[0].timing.times(rows))
@@ -341,6 +276,8 @@ class ByTime(Operator):
         old = Old.of(cutoff, history.merger.groups.count, [*map(history.timeline, self._summarised)])
         for column in dict.fromkeys(name for f in self.features if f.skips_gaps for name in f.event_columns):
             old = old.sparing_latest(history.values(column).timeline)
+        for of in dict.fromkeys((f.values_of, f.category) for f in self._unbounded if f.values_of and f.takes_first):
+            old = old.sparing_earliest(history.values(*of).timeline)
         lags = max(feature.lags for feature in self.features)
         return old.without_last(lags, history.timeline(ROWS).instants) if lags else old
 
@@ -349,6 +286,7 @@ class ByTime(Operator):
             SUMMARY + name: old_events.summarise_states(history, name, self._aggregators[name], old)
             for name in self._summarised
         }
-        for column in dict.fromkeys(f.values_of for f in self._unbounded if f.values_of and not f.lags):
-            summary[SUMMARY + values_table(column)] = old_events.summarise_values(history.values(column), old)
+        counted = (f for f in self._unbounded if not (f.lags or f.takes_first))
+        for of in dict.fromkeys((f.values_of, f.category) for f in counted if f.values_of):
+            summary[SUMMARY + values_table(*of)] = old_events.summarise_values(history.values(*of), old)
         return summary

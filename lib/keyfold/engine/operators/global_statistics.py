@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from keyfold.engine.input.reader import RowReader
 from keyfold.engine.input.rows import HELD, Rows
+from keyfold.engine.input.source import Source
 from keyfold.engine.operators.rows_job import RowsJob
 from keyfold.engine.shuffle.job import Runner
 from keyfold.engine.shuffle.payload import Partitioned, Table, as_arrow
@@ -35,6 +36,7 @@ class OnUpdate(Enum):
 class GlobalStatistic(ABC):
     on_update: ClassVar[OnUpdate] = OnUpdate.NOTHING
     binds_model: ClassVar[bool] = False  # Whether another build's value may give the features another meaning.
+    source: Source = field(default=Source(), kw_only=True)  # The rows that it is of.
 
     @property
     @abstractmethod
@@ -48,6 +50,10 @@ class GlobalStatistic(ABC):
     @property
     @abstractmethod
     def needs(self) -> Sequence[str]: ...
+
+    def share_among(self, rows: Rows) -> pa.Table:
+        """Of some rows of its source's table."""
+        return self.share(self.source.view(rows, self.needs))
 
     @abstractmethod
     def share(self, rows: Rows) -> pa.Table:
@@ -70,12 +76,12 @@ class StatisticsJob(RowsJob):
         return False
 
     def summarise(self, split: int) -> list[pa.Buffer]:
-        needs = {name for statistic in self.statistics for name in statistic.needs}
+        needs = {name for statistic in self.statistics for name in statistic.source.with_sources(statistic.needs)}
         rows = self.reader.read(self.splits[split], needs, in_folds=False).without(HELD)
         # A statistic's share is the run of its own bucket, and the other runs are empty.
         bounds, payload = np.arange(self.buckets + 1), {}
         for number, statistic in enumerate(self.statistics):
-            share = statistic.share(rows)
+            share = statistic.share_among(rows)
             payload[statistic.name] = Partitioned(_columns(share), (bounds > number % self.buckets) * len(share))
         return pack([("", payload)], self.buckets)
 

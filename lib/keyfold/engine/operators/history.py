@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers
+from keyfold.engine.aggregates.category import Category
 from keyfold.engine.aggregates.labels import KnownLabels
 from keyfold.engine.aggregates.merger import Merger
 from keyfold.engine.input.rows import TIME, Rows
-from keyfold.engine.input.timing import FOREVER
 from keyfold.engine.kernels import sliding
 from keyfold.engine.kernels.arrays import gather, take
 from keyfold.engine.kernels.grouping import Coded
@@ -39,9 +39,9 @@ def column_name(column: str) -> str:
     return json.dumps(column).replace(".", r"\u002e")
 
 
-def values_table(column: str) -> str:
+def values_table(column: str, category: Category | None = None) -> str:
     """A table of `time`, `value` and `n`."""
-    return f"values {json.dumps(column)}"
+    return " ".join(["values", json.dumps(column), *([category.name] if category else [])])
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,16 @@ class History:
         sums = {field: stack.numbers(field_name(aggregator, field)) for field in aggregator.fields}
         return ReplacedLabels(key_ids, self.merger.groups.count, since, until, sums)
 
-    def values(self, column: str) -> Values:
-        return self.merger.once(("values", column), lambda: self._values(column))
+    def values(self, column: str, category: Category | None = None) -> Values:
+        return self.merger.once(("values", column, category), lambda: self._values(column, category))
 
-    def _values(self, column: str) -> Values:
-        counted, timeline = self.merger.stack(values_table(column)), self.timeline_of(EVENTS, values_table(column))
-        singly = [Partitioned.whole({"value": part[column_name(column)]}) for part in self.merger.stack(EVENTS).parts]
+    def _values(self, column: str, category: Category | None) -> Values:
+        table, events = values_table(column, category), self.merger.stack(EVENTS)
+        counted, timeline = self.merger.stack(table), self.timeline_of(EVENTS, table)
+        singly = [Partitioned.whole({"value": part[column_name(column)]}) for part in events.parts]
+        if category and singly:
+            rows = self.merger.once(("categories", category.column), lambda: self._as_given(category.column))
+            singly = [Partitioned.whole({"value": category.only(events.coded(column_name(column)), rows)})]
         values, n = Stack([*singly, *counted.parts]).coded("value"), np.ones(len(timeline), np.int64)
         n[sum(map(len, singly)) :] = counted.numbers("n", np.int64)
         if values.vocabulary.missing >= 0:
@@ -143,6 +147,10 @@ class History:
         return Values(
             timeline, values[timeline.order], gather(n, timeline.order) if counted.parts else n[: len(timeline)]
         )
+
+    def _as_given(self, column: str) -> Rows:
+        values = self.merger.stack(EVENTS).values(column_name(column))
+        return Rows(len(values), {column: values})
 
     def _aggregated(self, timeline: str) -> list[str]:
         return [timeline, *(timeline + name for name in HALOS)] if self.has_halos else [timeline]
@@ -157,41 +165,3 @@ def _each(count: int) -> Ids:
 
 def timeline_name(aggregator: Aggregator) -> str:
     return LABELS if isinstance(aggregator, KnownLabels) else ROWS
-
-
-class Lookback:
-    """A history as some questions see it. It keeps one aggregator's states at a time, so features go by aggregator."""
-
-    def __init__(self, history: History, questions: Timeline, picked_columns: Sequence[str]) -> None:
-        """`picked_columns` decide which of several rows at one instant a lag takes."""
-        self.history, self.questions, self.picked_columns = history, questions, picked_columns
-        self._ranges: dict[tuple[int, int], tuple[Ids, Ids]] = {}
-        self._aggregator: Aggregator | None = None
-        self._windows: dict[int, Numbers] = {}
-
-    def ranges(self, events: Timeline, window: int) -> tuple[Ids, Ids]:
-        """For each question, where its window starts and stops among some events."""
-        asked = self.questions
-        if (which := (id(events), window)) in self._ranges:
-            return self._ranges[which]
-        if window == FOREVER and events is asked:
-            starts, stops = sliding.events_before_each(asked.key_ids, asked.times)
-        elif window == FOREVER:
-            starts, stops = sliding.earlier_events(asked.key_ids, asked.times, events.key_ids, events.times)
-        else:
-            starts, stops = self.ranges(events, FOREVER)
-            starts = sliding.window_starts(asked.times, starts, stops, events.times, window)
-        return self._ranges.setdefault(which, (starts, stops))
-
-    def over_window(self, aggregator: Aggregator, window: int) -> Numbers:
-        """The state of each question's window."""
-        if aggregator is not self._aggregator and aggregator != self._aggregator:
-            self._aggregator, self._windows = aggregator, {}
-            self._states = self.history.for_sliding(aggregator)
-            self._timeline = self.history.timeline(timeline_name(aggregator))
-        if window not in self._windows:
-            state = aggregator.over_ranges(self._states, *self.ranges(self._timeline, window))
-            if replaced := self.history.replaced_labels(aggregator):
-                state = {name: state[name] + more for name, more in replaced.seen_by(self.questions, window).items()}
-            self._windows[window] = state
-        return self._windows[window]

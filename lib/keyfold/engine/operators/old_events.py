@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from keyfold.engine.aggregates.base import Aggregator, Numbers
+from keyfold.engine.aggregates.first_times import least
 from keyfold.engine.input.timing import FOREVER
 from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import gather
@@ -46,6 +47,10 @@ class Old:
     def sparing_latest(self, events: Timeline) -> "Old":
         """So is the instant of each key's latest old event among these."""
         return replace(self, spared=[*self.spared, _last_before(events.key_ids, events.times, self.cutoffs, 1)])
+
+    def sparing_earliest(self, events: Timeline) -> "Old":
+        """And that of each key's first."""
+        return replace(self, spared=[*self.spared, least(events.times, events.key_ids, len(self.cutoffs))])
 
     def flags(self, timeline: Timeline) -> Flags:
         is_old = timeline.times < gather(self.cutoffs, timeline.key_ids)

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keyfold.engine.aggregates.base import Numbers
-from keyfold.engine.kernels import sliding, sums
-from keyfold.engine.kernels.arrays import gather
+from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.kernel import Counts, Ids
 from keyfold.engine.operators.timeline import Timeline
 from keyfold.io.arrays import Array
@@ -35,14 +34,8 @@ class ReplacedLabels:
 
     def seen_by(self, questions: Timeline, window: int) -> Numbers:
         """For each question, the sums of those that arrived in its window and still held."""
-        last_seen = self.since + np.minimum(self.until - self.since, window)
-        starts, stops = (self._first_after(questions, times) for times in (self.since, last_seen))
+        starts, stops = questions.seeing(self.key_ids, self.key_count, self.since, self.until, window)
         return {name: sums.add_over_ranges(values, starts, stops, len(questions)) for name, values in self.sums.items()}
-
-    def _first_after(self, questions: Timeline, times: Counts) -> Ids:
-        in_order = Timeline.of(self.key_ids, self.key_count, times + 1)
-        places = sliding.earlier_events(in_order.key_ids, in_order.times, questions.key_ids, questions.times)[1]
-        return gather(places, in_order.places)
 
     def flattened(self) -> "ReplacedLabels":
         """Cut and added up so that none overlap. It is the same to a window without end, and small on a coarse grid."""

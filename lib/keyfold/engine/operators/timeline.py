@@ -48,6 +48,17 @@ class Timeline:
         ours = self.key_ids, self.times
         return Timeline(*sliding.interleave(*ours, other.key_ids, other.times, other.order + np.int32(len(self))))
 
+    def seeing(self, key_ids: Ids, key_count: int, since: Counts, until: Counts, window: int) -> tuple[Ids, Ids]:
+        """Where these are questions: for some events, the interval of those whose window has each while it holds."""
+
+        def first_after(times: Counts) -> Ids:
+            in_order = Timeline.of(key_ids, key_count, np.minimum(times, FOREVER - 1) + 1)
+            places = sliding.earlier_events(in_order.key_ids, in_order.times, self.key_ids, self.times)[1]
+            return gather(places, in_order.places)
+
+        in_window_until = until if window == FOREVER else np.minimum(since, FOREVER - window) + window
+        return first_after(since), first_after(np.minimum(until, in_window_until))
+
     @cached_property
     def places(self) -> Ids:
         """For each event as it was given, its place here."""

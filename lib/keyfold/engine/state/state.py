@@ -55,7 +55,7 @@ class State:
         return [payload for segment in segments for payload in segment.load(operator, hashes, span)]
 
     def _hashes(self, operator: Operator, keys: Partitioned) -> Hashes:
-        types = self.key_types.get(operator.source.name, {})
+        types = self.key_types.get(operator.source.whole.name, {})
         columns = [as_arrow(column) for column in keys.columns.values()]
         for place, name in enumerate(operator.key):
             if name in types and not hashes_alike(saved := types[name], columns[place].type):

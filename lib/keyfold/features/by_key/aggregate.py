@@ -11,18 +11,23 @@ from keyfold.config.by_key import AggregateSpec
 from keyfold.engine.aggregates.base import AggregateState, Aggregator
 from keyfold.engine.aggregates.extremes import Extremes
 from keyfold.engine.aggregates.moments import Moments
+from keyfold.engine.aggregates.skewness import ThirdMoments
 from keyfold.engine.aggregates.sums import Sum
 from keyfold.engine.aggregates.totals import Totals
+from keyfold.engine.aggregates.trend import Trend
 from keyfold.engine.aggregates.user import UserAggregator
 from keyfold.engine.input.rows import Key, Rows
+from keyfold.engine.input.timing import DAY, Timing
 from keyfold.engine.kernels.arrays import FLOAT32, as_floats, float32_column
 from keyfold.engine.kernels.kernel import Floats, kernel
 from keyfold.engine.operators.answers import Answer
-from keyfold.engine.operators.base import Feature
+from keyfold.engine.operators.base import Feature, OperatorFeature
 from keyfold.engine.operators.by_key import KeyedFeature
+from keyfold.engine.operators.lookback import Frame
 from keyfold.engine.shuffle.payload import Table
+from keyfold.features.by_key.per import split
 from keyfold.features.by_time.decay import decayed
-from keyfold.features.by_time.window import with_windows
+from keyfold.features.by_time.window import Windowed, with_windows
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import Array, to_arrow
 from keyfold.io.types import is_time
@@ -33,6 +38,10 @@ def _statistic(name: str, state: AggregateState) -> Floats:
     n, numbers = state["n"], state.numbers
     if name == "std":
         return _std(n, state["m2"])
+    if name == "skew":
+        return _skew(n, state["m2"], state["m3"])
+    if name == "slope":
+        return _slope(n, state["m2"], state["cross"])
     if name in numbers or "sum" in numbers:
         return _of_values(n, state[name if name in numbers else "sum"], name == "mean")
     return _of_moments(n, state["anchor"], state["offset"], name == "mean")
@@ -43,6 +52,25 @@ def _std(n: Array, m2: Floats) -> Floats:
     result = np.empty(len(n))
     for i in range(len(n)):
         result[i] = np.sqrt(m2[i] / (n[i] - 1)) if n[i] > 1 else np.nan
+    return result
+
+
+@kernel
+def _skew(n: Array, m2: Floats, m3: Floats) -> Floats:
+    """The adjusted Fisher-Pearson coefficient. As in pandas, it takes three values, and is 0 if they are all equal."""
+    result = np.full(len(n), np.nan)
+    for i in range(len(n)):
+        if n[i] > 2:
+            result[i] = 0.0 if m2[i] == 0 else n[i] / (n[i] - 2) * np.sqrt((n[i] - 1) / m2[i]) * (m3[i] / m2[i])
+    return result
+
+
+@kernel
+def _slope(n: Array, m2: Floats, cross: Floats) -> Floats:
+    """Of the least-squares line, in a day. It takes two different times."""
+    result = np.empty(len(n))
+    for i in range(len(n)):
+        result[i] = DAY * cross[i] / m2[i] if n[i] > 1 and m2[i] > 0 else np.nan
     return result
 
 
@@ -75,6 +103,10 @@ class Aggregate(KeyedFeature):
         of = self.of
         values = of.values(state.numbers) if isinstance(of, UserAggregator) else _statistic(self.statistic, state)
         return {"value": as_floats(values, self.type)}
+
+    def looking_back(self, name: str, timing: Timing, frame: Frame) -> Windowed:
+        plain = replace(self, of=replace(self.of, is_of_events=True)) if isinstance(self.of, Trend) else self
+        return Windowed(name, self.key, timing, frame, plain, source=self.source)
 
 
 @dataclass(frozen=True)
@@ -146,22 +178,34 @@ class Asked:
     table: Resolver
     has_moments: bool  # Whether another statistic of the entry needs them. They give sums and means too.
 
+    @property
+    def timing(self) -> Timing:
+        """For a statistic that needs a time."""
+        timing = self.table.timing_for("stats")
+        assert timing
+        return timing
+
 
 def expand(spec: AggregateSpec, resolver: Resolver) -> Iterator[Feature]:
-    of_users = resolver.job.code["statistics"]
+    for table in resolver.sources_of(spec):
+        yield from split(_of_table(spec, table), spec, table)
+
+
+def _of_table(spec: AggregateSpec, table: Resolver) -> Iterator[OperatorFeature]:
+    of_users = table.job.code["statistics"]
     statistics = {name: OF_A_USER if name in of_users else statistic_named(name) for name in spec.stats}
     has_moments = "std" in statistics or any(statistic.is_relative for statistic in statistics.values())
-    for table in resolver.tables_named(spec.tables):
-        keys, columns = table.keys_named("by", spec.by), _columns(spec, statistics.values(), table)
-        for column, (key_name, key), statistic in product(columns, keys, spec.stats):
-            name = f"{table.prefix}{column}_{statistic}_by_{key_name}"
-            if spec.half_life:
-                yield from decayed(name, key, column, statistic, spec.half_life, spec.window, table)
-            else:
-                feature = imported(statistics[statistic].feature)(
-                    Asked(name, key, statistic, column, table, has_moments)
-                )
-                yield from with_windows(replace(feature, source=table.source), spec.window, table)
+    keys, columns = table.keys_named("by", spec.by), [*_columns(spec, statistics.values(), table)]
+    timed = [name for name, statistic in statistics.items() if statistic.needs_time]
+    if timed and not table.timing_for("stats", f'"{timed[0]}"'):
+        return
+    for column, (key_name, key), statistic in product(columns, keys, spec.stats):
+        name = f"{table.prefix}{column}_{statistic}_by_{key_name}"
+        if spec.half_life:
+            yield from decayed(name, key, column, statistic, spec, table)
+        else:
+            feature = imported(statistics[statistic].feature)(Asked(name, key, statistic, column, table, has_moments))
+            yield from with_windows(replace(feature, source=table.source), spec, table)
 
 
 def _columns(spec: AggregateSpec, statistics: Collection[Statistic], table: Resolver) -> Iterator[str]:
@@ -180,6 +224,14 @@ def moment(asked: Asked) -> KeyedFeature:
     of = Moments(asked.column) if asked.has_moments else Sum(asked.column)  # Moments take over twice the bytes.
     float_type = asked.table.sum_type if asked.statistic == "sum" else FLOAT32
     return Aggregate(asked.name, asked.key, asked.statistic, of, float_type=float_type)
+
+
+def skew(asked: Asked) -> KeyedFeature:
+    return Aggregate(asked.name, asked.key, asked.statistic, ThirdMoments(asked.column))
+
+
+def slope(asked: Asked) -> KeyedFeature:
+    return Aggregate(asked.name, asked.key, asked.statistic, Trend(asked.column, asked.timing))
 
 
 def relative(asked: Asked) -> KeyedFeature:

@@ -13,7 +13,7 @@ from keyfold.config.patterns import folded
 from keyfold.engine.input.rows import Key, Rows
 from keyfold.engine.kernels import sums
 from keyfold.engine.kernels.arrays import gather
-from keyfold.engine.kernels.grouping import Groups, code
+from keyfold.engine.kernels.grouping import Groups, code, places_in
 from keyfold.engine.kernels.kernel import Ids
 from keyfold.engine.operators.base import RowFeature
 from keyfold.engine.operators.global_statistics import GlobalStatistic, OnUpdate
@@ -31,20 +31,24 @@ class _Distinct(GlobalStatistic):
     """A key's values, in columns named by number, with their `n` rows."""
 
     key: Key
+    limit: ClassVar[int] = MAX_VALUES
 
     @property
     def needs(self) -> Key:
         return self.key
 
+    def too_many(self) -> InputError:
+        return InputError(
+            f"the key ({', '.join(self.key)}) has over {MAX_VALUES:,} values, too many to number. "
+            "Use its count or its target encoding."
+        )
+
     def share(self, rows: Rows) -> pa.Table:
         return self._counted(rows.groups(self.key), np.ones(rows.count, np.int64))
 
     def _counted(self, groups: Groups, n: np.ndarray) -> pa.Table:
-        if groups.count > MAX_VALUES:
-            raise InputError(
-                f"the key ({', '.join(self.key)}) has over {MAX_VALUES:,} values, too many to number. "
-                "Use its count or its target encoding."
-            )
+        if groups.count > self.limit:
+            raise self.too_many()
         values = key_columns([column.decode() for column in groups.keys])
         return pa.table(values | {"n": to_arrow(sums.add_up(n, groups.ids, groups.count))})
 
@@ -69,7 +73,7 @@ class AllValues(_Distinct):
         values = self._in_order(shares).drop_columns("n")
         if saved is None:
             return values
-        new = values.filter(_places(saved, [column.combine_chunks() for column in values.columns]) < 0)
+        new = values.filter(places_in(saved, [column.combine_chunks() for column in values.columns]) < 0)
         return pa.concat_tables([saved.cast(values.schema), new])
 
 
@@ -86,16 +90,6 @@ class CommonestValues(_Distinct):
         return values.take(pc.sort_indices(values, [("n", "descending")])[: self.most]).drop_columns("n")
 
 
-def _places(vocabulary: pa.Table, columns: list[pa.Array]) -> Ids:
-    """Where each row of `columns` stands in the vocabulary, or -1."""
-    groups = Groups.of(
-        *(code(column, *known.chunks) for column, known in zip(columns, vocabulary.columns, strict=True))
-    )
-    places = np.full(groups.count, -1, np.int32)
-    places[groups.ids[len(columns[0]) :]] = np.arange(len(vocabulary))
-    return gather(places, groups.ids[: len(columns[0])])
-
-
 @dataclass(frozen=True)
 class _Numbered(RowFeature):
     statistic: _Distinct
@@ -108,7 +102,7 @@ class _Numbered(RowFeature):
     def _numbers(self, rows: Rows) -> Ids:
         def look_up() -> Ids:
             groups = rows.groups(self.statistic.key)
-            return gather(_places(self.vocabulary, [column.decode() for column in groups.keys]), groups.ids)
+            return gather(places_in(self.vocabulary, [column.decode() for column in groups.keys]), groups.ids)
 
         return rows.once(self.statistic, look_up)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
+from keyfold.config.by_key import CountSpec
 from keyfold.engine.aggregates.base import AggregateState, Aggregator
 from keyfold.engine.aggregates.counts import RowCount
 from keyfold.engine.aggregates.totals import Totals
@@ -15,10 +16,12 @@ from keyfold.engine.input.rows import EVERYONE, Rows
 from keyfold.engine.input.timing import Timing
 from keyfold.engine.kernels.arrays import as_float32, float32_column
 from keyfold.engine.operators.answers import Answer
-from keyfold.engine.operators.base import Feature
+from keyfold.engine.operators.base import Feature, OperatorFeature
 from keyfold.engine.operators.by_key import ADDED_ROWS, KeyedFeature
-from keyfold.engine.operators.by_time import PastFeature
+from keyfold.engine.operators.lookback import Frame
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.shuffle.payload import Table
+from keyfold.features.by_key.per import split
 from keyfold.features.by_time.decay import decayed
 from keyfold.features.by_time.window import Windowed, with_windows
 from keyfold.features.resolver import Resolver
@@ -49,10 +52,10 @@ class Count(KeyedFeature):
             return {"value": as_float32(n / np.maximum(rows, 1))}
         return {"value": (n == 1).astype(n.dtype) if self.form == "unique" else n}
 
-    def looking_back(self, name: str, timing: Timing, window: int) -> PastFeature:
+    def looking_back(self, name: str, timing: Timing, frame: Frame) -> PastFeature:
         form = {"count": Windowed, "freq": EarlierShare, "unique": IsFirst}[self.form]
         count = replace(self, form="count", only_real=False)
-        return form(name, self.key, timing, window, count, source=self.source)
+        return form(name, self.key, timing, frame, count, source=self.source)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class EarlierShare(Windowed):
     def helpers(self) -> Sequence[Feature]:
         name, everyone = f" rows of {self.source.name} in {self.window}", (EVERYONE,)
         count = Count(name, everyone, "count", source=self.source)
-        return [Windowed(name, everyone, self.timing, self.window, count, source=self.source)]
+        return [Windowed(name, everyone, self.timing, self.looks, count, source=self.source)]
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         with np.errstate(all="ignore"):
@@ -83,17 +86,25 @@ class IsFirst(Windowed):
         return to_arrow((answer["value"] == 0).view(np.int8))
 
 
+def _of_table(setting: str, form: Form, spec: Any, table: Resolver) -> Iterator[OperatorFeature]:
+    only_real = bool(table.job.data.padded) and not table.source.whole.name
+    for key_name, key in table.keys_named(setting, getattr(spec, setting)):
+        name = f"{table.prefix}{key_name}_{form}"
+        if getattr(spec, "half_life", None):
+            yield from decayed(name, key, None, "count", spec, table)
+        else:
+            yield from with_windows(Count(name, key, form, only_real, source=table.source), spec, table)
+
+
 def _expand(setting: str, form: Form, spec: Any, resolver: Resolver) -> Iterator[Feature]:
-    for table in resolver.tables_named(spec.tables):
-        only_real = bool(resolver.job.data.padded) and table is resolver
-        for key_name, key in table.keys_named(setting, getattr(spec, setting)):
-            name = f"{table.prefix}{key_name}_{form}"
-            if half_lives := getattr(spec, "half_life", None):
-                yield from decayed(name, key, None, "count", half_lives, spec.window, table)
-            else:
-                yield from with_windows(Count(name, key, form, only_real, source=table.source), spec.window, table)
+    for table in resolver.sources_of(spec):
+        yield from _of_table(setting, form, spec, table)
 
 
-expand_count = partial(_expand, "count", "count")
+def expand_count(spec: CountSpec, resolver: Resolver) -> Iterator[Feature]:
+    for table in resolver.sources_of(spec):
+        yield from split(_of_table("count", "count", spec, table), spec, table)
+
+
 expand_frequency = partial(_expand, "frequency", "freq")
 expand_unique = partial(_expand, "unique", "unique")

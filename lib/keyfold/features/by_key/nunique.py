@@ -41,8 +41,8 @@ class Nunique(ValuesFeature):
 
 
 def expand(spec: NuniqueSpec, resolver: Resolver) -> Iterator[Feature]:
-    for table in resolver.tables_named(spec.tables):
+    for table in resolver.sources_of(spec):
         keys = table.keys_named("by", spec.by)
         for column, (key_name, key) in product(table.columns("nunique", spec.nunique), keys):
             feature = Nunique(f"{table.prefix}{column}_nunique_by_{key_name}", key, column, source=table.source)
-            yield from with_windows(feature, spec.window, table)
+            yield from with_windows(feature, spec, table)

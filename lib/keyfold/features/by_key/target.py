@@ -5,7 +5,7 @@ the other folds for a training row, and every fold for any other. A key without 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from keyfold.features.by_key.shrinkage import Shrinkage
 from keyfold.features.by_time.target_window import windowed_targets
 from keyfold.features.resolver import Resolver
 from keyfold.io.arrays import Array, texts
+from keyfold.io.expressions import Expression
 
 # A state with this statistic weighs labels by an entry's own `weight` alone, and has these smoothings for "auto".
 FIXED_SMOOTHINGS = "encodings-of-format-1"
@@ -89,6 +90,8 @@ class TargetEncoding(KeyedFeature):
     labels: Labels
     shrinkage: Shrinkage
     noise: float
+
+    reads_labels = True
 
     @property
     def aggregator(self) -> LabelSums:
@@ -157,18 +160,31 @@ def expand(spec: TargetSpec, resolver: Resolver) -> Iterator[Feature]:
         return
     if spec.weight and not (resolver.exists("weight", spec.weight) and resolver.is_weight("weight", spec.weight)):
         return
+    where = _condition(spec.where, resolver) if spec.where else None
+    if spec.where and not where:
+        return
     data, stored = resolver.job.data, resolver.learned.get(FIXED_SMOOTHINGS)
     weight, exposure = (spec.weight or data.weight, data.exposure) if stored is None else (spec.weight, None)
     estimated = {} if stored is None else dict(zip(*(c.to_pylist() for c in stored.columns), strict=True))
     for key_name, key in resolver.keys_named("target", spec.target):
         for ending, of_class in _classes(resolver):
-            name, labels = f"{key_name}_target{ending}", Labels(of_class, weight, exposure)
+            name, labels = f"{key_name}_target{ending}", Labels(of_class, weight, exposure, where)
             how = spec.blend or (estimated.get(name, UNKNOWN) if isinstance(spec.smoothing, str) else spec.smoothing)
             shrinkage = Shrinkage(how, counts_rows=labels.is_weighted and not spec.weight)
-            if spec.window:
+            if spec.looks_back:
                 yield from windowed_targets(name, key, labels, shrinkage, spec, resolver)
             else:
                 yield TargetEncoding(name, key, labels, shrinkage, spec.noise)
+
+
+def _condition(sql: str, resolver: Resolver) -> Expression | None:
+    """Labels are summed before any feature is made, so it may read none."""
+    resolver.may_use_features = False
+    condition = resolver.condition("where", sql)
+    resolver.may_use_features = True
+    if condition:
+        resolver.labelling = replace(resolver.labelling, filters=[*resolver.labelling.filters, *condition.needs])
+    return condition
 
 
 def _classes(resolver: Resolver) -> list[tuple[str, int | None]]:

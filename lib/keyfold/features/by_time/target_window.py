@@ -1,48 +1,71 @@
-"""`target` with a window: the labels of a key that reached the state in [t - window, t).
+"""`target` that looks back: the labels of a key that reached the state in [t - window, t).
+
+With `last` or `half_life` they are read as events, since the steps back and the ages go by their rows' own times.
 
 The prior is the mean of all labels that arrived before the hour in which `t` falls. The grid of hours is fixed, so no
 later row can move it. While no hour has a label, a key's own mean stands unshrunk.
 """
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from keyfold.config.by_key import TargetSpec
+from keyfold.engine.aggregates.base import Aggregator
+from keyfold.engine.aggregates.decay import Decay, DecayedLabels
 from keyfold.engine.aggregates.labels import KnownLabels, Labels
+from keyfold.engine.input.label_events import LABEL
 from keyfold.engine.input.rows import EVERYONE, Key, Rows
-from keyfold.engine.input.timing import FOREVER
+from keyfold.engine.input.source import Source
 from keyfold.engine.kernels.arrays import as_floats, float32_column, float_column
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import Feature
-from keyfold.engine.operators.by_time import PastFeature
-from keyfold.engine.operators.history import Lookback
+from keyfold.engine.operators.lookback import Frame, Lookback
+from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.shuffle.payload import Table
 from keyfold.features.by_key.shrinkage import Shrinkage
+from keyfold.features.by_time.window import named_frames
 from keyfold.features.resolver import Resolver
-from keyfold.io.arrays import raw, to_arrow
+from keyfold.io.arrays import Array, raw, to_arrow
 
 
 @dataclass(frozen=True)
 class LabelsSoFar(PastFeature):
     labels: Labels
+    half_life: float | None = field(default=None, kw_only=True)  # In ticks, where the labels are read as events.
+
+    reads_labels = True
 
     @cached_property
-    def aggregator(self) -> KnownLabels:
-        return KnownLabels(self.labels)
+    def aggregator(self) -> Aggregator:
+        if self.half_life is None:
+            return KnownLabels(self.labels)
+        return DecayedLabels(LABEL, self.half_life, replace(self.labels, where=None))  # Its source has the condition.
+
+    def sums(self, lookback: Lookback) -> tuple[Array, Array]:
+        """The weight of the labels that each question sees, and their weighted sum."""
+        state = lookback.state(self.aggregator, self.frame)
+        if not isinstance(self.aggregator, Decay):
+            return state["weight"] if "weight" in state else state["n"].astype(np.int64), state["sum"]
+        left = self.aggregator.faded(state, lookback.questions.times + self.delay)
+        return state["weight"] * left, state["sum"] * left
 
 
 @dataclass(frozen=True)
 class LabelTally(LabelsSoFar):
     """The labels' sum, which for two classes is the number of known positives, or their number."""
 
-    field: str
+    statistic: str
 
     def answer(self, lookback: Lookback) -> Table:
-        return {"value": as_floats(lookback.over_window(self.aggregator, self.window)[self.field], self.type)}
+        count, total = self.sums(lookback)
+        return {"value": as_floats(total if self.statistic == "sum" else count, self.type)}
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         return float_column(answer["value"], self.type)
@@ -59,7 +82,7 @@ class RunningRatio(LabelsSoFar):
         return self.timing.ticks("1h")
 
     def answer(self, lookback: Lookback) -> Table:
-        sums = lookback.over_window(self.aggregator, self.window)
+        sums = lookback.state(self.aggregator, self.frame)
         with np.errstate(all="ignore"):
             return {"value": sums[self.fields[0]] / sums[self.fields[1]]}
 
@@ -78,14 +101,14 @@ class WindowedTarget(LabelsSoFar):
             ("sum", "weight" if self.labels.is_weighted else "n"),
             *[("weight", "n")] * self.shrinkage.counts_rows,
         ]
+        of_all = KnownLabels(self.labels).name
         return [
-            RunningRatio(f" {fields} of {self.aggregator.name}", (EVERYONE,), self.timing, FOREVER, self.labels, fields)
+            RunningRatio(f" {fields} of {of_all}", (EVERYONE,), self.timing, Frame(), self.labels, fields)
             for fields in ratios
         ]
 
     def answer(self, lookback: Lookback) -> Table:
-        sums = lookback.over_window(self.aggregator, self.window)
-        return {"n": sums["weight"] if "weight" in sums else sums["n"].astype(np.int64), "sum": sums["sum"]}
+        return dict(zip(("n", "sum"), self.sums(lookback), strict=True))
 
     def finish(self, answer: Answer, rows: Rows) -> pa.Array:
         prior, *row_weight = (raw(rows.columns[helper.name]) for helper in self.helpers)
@@ -97,18 +120,22 @@ class WindowedTarget(LabelsSoFar):
 def windowed_targets(
     name: str, key: Key, labels: Labels, shrinkage: Shrinkage, spec: TargetSpec, resolver: Resolver
 ) -> Iterator[LabelsSoFar]:
-    timing = resolver.timing_for("window")
-    if timing and resolver.job.folds.kind != "forward":
-        resolver.fault(
-            "window",
-            f"a windowed target needs forward validation: with {resolver.job.folds.kind} folds, validated rows' labels "
-            'would reach later fitted rows. Remove "folds.kind".',
-        )
-    elif timing:
-        for statistic in spec.stats or ["mean"]:
-            for window, ticks in zip(spec.window, map(timing.ticks, spec.window), strict=True):
-                if statistic == "mean":
-                    yield WindowedTarget(f"{name}_{window}", key, timing, ticks, labels, shrinkage)
-                else:
-                    how = key, timing, ticks, Labels(labels.of_class), "sum" if statistic == "sum" else "n"
-                    yield LabelTally(f"{name}_{statistic}_{window}", *how, float_type=resolver.sum_type)
+    setting = "half_life" if spec.half_life else "last" if spec.last else "window"
+    if not ((timing := resolver.timing_for(setting)) and resolver.may_see_labels(setting, "a windowed target")):
+        return
+    source, half_lives = Source(), dict[str, float | None]({"": None})
+    if spec.half_life or spec.last:
+        source = source.as_label_events(timing)
+        source = source.narrowed(labels.where, timing) if labels.where else source
+        half_lives = {f"_decay_{each}": timing.ticks(each) for each in spec.half_life} or {"": math.inf}
+    for statistic, (ending, half_life) in product(spec.stats or ["mean"], half_lives.items()):
+        how: dict[str, Any] = {"source": source, "half_life": half_life}
+        called = name if statistic == "mean" else f"{name}_{statistic}"
+        for full_name, frame in named_frames(called + ending, spec, timing):
+            if statistic == "mean":
+                yield WindowedTarget(full_name, key, timing, frame, labels, shrinkage, **how)
+            else:
+                unweighted = Labels(labels.of_class, where=labels.where)
+                yield LabelTally(
+                    full_name, key, timing, frame, unweighted, statistic, float_type=resolver.sum_type, **how
+                )
