@@ -137,7 +137,7 @@ DESCRIPTIONS = {
     "Range.low": "The lowest value to try.",
     "Range.high": "The highest value to try.",
     "Range.log": "Whether the range is searched on a log scale.",
-    "Entry.description": "What these features are for. It is shown by check and in the report, and saved with the columns.",
+    "Entry.description": "What these features are for. It reaches check, the report and the columns' metadata.",
     "NamedEntry.name": "The name of the one column that this entry makes.",
     "KeyedEntry.where": "A SQL condition. The entry sees only the rows that meet it.",
     "SplitEntry.per": "A column, for each of whose commonest values the entry makes a column.",

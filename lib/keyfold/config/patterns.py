@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import re
 import unicodedata
 
 

@@ -51,8 +51,9 @@ def _named(features: Iterator[Feature], spec: Any, resolver: Resolver) -> Iterab
 
 def _reads(feature: Feature) -> set[str]:
     """Of the job's own rows."""
-    is_of_own_rows = isinstance(feature, OperatorFeature) and feature.source.table == OWN_TABLE
-    return {*feature.needs, *(feature.source.with_sources(feature.source_needs) if is_of_own_rows else ())}
+    if isinstance(feature, OperatorFeature) and feature.source.table == OWN_TABLE:
+        return {*feature.needs, *feature.source.with_sources(feature.source_needs)}
+    return {*feature.needs}
 
 
 def _shows_no_label(feature: Feature, resolver: Resolver) -> bool:

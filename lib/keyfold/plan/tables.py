@@ -93,7 +93,7 @@ def _side_table(
 def selection(
     resolver: Resolver, section: str, derive: Mapping[str, str], where: str | None, replaceable: Collection[str] = ()
 ) -> Selection:
-    """`section` is where the job file has these settings. A derived column may take the place of a `replaceable` one."""
+    """`section` is where the job file has these settings. A derived column may replace a `replaceable` one."""
     derived, replaced = {}, {}
     for name, sql in derive.items():
         place = f"{section}.derive.{name}".removeprefix("data.")

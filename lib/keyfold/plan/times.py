@@ -213,12 +213,12 @@ def check_tables_meet(job: Job, totals: TotalsBySource, sources: list[Source]) -
     ours = totals[""].times if "" in totals else None
     for source in sources:
         theirs = totals[source.name].times if source.name in totals else None
-        if source.whole.name and ours and theirs and not job.tables[source.whole.name].time_unit:
+        if (name := source.whole.name) and ours and theirs and not job.tables[name].time_unit:
             earlier, later = sorted([ours, theirs])
             if later[0] > _OTHER_UNIT * earlier[1] > 0 and source.timing and later[0] > source.timing.ticks("365d"):
                 raise InputError(
-                    f'tables.{source.whole.name}.time: "{source.timing.column}" is nowhere near "{job.data.time}", so they '
-                    f"have different units. Set `data.time_unit` and `tables.{source.whole.name}.time_unit`."
+                    f'tables.{name}.time: "{source.timing.column}" is nowhere near "{job.data.time}", so they '
+                    f"have different units. Set `data.time_unit` and `tables.{name}.time_unit`."
                 )
 
 

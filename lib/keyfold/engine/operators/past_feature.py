@@ -94,7 +94,7 @@ class PastFeature(OperatorFeature, ABC):
     def event_columns(self) -> Sequence[str]:
         if self.merged:
             return self.merged.needs
-        return [*filter(None, [self.values_of, self.category and self.category.column])]
+        return [*filter(None, [self.values_of, self.category.column if self.category else None])]
 
     @abstractmethod
     def answer(self, lookback: Lookback) -> Table:

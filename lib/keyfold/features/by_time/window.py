@@ -20,7 +20,7 @@ from keyfold.engine.input.timing import Timing
 from keyfold.engine.operators.answers import Answer
 from keyfold.engine.operators.base import OperatorFeature
 from keyfold.engine.operators.by_key import KeyedFeature, ValuesFeature
-from keyfold.engine.operators.lookback import Lookback
+from keyfold.engine.operators.lookback import Frame, Lookback
 from keyfold.engine.operators.past_feature import PastFeature
 from keyfold.engine.shuffle.payload import Table
 from keyfold.features.resolver import Resolver
