@@ -299,7 +299,7 @@ def test_a_fold_has_the_labels_as_they_stood_when_its_block_began(project):
     published, job_file = project.features(), load_job(project.job_file)
     saved = open_state(job_file, Store.of(job_file).published(), as_built=True)
     table, plan = PublishedTable(Location.parse(str(published.path("train"))), 300), saved.plan
-    whole = read_rows(plan.job, plan, select_inputs(plan.job, plan), table, saved.state, [])[0]
+    whole = read_rows(plan.job, plan, select_inputs(plan.job, plan), table, saved.state, None, [])[0]
     rows, column = published.table("train").to_pylist(), [each.name for each in whole.inputs].index("k_target")
 
     def encoding(row, seen):
