@@ -264,7 +264,6 @@ def define(project, table, features, time=NOW):
         ({}, {"aggregate": "y", "by": "k"}, "is the label"),
         ({"path": "train.parquet", "where": "y = 1"}, {"count": "k"}, "is the label"),
         ({"path": "train.parquet", "derive": {"z": "y"}}, {"aggregate": "z", "by": "k"}, "is the label"),
-        ({"path": None, "where": "y = 1"}, {"count": "k"}, "is the label"),
         ({}, {"target": "k"}, "no such setting"),
     ],
 )

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 
 HOUR = 3600
 
@@ -34,6 +35,8 @@ def statistic(name, values, own=None):
         return min(counts, key=lambda value: (-counts[value], value)) if name == "mode" else entropy
     if values and (name == "median" or name[0] == "q"):
         return float(np.quantile(values, 0.5 if name == "median" else int(name[1:]) / 100))
+    if name == "skew":
+        return None if len(values) < 3 else float(pd.Series(values, dtype=float).skew())
     if len(values) < (2 if name in ("std", "zscore") else 1):
         return None
     if name in ("difference", "ratio", "zscore"):

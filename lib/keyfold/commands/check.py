@@ -24,10 +24,11 @@ def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
     prepared = prepare(job_file, compare([], sources), progress)
     model_inputs = set(select_inputs(job, prepared.plan).names if job.data.has_target else ())
     files = {role: [file.rows for file in prepared.inputs.files if file.role == role] for role in job.paths()}
+    described = {name: {"description": text} for name, text in prepared.plan.descriptions.items()}
     return {
         "tables": {role: {"files": len(rows), "rows": sum(rows)} for role, rows in files.items()},
         "columns": [
-            column.model_dump() | {"model_input": column.name in model_inputs}
+            column.model_dump() | {"model_input": column.name in model_inputs} | described.get(column.name, {})
             for column in prepared.plan.records()["train"]
         ],
         "published": preview(prepared, sources, published) if published else None,

@@ -39,7 +39,7 @@ class Prepared:
 
     def reader(self, context: Context) -> ChunkReader:
         files = [as_parquet(file, self.inputs, self.staging) for file in self.inputs.files]
-        rows, schema = sum(file.rows for file in main_files(files, self.plan.reader)), self.plan.schemas()["train"]
+        rows, schema = sum(file.rows for file in main_files(files, self.plan.reader)), self.plan.expected_schema()
         split_rows = self.plan.job.engine.split_rows or sizing.split_rows(rows, schema, context.runner.slots)
         return ChunkReader(self.plan, self.inputs, self.staging, context, split_rows)
 

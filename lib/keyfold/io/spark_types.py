@@ -15,6 +15,7 @@ from pyarrow import types as kinds
 
 from keyfold.errors import InputError
 
+DESCRIPTION = b"description"  # In a column's metadata.
 SCHEMA_KEY = b"org.apache.spark.sql.parquet.row.metadata"
 ZONE_VARIABLE = "KEYFOLD_PARTITION_TIME_ZONE"
 
@@ -130,11 +131,16 @@ def _parts(type_: Mapping[str, Any]) -> list[Any]:
 
 
 def footer_metadata(schema: pa.Schema) -> dict[bytes, str]:
-    """What makes Spark read a written file's durations as intervals. Other types need nothing."""
-    if pa.duration("us") in schema.types:
+    """What makes Spark read a written file's durations as intervals, and its descriptions as comments."""
+    if pa.duration("us") in schema.types or any(map(_comment, schema)):
         with suppress(KeyError):  # Spark cannot read the file anyway.
             return {SCHEMA_KEY: json.dumps(_spark_type(pa.struct(schema)))}
     return {}
+
+
+def _comment(field: pa.Field) -> dict[str, str]:
+    text = (field.metadata or {}).get(DESCRIPTION)
+    return {"comment": text.decode()} if text else {}
 
 
 def quoted(name: str) -> str:
@@ -174,7 +180,9 @@ def _with_zones(type_: pa.DataType, is_instant: Iterator[bool]) -> pa.DataType:
 
 def _spark_type(type_: pa.DataType) -> object:
     if kinds.is_struct(type_):
-        fields = [{"name": f.name, "type": _spark_type(f.type), "nullable": True, "metadata": {}} for f in type_]
+        fields = [
+            {"name": f.name, "type": _spark_type(f.type), "nullable": True, "metadata": _comment(f)} for f in type_
+        ]
         return {"type": "struct", "fields": fields}
     if kinds.is_map(type_):
         key, value = _spark_type(type_.key_type), _spark_type(type_.item_type)

@@ -22,7 +22,6 @@ _USUAL = {
     pa.type_for_alias(name).id for name in ("bool", "int8", "int16", "int32", "int64", "float", "double", "string")
 }
 _CAST_FAILURES = (pa.ArrowInvalid, pa.ArrowNotImplementedError)
-DESCRIPTION = b"description"  # In a column's metadata.
 
 
 def is_number(type_: pa.DataType) -> bool:

@@ -29,7 +29,8 @@ from keyfold.features.by_row.formula import Formula
 from keyfold.features.resolver import Resolver
 from keyfold.io.inputs import Types
 from keyfold.io.sources import is_frame
-from keyfold.io.types import DESCRIPTION, describe
+from keyfold.io.spark_types import DESCRIPTION
+from keyfold.io.types import describe
 from keyfold.plan import tables
 from keyfold.plan.entries import expand
 from keyfold.plan.folds import labelling_for
@@ -291,6 +292,16 @@ class Plan:
 
     def schemas(self) -> dict[Role, pa.Schema]:
         return {role: pa.schema(field for field, _ in columns) for role, columns in self.columns.items()}
+
+    @property
+    def descriptions(self) -> dict[str, str]:
+        return {f.name: f.metadata[DESCRIPTION].decode() for f, _ in self.columns["train"] if f.metadata}
+
+    def expected_schema(self) -> pa.Schema:
+        """Of the training table, with as many columns as `per` may make of a feature that still stands for them all."""
+        waiting = ((f, f.category) for f in self.features if isinstance(f, OperatorFeature) and f.category)
+        more = [pa.field("", f.type) for f, category in waiting for _ in range(category.stands_for - 1)]
+        return pa.schema([*self.schemas()["train"], *more])
 
     def records(self) -> dict[Role, list[ColumnRecord]]:
         return {

@@ -78,6 +78,7 @@ def report(
         gains=gains,
         unused=len(result.predictor.facts.inputs) - len(gains),
         features=features,
+        descriptions=plan.descriptions,
         screening=result.screening,
         dropped=set(result.screening.dropped),
         shown=data_section(uses, train, test, plan.reader.labelling.target, job.data, classes),

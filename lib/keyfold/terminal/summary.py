@@ -106,7 +106,16 @@ def _kept_run(run: Mapping[str, Any]) -> tuple[str, ...]:
 def checked(check: Mapping[str, Any]) -> str:
     columns = check["columns"]
     sizes = [(role, f"{t['rows']:,} rows", counted(t["files"], "file")) for role, t in check["tables"].items()]
-    listed = [(c["name"], c["type"], c["origin"], "model input" if c["model_input"] else "") for c in columns]
+    listed = [
+        (
+            c["name"],
+            c["type"],
+            c["origin"],
+            "model input" * c["model_input"],
+            " ".join(c.get("description", "").split()),
+        )
+        for c in columns
+    ]
     features = counted(sum(column["origin"] == "feature" for column in columns), "feature")
     return "\n".join(
         ["Tables", *table(sizes), "", "Columns", *table(listed), "", f"The job is sound, and makes {features}."]

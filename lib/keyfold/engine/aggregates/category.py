@@ -18,6 +18,7 @@ class Category:
     value: str  # As a feature's name ends.
     place: int = field(compare=False)
     chosen: pa.Table | None = field(compare=False)  # It and its fellows. None until a build has chosen them.
+    stands_for: int = field(default=1, compare=False)  # Until then, how many there may be.
 
     @property
     def name(self) -> str:

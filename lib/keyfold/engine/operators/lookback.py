@@ -74,6 +74,7 @@ class SlidingLookback(Lookback):
         super().__init__(questions, picked_columns)
         self._history = history
         self._ranges: dict[tuple[int, int, int], tuple[Ids, Ids]] = {}
+        self._timelines: list[Timeline] = []  # Kept, so that no other takes the `id` of one.
         self._aggregator: Aggregator | None = None
         self._frames: dict[Frame, Numbers] = {}
 
@@ -82,6 +83,7 @@ class SlidingLookback(Lookback):
         asked = self.questions
         if (which := (id(events), window, last)) in self._ranges:
             return self._ranges[which]
+        self._timelines.append(events)
         if last:
             starts, stops = self._range_of(events, window)
             instant, exists = self.instant(last, Frame())
@@ -123,13 +125,16 @@ class SlidingLookback(Lookback):
             events = ties.of_picked_rows(events, self._history, self.picked_columns, skips_gaps=lag is None)
         keys, times = events.timeline.key_ids, events.timeline.times
         if lag is None:
-            until, reach = asked.times, frame.window
-        else:  # Just that instant, whose rows may have had no value.
-            instant, exists = self.instant(lag, frame)
-            until, reach = np.where(exists, instant + 1, -FOREVER + 1), 1
+            starts, stops = self._range_of(events.timeline, frame.window)
+            return _greatest_at(events, np.where(stops > starts, stops - 1, -1))
+        # Just that instant, whose rows may have had no value. The window comes last, since a sweep cannot go back.
+        instant, exists = self.instant(lag, Frame())
+        until = np.where(exists, instant + 1, -FOREVER + 1)
         starts, stops = sliding.earlier_events(asked.key_ids, until, keys, times)
-        starts = starts if reach == FOREVER else sliding.window_starts(until, starts, stops, times, reach)
-        return _greatest_at(events, np.where(stops > starts, stops - 1, -1))
+        has_value = stops > sliding.window_starts(until, starts, stops, times, 1)
+        if frame.window != FOREVER:
+            has_value &= instant >= asked.times - frame.window
+        return _greatest_at(events, np.where(has_value, stops - 1, -1))
 
     def first(self, column: str, frame: Frame) -> Coded:
         events = self._history.values(column, frame.category)

@@ -41,9 +41,11 @@ def split(features: Iterable[OperatorFeature], spec: SplitEntry, table: Resolver
     if not spec.per:
         yield from features
     elif source := _chosen_among(spec.per, table):
-        chosen = table.found(CommonestCategories((spec.per,), spec.most or DEFAULT_MOST, source=source))
-        values = ["*"] if chosen is None else value_names(chosen)
-        categories = [Category(spec.per, value, place, chosen) for place, value in enumerate(values)]
+        chosen = table.found(CommonestCategories((spec.per,), most := spec.most or DEFAULT_MOST, source=source))
+        if chosen is None:
+            categories = [Category(spec.per, "*", 0, None, stands_for=most)]
+        else:
+            categories = [Category(spec.per, value, place, chosen) for place, value in enumerate(value_names(chosen))]
         for feature in features:
             for category in categories:
                 yield replace(feature, name=f"{feature.name}_{spec.per}_is_{category.value}", category=category)
