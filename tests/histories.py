@@ -32,7 +32,7 @@ from tests.lakes import DeltaWriter
 from tests.oracles import assert_same, by_job
 
 NO_YES = [False, True]
-FEATURE_OPTIONS = ["sums", "distinct", "target", "weights", "windows", "lags", "feature as key"]
+FEATURE_OPTIONS = ["sums", "distinct", "target", "weights", "windows", "lags", "feature as key", "forms", "frauds"]
 # The first value of each is the plainest, which a history shrinks to.
 OPTIONS = {
     "time": [None, "seconds", "timestamps"],
@@ -85,6 +85,15 @@ def job_of(options):
         features += [{"target": "card", "window": window} for window in ("9h", "past")]
     if options["lags"] and is_timed:
         features += [{"previous": "amount", "by": "card"}, {"since": "card", "of": "previous"}]
+    if options["forms"]:
+        features.append({"aggregate": "amount", "by": "card", "stats": ["skew"], "where": "weight > 1"})
+        features.append({"count": "shop", "per": "weight"})
+    if options["forms"] and is_timed:
+        features.append({"aggregate": "amount", "by": "shop", "stats": ["first", "slope"]})
+        features.append({"aggregate": "amount", "by": "card", "stats": ["sum"], "last": 2})
+    if options["frauds"] and is_timed:
+        features.append({"since": "shop", "of": "previous", "where": "y > 1", "name": "since_target"})
+        features.append({"target": "shop", "half_life": "9h"})
     if options["feature as key"] and is_timed:
         features += [{"count": "card", "window": "9h"}, {"count": "card_count_9h", "window": "past"}]
     elif options["feature as key"]:
@@ -113,6 +122,10 @@ def job_of(options):
         "keep": 3,
         "output": "out",
     }
+
+
+def reads_labels(entry):
+    return "target" in entry or entry.get("where", "").startswith("y ")
 
 
 def tables_of(job):
@@ -636,7 +649,7 @@ class Schedule:
             scored = [keyfold.load(self.job_file, **how).score(rows), *(() if name else of_current_model)]
             for found in scored:
                 self._assert_values(found, probe, self.in_state, name)
-            if "labels" in job["data"] and any("target" in entry for entry in job["features"]):
+            if "labels" in job["data"] and any(map(reads_labels, job["features"])):
                 expected = self._fresh_scorer(job).score(rows)
                 for found in scored:
                     assert_same(found, [{name: row[name] for name in row if "_target" in name} for row in expected])
@@ -653,11 +666,12 @@ class Schedule:
             self._assert_values([written[row["n"]] for row in new], new, before)
 
     def _assert_values(self, found, rows, tables, model=None, batch=None, in_folds=False):
-        """The loop knows no table of labels, and not which fold a row is in."""
+        """The loop does not know which rows of a table of labels are final, or which fold a row is in."""
         job = self._job(model)
 
         def is_known(entry):
-            return "target" not in entry or not ("labels" in job["data"] or (in_folds and "window" not in entry))
+            is_out_of_fold = in_folds and "target" in entry and not entry.keys() & by_job.LOOKING_BACK
+            return not (is_out_of_fold or (reads_labels(entry) and "labels" in job["data"]))
 
         known = job | {"features": [*filter(is_known, job["features"])]}
         assert_same(found, by_job.features(known, tables, rows, batch, regroup="time" in job["data"]))

@@ -31,6 +31,9 @@ BY_KEY = [
     {"nunique": "shop", "by": "card"},
     {"target": "card"},
     {"target": "shop", "weight": "amount", "smoothing": 3},
+    {"aggregate": "amount", "by": "shop", "stats": ["skew"], "where": "card > 0", "name": "lopsided"},
+    {"count": "shop", "per": "part"},
+    {"target": "shop", "where": "card > 1", "name": "of_some_cards"},
 ]
 LOOKING_BACK = [
     {"count": "card", "window": "9h"},
@@ -39,6 +42,11 @@ LOOKING_BACK = [
     {"previous": "amount", "by": "card"},
     {"since": "card", "of": "previous"},
     {"target": "card", "window": "1d", "smoothing": 2},
+    {"aggregate": "amount", "by": "card", "stats": ["first", "slope"]},
+    {"aggregate": "amount", "by": "card", "stats": ["mean", "first"], "last": 3, "per": "part"},
+    {"previous": "amount", "by": "shop", "window": "2h"},
+    {"target": "shop", "half_life": "9h"},
+    {"since": "card", "of": "previous", "where": "y = 1", "name": "since_fraud"},
 ]
 TWO_HOPS = [{"count": "card", "window": "9h"}, {"count": "card_count_9h", "window": "past"}]
 EVERY_FORM = with_logins(job_of(BY_KEY + LOOKING_BACK + TWO_HOPS[1:], id="id", time="at", label_delay="2h"))

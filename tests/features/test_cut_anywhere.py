@@ -18,10 +18,23 @@ OF_LABELS = [
     {"target": ["card", "both"], "window": ["2d", "past"], "smoothing": 2},
     {"target": "shop", "window": ["5d", "past"], "stats": ["sum", "count"]},
     {"target": "device", "window": "past", "blend": {"k": 2, "f": 1}, "weight": "w"},
+    {"target": "card", "half_life": "2d", "last": [2, 50]},
+    {"target": "shop", "window": "5d", "where": "x > 2", "name": "of_large"},
+    {"count": "card", "from": "frauds", "window": ["2d", "past"], "last": [1, 3]},
+    {"aggregate": "x", "by": "card", "from": "frauds", "stats": ["first", "slope", "median"]},
+    {"previous": "device", "by": "card", "from": "frauds"},
+    {"since": "shop", "where": "y = 0"},
+]
+FORMS = [
+    {"aggregate": "x", "by": "shop", "stats": ["first", "skew", "slope"], "last": 4, "where": "x < 7"},
+    {"aggregate": "x", "by": "shop", "stats": ["first", "skew", "slope"], "from": "tickets"},
+    {"count": "card", "per": "shop", "window": "3d", "from": "logins"},
+    {"previous": "x", "by": "device", "window": "9h", "from": "logins"},
 ]
 TWO_HOPS = [
     {"previous": "device", "by": "shop", "from": "logins"},
     {"count": "logins_device_previous_by_shop", "window": "3d"},
+    {"aggregate": "card_target_past", "by": "device", "stats": "max"},
 ]
 OF_ROWS = [entry for table in (None, "logins", "tickets", "own") for entry in families.entries(table)]
 
@@ -70,6 +83,7 @@ class World:
             "logins": (logins.append_column("at", as_time(logged_in)), logged_in + LOGIN_DELAY),
             "tickets": (tickets.append_column("day", FORMS_OF_DATE[self.date](local_day)), opened),
             "reports": (reports, at),
+            "frauds": (payments.take(reported), at),
         }
 
     def built(self, folder, cut, features, data=None, tables=None, **sections):
@@ -81,6 +95,7 @@ class World:
             "logins": {"path": "logins.parquet", "time": "at", "delay": "2h"},
             "tickets": {"path": "tickets.parquet", "time": "day", **zone},
             "own": {"where": "shop = 'a'"},
+            "frauds": {"where": "y = 1"},
             "reports": {"path": "reports.parquet", "time": "at"},
         } | (tables or {})
         labels = {"from": "reports", "default": 0, "final_after": f"{FINAL_AFTER}s"}
@@ -113,7 +128,7 @@ def jobs(draw):
     )
     world = World(draw(st.integers(0, 10**6)), draw(st.sampled_from([0, 0.5, 0.9])), time, date)
     chosen = draw(st.sets(st.integers(0, len(OF_ROWS) - 1), min_size=6, max_size=14))
-    features = [*OF_LABELS, *(OF_ROWS[number] for number in sorted(chosen)), *TWO_HOPS * draw(st.booleans())]
+    features = [*OF_LABELS, *FORMS, *(OF_ROWS[number] for number in sorted(chosen)), *TWO_HOPS * draw(st.booleans())]
     engine = {"split_rows": draw(st.sampled_from([40, 1000])), "buckets": draw(st.integers(1, 6))}
     data = {"label_every": draw(st.sampled_from([0, "6h", None]))}
     return world, START + 1800 * draw(st.integers(7 * 48, DAYS * 48)), features, {"engine": engine, "data": data}
@@ -140,8 +155,9 @@ CUT, BY_SHOP = START + 15 * DAY + 13 * HOUR, {"count": "shop"}
             {"tables": {"tickets": {"path": "tickets.parquet", "time": "day", "delay": 0}}},
         ),
         ({"target": "shop"}, {}),
+        (BY_SHOP | {"from": "frauds"}, {"tables": {"frauds": {"path": "frauds.parquet", "time": "t"}}}),
     ],
-    ids=["pooled", "static", "no delay", "dates without their delay", "no window"],
+    ids=["pooled", "static", "no delay", "dates without their delay", "no window", "frauds at their own times"],
 )
 def test_the_control_leaks(tmp_path, feature, job):
     assert any(World(seed).moved(tmp_path, CUT, [feature], **job) for seed in range(12))

@@ -148,3 +148,86 @@ def test_on_spark(tmp_path, spark):
     from tests.harness import spark_runner
 
     play(Project(tmp_path, spark_runner(spark)), 4, "reported")
+
+
+@pytest.mark.spark
+def test_the_forms_agree_with_spark_sql(project, spark):
+    rows, before = rows_of(random.Random(0), 150), "range between unbounded preceding and 1 preceding"
+    past, by = f"over (partition by card order by at {before})", {"aggregate": "amount", "by": "card"}
+    n, labelled = f"count(amount) {past}", past.replace("1 preceding", f"{2 * HOUR + 1} preceding")
+    forms = [
+        (
+            by | {"last": 3},
+            "avg(amount) over (partition by card order by step range between 3 preceding and 1 preceding)",
+        ),
+        (by | {"stats": "first"}, f"-(min(if(amount is null, null, struct(at, -amount as a))) {past}).a"),
+        (by | {"stats": "skew"}, f"if({n} > 2, skewness(amount) {past} * sqrt({n} * ({n} - 1)) / ({n} - 2), null)"),
+        (by | {"stats": "slope"}, f"86400 * regr_slope(amount, at - {START}) {past}"),
+        (by | {"where": "kind = 'food'"}, f"avg(if(kind = 'food', amount, null)) {past}"),
+        ({"since": "card", "of": "previous", "where": "y = 1"}, f"at - max(if(y = 1, at, null)) {labelled}"),
+    ]
+    features = [entry | {"name": f"f{number}"} for number, (entry, _) in enumerate(forms)]
+    columns = [f"double({sql}) as f{number}" for number, (_, sql) in enumerate(forms)]
+    data = {"id": "id", "time": "at", "label_every": "2h"}
+    built = project.define(
+        pa.Table.from_pylist(rows), data=data, features=[*features, {"count": "card", "per": "kind"}]
+    )
+    steps = spark.read.parquet(str(project.folder / "train.parquet"))
+    steps = steps.selectExpr("*", "dense_rank() over (partition by card order by at) as step")
+    expected = steps.selectExpr("id", *columns, f"count_if(kind = 'fuel') {past} as card_count_kind_is_fuel")
+    assert_same(built.features().table("train").to_pylist(), [row.asDict() for row in sorted(expected.collect())])
+
+
+UNTIMED = {"time": None}
+
+
+@pytest.mark.parametrize(
+    ("entry", "job", "cause"),
+    [
+        ({"count": "card", "last": 3}, {"data": UNTIMED}, "Set `data.time`"),
+        ({"count": "card", "last": 0}, {}, "last"),
+        ({"aggregate": "amount", "by": "card", "stats": "first"}, {"data": UNTIMED}, '"first" needs each row'),
+        ({"count": "card", "where": "y = 1"}, {"data": UNTIMED}, "only of earlier rows"),
+        ({"count": "card", "where": "y = 1"}, {"folds": {"kind": "random"}}, "needs forward validation"),
+        ({"target": "card", "last": 2}, {"folds": {"kind": "random"}}, "needs forward validation"),
+        ({"target": "card", "where": "y = 1"}, {}, "is the label"),
+        ({"aggregate": "y", "by": "card"}, {}, "is the label"),
+        ({"count": "card", "where": "amount"}, {}, "Write a condition"),
+        ({"count": "card", "where": "amout > 1"}, {}, "amout"),
+        ({"count": "card", "per": "y"}, {}, "is the label"),
+        ({"count": "card", "per": "id"}, {}, "over 10,000 values"),
+        ({"count": "card", "most": 3}, {}, 'Add "per"'),
+        ({"count": "card", "per": "kind", "name": "n"}, {}, "makes several"),
+        ({"count": "card", "window": ["1h", "2h"], "name": "n"}, {}, "several columns"),
+        ({"count": "card", "name": "amount"}, {}, "clashes with an input column"),
+    ],
+)
+def test_bad_entries_are_refused(project, entry, job, cause):
+    rows = pa.Table.from_pylist(rows_of(random.Random(0), 10_001 if entry.get("per") == "id" else 20))
+    sections = job | {"data": {"time": "at"} | job.get("data", {})}
+    assert cause in project.define(rows, features=[entry], **sections).refusal()
+
+
+def test_per_keeps_the_values_of_the_fit_and_a_formula_may_name_one(project):
+    project.write("days/0.parquet", {"k": [1] * 6, "kind": [*"aaabbc"], "y": [0, 1] * 3})
+    features = [
+        {"count": "k", "per": "kind", "most": 2},
+        {"formula": {"more": "k_count_kind_is_a - k_count_kind_is_b"}},
+    ]
+    made = project.define(project.folder / "days", features=features).features().overview["features"]
+    assert made == ["k_count_kind_is_a", "k_count_kind_is_b", "more"]
+    project.write("days/1.parquet", {"k": [1] * 6, "kind": [*"cccccb"], "y": [1, 0] * 3})
+    batches.done(batches.append(project, "--accept"))
+    assert batches.read(project.folder / "appended").select(made).to_pylist()[0] == dict(
+        zip(made, (3, 3, 0), strict=True)
+    )
+
+
+def test_a_description_reaches_check_the_report_and_the_files(project):
+    text, rows = "Payments <b>before</b> this one", pa.Table.from_pylist(rows_of(random.Random(0), 200))
+    published = project.define(rows, data={"time": "at"}, features=[{"count": "card", "description": text}]).run()
+    assert text in project.command("check").out
+    assert "Payments &lt;b&gt;before&lt;/b&gt; this one" in published.path("report").read_text()
+    scored = batches.score(project, project.write("batch.parquet", {**rows[:5].to_pydict(), "id": range(500, 505)}))
+    for table in published.table("train"), scored:
+        assert table.schema.field("card_count").metadata == {b"description": text.encode()}

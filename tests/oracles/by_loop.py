@@ -36,7 +36,7 @@ def statistic(name, values, own=None):
     if values and (name == "median" or name[0] == "q"):
         return float(np.quantile(values, 0.5 if name == "median" else int(name[1:]) / 100))
     if name == "skew":
-        return None if len(values) < 3 else float(pd.Series(values, dtype=float).skew())
+        return None if len(values) < 3 or len(set(values)) == 1 else float(pd.Series(values, dtype=float).skew())
     if len(values) < (2 if name in ("std", "zscore") else 1):
         return None
     if name in ("difference", "ratio", "zscore"):

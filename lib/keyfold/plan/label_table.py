@@ -42,5 +42,6 @@ def label_source_for(resolver: Resolver) -> LabelSource | None:
     zone = getattr(resolver.types.get(timing.column), "tz", None) or timing.zone
     known_type = timing.timestamp_type(zone)
     resolver.types.update(zip(data.labels, (type_, known_type), strict=True))
+    resolver.broken.difference_update(data.labels)
     resolver.labelling = replace(resolver.labelling, final_after=timing.ticks(spec.final_after))
     return LabelSource(table.source, type_, default, known_type)

@@ -57,11 +57,11 @@ def _std(n: Array, m2: Floats) -> Floats:
 
 @kernel
 def _skew(n: Array, m2: Floats, m3: Floats) -> Floats:
-    """The adjusted Fisher-Pearson coefficient. As in pandas, it takes three values, and is 0 if they are all equal."""
+    """The adjusted Fisher-Pearson coefficient. It takes three values that are not all equal."""
     result = np.full(len(n), np.nan)
     for i in range(len(n)):
-        if n[i] > 2:
-            result[i] = 0.0 if m2[i] == 0 else n[i] / (n[i] - 2) * np.sqrt((n[i] - 1) / m2[i]) * (m3[i] / m2[i])
+        if n[i] > 2 and m2[i] > 0:
+            result[i] = n[i] / (n[i] - 2) * np.sqrt((n[i] - 1) / m2[i]) * (m3[i] / m2[i])
     return result
 
 
