@@ -24,7 +24,7 @@ def features(job_file: str, out: str) -> None:
     for key, own in job.by_key.items():
         if earlier := [ask for ask in own if ask.window]:
             made = {ask.name: _looking_back(ask) for ask in earlier}
-            result = result.hstack(_along_key(given, key, job.time, made))
+            result = result.hstack(along_key(given, key, job.time, made))
     result = result.lazy()
     for key, own in job.by_key.items():
         if plain := [_statistic(ask, len(given)) for ask in own if not ask.window and ask.statistic != "target"]:
@@ -55,7 +55,7 @@ def _encodings(rows: pl.LazyFrame, key: tuple[str, ...], name: str) -> pl.LazyFr
     return cells.select(*key, "fold", value.cast(pl.Float32).alias(name))
 
 
-def _along_key(rows: pl.DataFrame, key: tuple[str, ...], time: str, made: dict[str, pl.Expr]) -> pl.DataFrame:
+def along_key(rows: pl.DataFrame, key: tuple[str, ...], time: str, made: dict[str, pl.Expr]) -> pl.DataFrame:
     """Evaluates over the rows in order of key and time, which is several times faster than `over` on many keys.
 
     `_start` is the place of the key's first row, `_stop` that of its first row at this time, and `_all` counts the
@@ -82,7 +82,7 @@ def _along_key(rows: pl.DataFrame, key: tuple[str, ...], time: str, made: dict[s
     return in_order.drop("_row")[back]
 
 
-def _before(values: pl.Expr) -> pl.Expr:
+def before(values: pl.Expr) -> pl.Expr:
     """The sum over the key's earlier rows."""
     totals = values.cum_sum().shift(fill_value=0)
     return totals.gather("_stop") - totals.gather("_start")
@@ -96,15 +96,15 @@ def _looking_back(ask: Ask) -> pl.Expr:
             return pl.col("_row").is_not_null().cast(pl.Int32).rolling_sum_by(**span).fill_null(0)
         return getattr(column, f"rolling_{ask.statistic}_by")(**span).cast(pl.Float32)
     if ask.statistic == "nunique":
-        return _before(pl.struct("_start", column).is_first_distinct() & column.is_not_null())
+        return before(pl.struct("_start", column).is_first_distinct() & column.is_not_null())
     if ask.statistic in ("count", "freq"):
         return rows if ask.statistic == "count" else (rows / pl.col("_all")).cast(pl.Float32)
     # Differences from the key's first value keep the running sums small, and so nearly exact.
     first = column.backward_fill().gather("_start")
-    n, offset = _before(column.is_not_null()), _before(apart := (column - first).fill_null(0))
+    n, offset = before(column.is_not_null()), before(apart := (column - first).fill_null(0))
     if ask.statistic == "mean":
         return pl.when(n > 0).then(first + offset / n).cast(pl.Float32)
-    return pl.when(n > 1).then(((_before(apart**2) - offset**2 / n) / (n - 1)).sqrt()).cast(pl.Float32)
+    return pl.when(n > 1).then(((before(apart**2) - offset**2 / n) / (n - 1)).sqrt()).cast(pl.Float32)
 
 
 def lags(job_file: str, out: str) -> None:
@@ -119,5 +119,5 @@ def lags(job_file: str, out: str) -> None:
             f"{key}_since_previous": pl.when(~is_first).then(now - now.shift().gather("_stop")),
             f"{key}_since_first": now - now.gather("_start"),
         }
-        result = result.hstack(_along_key(rows, (key,), job.time, made))
+        result = result.hstack(along_key(rows, (key,), job.time, made))
     result.write_parquet(f"{out}/rows.parquet", compression="snappy")

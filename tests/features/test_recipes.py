@@ -33,8 +33,8 @@ def payments(rows=400):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_equals_its_sql(project, name):
     (sections, sql), rows = RECIPES[name], payments()
-    assert len(RECIPES) == 8
-    assert len((job := yaml.safe_load(sections))["features"]) <= 3
+    job = yaml.safe_load(sections)
+    assert (len(RECIPES), len(job["features"]) <= 3) == (8, True)
     expected = duckdb.connect().register("payments", rows).sql(sql).order("id").to_arrow_table().to_pylist()
 
     project.write("payments/0.parquet", rows[:390])
