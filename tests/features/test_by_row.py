@@ -109,11 +109,13 @@ def test_batches_are_pooled_with_the_saved_moments_and_leave_the_axes(project):
     assert_agrees(score(project, file), expected(numbers(batch), numbers(first, test, second, batch), built))
 
 
-@pytest.mark.parametrize(("family", "keeps_model"), [("scale", True), ("pca", False)])
-def test_new_axes_set_the_model_aside(project, family, keeps_model):
-    project.define(table(100), data=DATA, features=[{family: ["v*"]}]).run()
+def test_a_model_keeps_its_axes_when_a_build_finds_new_ones(project):
+    project.define(table(100), data=DATA, features=[{"pca": ["v*"]}]).run()
+    batch = project.write("batch.parquet", pa.table(table(20, 2)).drop_columns("y"))
+    before = score(project, batch).drop_columns(V)
     project.write("train.parquet", table(100, 1))
-    assert ("model" in project.features().overview["paths"]) == keeps_model
+    project.features()
+    assert score(project, batch).drop_columns(V) == before
 
 
 def build(project, entries, split_rows=100, **made):
