@@ -49,10 +49,10 @@ def restore_file_times(project):
         os.utime(project.folder / "days" / file["name"], ns=(file["modified_ns"],) * 2)
 
 
-def assert_scores_as(project, name, left_out=()):
+def assert_scores_as(project, name, *options, left_out=()):
     expected = pq.read_table(project.folder / name)
     expected = expected.select([column for column in expected.column_names if column not in left_out])
-    assert_same(batches.score(project, project.folder / "batch.csv").to_pylist(), expected.to_pylist())
+    assert_same(batches.score(project, project.folder / "batch.csv", *options).to_pylist(), expected.to_pylist())
 
 
 def append_later_days(project):
@@ -83,6 +83,16 @@ def test_it_takes_appends_and_a_merge(stored, monkeypatch):
     assert len(held) <= 3
     assert sorted(chunk.name for segment in held for chunk in segment.chunks) == [f"{n}.csv" for n in range(5)]
     assert_scores_as(stored, "scored-later.parquet", left_out=[AUTO])
+
+
+def test_a_named_model_scores_with_its_own_state_takes_appends_and_is_promoted(tmp_path):
+    project = copy_of("format-3", tmp_path)
+    assert [model["name"] for model in project.show().overview["models"]] == ["current", "wider"]
+    assert_scores_as(project, "scored-wider.parquet", "--model", "wider")
+    append_later_days(project)
+    assert_scores_as(project, "scored-later-wider.parquet", "--model", "wider")
+    batches.done(project.command("promote", "wider"))
+    assert_scores_as(project, "scored-later-wider.parquet")
 
 
 def test_inputs_that_were_copied_without_their_times_count_once(tmp_path):
