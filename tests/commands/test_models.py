@@ -145,14 +145,61 @@ def test_a_challenger_that_cannot_read_a_day_does_not_stop_it(tmp_path):
         (["--as", "../x"], "cannot name a model"),
         (["--as", "x", "--set", "data.where=amount > 5"], "model.where"),
         (["--as", "x", "--set", "data.train=days/0[01].parquet"], "`data.train` differs"),
+        (["--as", "x", "--set", "data.join={table: newer.parquet, key: card}"], "`data.join[0]` has another table"),
     ],
 )
 def test_what_would_change_the_current_model_is_refused(tmp_path, options, message):
     project = shop(tmp_path)
+    project.write("newer.parquet", {"card": [1], "region": ["r1"], "age": [2]})
     project.run()
     stored = project.stored()
     assert message in refused(project.command("run", *options))
     assert project.stored() == stored
+
+
+def test_a_challenger_may_spell_the_same_files_otherwise_but_not_add_any(tmp_path):
+    project = shop(tmp_path, features=FEATURES[:1], data={"train": "days/0*.parquet"})
+    project.run()
+    arrive(project, 4)
+    done(project.command("run", "--as", "same", "--set", "data.train=days/0?.parquet"))
+    arrive(project, 10)
+    assert "`data.train` differs" in refused(project.command("run", "--as", "more", "--set", "data.train=days"))
+
+
+def test_a_challenger_keeps_a_second_side_table_by_the_same_key(tmp_path):
+    project = shop(tmp_path, features=FEATURES[:1])
+    project.write("limits.parquet", {"card": range(40), "limit": range(100, 140)})
+    project.run()
+    joins = [{"table": table, "key": "card"} for table in ("cards.parquet", "limits.parquet")]
+    done(define(project, FEATURES[:1], data={"join": joins}).command("run", "--as", "wider"))
+    arrive(define(project, FEATURES[:1]), 4)
+    assert "limit" not in appended(project, "4").column_names
+    rows = scored(project, 5, "--model", "wider").to_pandas()
+    assert (rows["limit"] == rows["card"] + 100).all() and (rows["age"] == rows["card"]).all()
+
+
+def test_a_refresh_that_builds_nothing_names_a_model_of_rows_that_are_gone(tmp_path):
+    project = shop(tmp_path, features=FEATURES[:1], keep=1)
+    done(project.command("run", "--as", "first"))
+    project.features()
+    assert "are gone" not in done(project.command("refresh")).err
+    (tmp_path / "days/01.parquet").unlink()
+    project.features()
+    trained, idle = (done(project.command("refresh", "--accept")).err for _ in range(2))
+    assert "nothing to do" in idle and "nothing to do" not in trained
+    assert all('"first"' in said and "keyfold forget" in said for said in (trained, idle))
+
+
+def test_a_scheduled_job_goes_back_to_a_run_without_a_model_only_by_its_name(tmp_path):
+    project = shop(tmp_path, features=FEATURES[:1])
+    built = project.features().overview["run"]
+    project.train()
+    arrive(project, 4)
+    appended(project, "4")
+    done(project.command("rollback"))
+    assert built in refused(project.command("rollback"))
+    assert appended(project, "again")["prediction"].null_count == 0
+    done(project.command("rollback", built))
 
 
 def test_from_python_a_result_stands_for_its_own_model(tmp_path):

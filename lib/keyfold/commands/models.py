@@ -1,14 +1,18 @@
 """Named models: `keyfold promote`, `keyfold forget`, and what a challenger must have in common with the job."""
 
 import re
+from collections.abc import Iterator
 
-from keyfold.commands.serving import Served, find_model, job_of, left_behind, state_for
+from keyfold.commands.serving import Served, find_model, job_of, left_behind, state_for, with_paths_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
-from keyfold.config.tables import place_of
+from keyfold.config.tables import Role, place_of
 from keyfold.engine.shuffle.job import Runner
 from keyfold.errors import InputError, listing
+from keyfold.io.location import Location
+from keyfold.io.sources import would_find
 from keyfold.progress import Progress
+from keyfold.store.catalog import of_role
 from keyfold.store.listing import Listing
 from keyfold.store.manifest import CURRENT, RUN_NAME, Manifest, ModelState
 from keyfold.store.runs import Draft, Store
@@ -75,16 +79,37 @@ def check_name(name: str | None) -> None:
         raise InputError(f'"{name}" already stands for the current model or for a run. Choose another name.')
 
 
-def check_challenger(job_file: JobFile, before: Manifest | None, inputs: Listing) -> None:
+def check_challenger(job_file: JobFile, name: str, before: Manifest | None, inputs: Listing) -> None:
     """All of a job's models see the same rows, so a challenger with other inputs would change the current one's."""
     if not (before and before.model):
         return
-    job, were = job_file.job, Job.model_validate(before.job | {"model": {}}).paths()
-    lost = {chunk.role for chunk in inputs.removed} - {"test"}
-    moved = [place_of(role) for role, path in job.paths().items() if role in lost and path != were.get(role)]
-    moved = [place for place in moved if "join[" not in place]  # A side table is matched by its key, not its place.
-    if other := moved or ([] if before.features.was_read_as(job) else ["data.where` or `data.csv"]):
+    store = Store.of(job_file)
+    staying = [before.model, *(model for each, model in store.named().items() if each != name)]
+    states = (state_for(store, before, model)[0] for model in staying)
+    moved = [role for state in states for role in _with_other_files(state, job_file, inputs)]
+    if side := next((role for role in moved if "join[" in role), None):
+        raise InputError(
+            f"`{place_of(side)}` has another table than in the published job, and a named model shares the current "
+            "one's. If the table has moved, run `keyfold append` with this job first. If it is another table, "
+            "keep the earlier join and add this one."
+        )
+    is_read_alike = before.features.was_read_as(job_file.job)
+    if other := [*map(place_of, moved)] or ([] if is_read_alike else ["data.where` or `data.csv"]):
         raise InputError(
             f"`{other[0]}` differs from the published job's, and a named model shares the current one's rows. "
             "Choose the rows to fit on with `model.where`, or give this job an `output` of its own."
         )
+
+
+def _with_other_files(state: ModelState, job_file: JobFile, inputs: Listing) -> Iterator[Role]:
+    """The tables of a state that would lose or gain files if it went by this job's paths."""
+    moved = with_paths_of(job_file.job.model_dump(mode="json"), state.job)
+    were, are = (Job.model_validate(job | {"model": {}}).paths() for job in (state.job, moved))
+    listed = {chunk.path for chunk in inputs.chunks}
+    for role in (role for role, path in were.items() if role != "test" and path != are[role]):
+        held = of_role(role, Store.of(job_file).catalog(state.state).chunks)
+        was = Location.parse(were[role], job_file.folder)
+        # Days that are still to be appended lie under both paths. If none does, the path was from another folder.
+        are_under_both = {would_find(was, chunk.source.location) for chunk in of_role(role, inputs.chunks)}
+        if len(are_under_both) > 1 or any(chunk.path not in listed for chunk in held):
+            yield role

@@ -30,17 +30,38 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         _name_replaced_model(job, draft.before, progress)
         if not draft.before or (work := work_for(job_file, draft.before, listing, progress)) == "build":
             return _rebuild(job_file, listing, draft, runner, Stopwatch(progress), gates)
+        published = with_tables_of(job, store, draft.before)
+        outdated = _outdated(job_file, published, draft, runner, progress)  # Another build may have dropped the rows.
         runner.release()
-        before = with_tables_of(job, store, draft.before)
         if work == "train":
-            return _retrain(job_file, before, draft, Stopwatch(progress), gates)
-        pointer = draft.started_from
-        assert pointer
-        runs = [store.manifest(run) for run in sorted(pointer.kept, key=lambda run: run == pointer.current)]
-        if len(kept := store.to_keep(runs, job.keep)) < len(runs):  # Old runs may hold rows that had to go.
-            draft.point(pointer.model_copy(update={"kept": kept}))
-        progress.note("Neither the inputs nor the job changed, so there is nothing to do.")
-        return before
+            published = _retrain(job_file, published, draft, Stopwatch(progress), gates)
+        else:
+            _drop_old_runs(draft, job.keep)
+            progress.note("Neither the inputs nor the job changed, so there is nothing to do.")
+        _name_outdated(outdated, store, progress)
+        return published
+
+
+def _drop_old_runs(draft: Draft, keep: int) -> None:
+    """They may hold rows that had to go."""
+    pointer = draft.started_from
+    assert pointer
+    runs = [draft.store.manifest(run) for run in sorted(pointer.kept, key=lambda run: run == pointer.current)]
+    if len(kept := draft.store.to_keep(runs, keep)) < len(runs):
+        draft.point(pointer.model_copy(update={"kept": kept}))
+
+
+def _outdated(
+    job_file: JobFile, published: Manifest, draft: Draft, runner: Runner, progress: Progress
+) -> list[TrainedModel]:
+    """The kept models that were fitted on rows which the published tables lack."""
+    if not (models := [m for m in draft.store.models().values() if m.features_run != published.features.run]):
+        return []
+    from keyfold.commands.held.earlier_models import fitted_on_rows_that_are_gone
+    from keyfold.engine.datasets import Context
+
+    context = Context(runner, progress, draft.folder / "scratch")
+    return fitted_on_rows_that_are_gone(job_file, models, open_state(job_file, published), context)
 
 
 def _name_replaced_model(job: Job, before: Manifest | None, progress: Progress) -> None:

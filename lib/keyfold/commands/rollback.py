@@ -24,6 +24,8 @@ def rollback(job_file: JobFile, run: str | None = None) -> Manifest:
             kept = [name for name in pointer.kept if name in kept]
         if run is None and not earlier:
             raise InputError("no run before the current one is kept. Raise `keep` to keep more in future.")
+        if run is None and pointer and pointer.current in kept:
+            _refuse_to_stop_predictions(store, pointer.current, earlier[-1], kept)
         if (run := run or earlier[-1]) not in kept:
             raise InputError(f'no kept run is named "{run}". Choose from {listing(kept)}.')
         names = (
@@ -32,3 +34,13 @@ def rollback(job_file: JobFile, run: str | None = None) -> Manifest:
         confirm_held()
         store.point(Pointer(current=run, kept=kept, names=names), replacing=stored)
         return store.manifest(run)
+
+
+def _refuse_to_stop_predictions(store: Store, current: str, earlier: str, kept: list[str]) -> None:
+    """Each later `append` would succeed, and its rows would never get a prediction."""
+    is_scheduled = any(store.manifest(run).history.appends for run in kept)
+    if is_scheduled and store.manifest(current).model and not store.manifest(earlier).model:
+        raise InputError(
+            "the run before the current one has no model, so `append` would write rows without predictions. "
+            f"To go back all the same, name that run, {earlier}."
+        )

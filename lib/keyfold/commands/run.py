@@ -17,7 +17,7 @@ def run(job_file: JobFile, runner: Runner, progress: Progress, name: str | None 
     job_file.require_target()
     with preparing(job_file, runner, progress) as (prepared, draft):
         if name:
-            check_challenger(job_file, draft.before, prepared.listing)
+            check_challenger(job_file, name, draft.before, prepared.listing)
         built = build_features(prepared, draft, runner, progress, is_for_challenger=bool(name))
         states = built.other_states(draft, runner, progress, fits=name or CURRENT)
         runner.release()

@@ -100,7 +100,7 @@ def job_of(state: ModelState, job_file: JobFile, published: Manifest) -> JobFile
 def job_as_built(state: ModelState, job_file: JobFile, reading: dict[str, Any] | None = None) -> JobFile:
     """With the paths and the code of today's job, and perhaps with another way of choosing and parsing rows."""
     today = job_file.job.model_dump(mode="json")
-    settings = _with_paths_of(today, state.job) | {name: today[name] for name in _OF_TODAY}
+    settings = with_paths_of(today, state.job) | {name: today[name] for name in _OF_TODAY}
     settings["data"] |= reading or state.features.reading
     name = f"the job of run {state.features.run}"
     as_built = JobText(settings, job_file.folder, name).load(trusted={})
@@ -120,17 +120,24 @@ def _has_the_same_rows(state: ModelState, job_file: JobFile) -> bool:
     return '"data"' not in state.features.differences_from(with_todays_rows)
 
 
-def _with_paths_of(today: dict[str, Any], built: dict[str, Any]) -> dict[str, Any]:
+def with_paths_of(today: dict[str, Any], built: dict[str, Any]) -> dict[str, Any]:
     def moved(was: dict[str, Any], now: dict[str, Any], *paths: str) -> dict[str, Any]:
-        def of_join(join: dict[str, Any]) -> dict[str, Any]:
-            same = [each for each in now.get("join", ()) if each | {"table": ""} == join | {"table": ""}]
-            return same[0] if len(same) == 1 else join
-
-        joins = {"join": [*map(of_join, was.get("join", ()))]}
-        return was | joins | {name: now.get(name) for name in paths}
+        joins = _moved_joins(was.get("join", []), now.get("join", []))
+        return was | {"join": joins} | {name: now.get(name) for name in paths}
 
     tables = {}
     for name, table in built.get("tables", {}).items():
         now = today["tables"].get(name, {})
         tables[name] = moved(table, now, "path") if table.get("path") and now.get("path") else table
     return built | {"data": moved(built["data"], today["data"], "train", "test"), "tables": tables}
+
+
+def _moved_joins(were: list[dict[str, Any]], are: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A join has no name. Its table has moved if it alone has gone, and one that is otherwise equal has come."""
+
+    def moved(join: dict[str, Any]) -> dict[str, Any]:
+        alike = [each for each in (*were, *are) if each | {"table": ""} == join | {"table": ""}]
+        gone, come = [each for each in alike if each not in are], [each for each in alike if each not in were]
+        return come[0] if gone == [join] and len(come) == 1 else join
+
+    return [*map(moved, were)]

@@ -39,10 +39,10 @@ def _refresh(refresh: Mapping[str, Any]) -> str:
     if not refresh["builds"]:
         return f"`refresh` would {'train on the published features' if refresh['trains'] else 'have nothing to do'}."
     reused = refresh["reused_features"]
-    build = (
-        f"take {counted(reused, 'feature')} from the last build, build the others" if reused else "build every feature"
-    )
-    return f"`refresh` would read {_size(refresh)}, {build}{' and train' if refresh['trains'] else ''}."
+    taken = [f"take {counted(reused, 'feature')} from the last build"] if reused else []
+    steps = [f"read {_size(refresh)}", *taken, "build the others" if reused else "build every feature"]
+    steps += ["train"] if refresh["trains"] else []
+    return f"`refresh` would {', '.join(steps[:-1])} and {steps[-1]}."
 
 
 def _size(files: Mapping[str, Any]) -> str:
