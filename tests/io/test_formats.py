@@ -17,6 +17,7 @@ from tests.harness import ROOT, Project
 from tests.oracles import assert_same
 
 STORED = ROOT / "tests" / "stored"
+KEEPS_ITS_FEATURES = "goes on scoring with the features that it was fitted on"
 AUTO = "holder_target"  # Its smoothing is `auto`.
 
 
@@ -134,11 +135,11 @@ def test_refresh_builds_a_run_again_that_may_have_seen_the_future(tmp_path):
 
 
 @pytest.mark.parametrize("delay", [0, None])
-def test_a_new_build_has_todays_rules_and_keeps_the_model_unless_dates_now_wait(tmp_path, delay):
+def test_a_new_build_has_todays_rules_and_the_model_takes_them_unless_dates_now_wait(tmp_path, delay):
     project = copy_of("format-2-labels", tmp_path)
     ended = batches.done(project.command("features", "--set", f"tables.tickets.delay={'' if delay is None else delay}"))
     assert project.show().table("train")["amount_sum_by_card"].type == "double"
-    assert ("is set aside" in ended.err) == (delay is None)
+    assert (KEEPS_ITS_FEATURES in ended.err) == (delay is None)
 
 
 def test_a_new_build_gives_its_rows_the_same_folds(tmp_path):
@@ -147,11 +148,11 @@ def test_a_new_build_gives_its_rows_the_same_folds(tmp_path):
     assert project.features().values("fold")[: len(folds)] == folds
 
 
-def test_a_new_build_sets_aside_a_model_whose_encodings_had_no_weights(tmp_path):
+def test_a_model_whose_encodings_had_no_weights_keeps_them_after_a_new_build(tmp_path):
     project = copy_of("format-1-weights", tmp_path)
     for file in project.job_file, *project.folder.glob("out/runs/*/manifest.json"):  # A new build takes no `auto`.
         file.write_text(file.read_text().replace('"auto"', "20.0").replace("auto", "20"))
-    assert "is set aside" in batches.done(project.command("features")).err
+    assert KEEPS_ITS_FEATURES in batches.done(project.command("features")).err
 
 
 @pytest.mark.parametrize("then", [["features"], ["run", "--as", "wider"]])
