@@ -179,8 +179,23 @@ FAMILIES = Registry(
     pair=Family("config.pair:PairSpec", "features.pair:expand"),
 )
 
-# By the endings of their files' names. A file with another ending is told by its first bytes.
-FORMATS = Registry[tuple[str, ...]]("format", parquet=(".parquet", ".pq"), csv=(".csv", ".tsv", ".csv.gz"))
+
+@dataclass(frozen=True)
+class Format:
+    endings: tuple[str, ...]  # Of its files' names. A file with another ending is told by its first bytes.
+    read: str | None = None  # The function that gives a file's rows, for a copy in parquet.
+    is_text: bool = False  # Whether its values get their types from keyfold.
+
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_JSON_LINES = tuple(ending + packed for ending in (".jsonl", ".ndjson", ".json") for packed in ("", *COMPRESSED))
+FORMATS = Registry(
+    "format",
+    parquet=Format((".parquet", ".pq")),
+    csv=Format((".csv", ".tsv", ".csv.gz"), is_text=True),
+    json_lines=Format(_JSON_LINES, "io.json_lines:read", is_text=True),
+    orc=Format((".orc",), "io.orc:read"),
+)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from keyfold.store.runs import Store
 from tests import servers
 from tests.batches import day, done, refused
 from tests.harness import SEVERAL, spark_runner
+from tests.io.test_json_and_orc import save
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +127,19 @@ def test_an_export_goes_to_s3_and_is_loaded_from_there(project, s3, bucket):
     assert scorer.score(day(1)) == keyfold.load(project.job_file).score(day(1))
     assert not scorer.reload()
     assert "no export wrote" in refused(project.command("export", bucket))
+
+
+@pytest.mark.parametrize("name", ["train.json.gz", "train.orc"])
+def test_json_lines_and_orc_are_read_from_s3(project, bucket, name):
+    rows, features = pa.table(day(0, 200)), [{"count": "card"}]
+    expected = project.define(rows, data={"id": "id"}, features=features).features().table("train")
+    (bucket / name).write(save(project.folder / name, rows.to_pylist()).read_bytes())
+    project.define(data={"id": "id", "train": f"{bucket}{name}"}, output=f"{bucket}out", features=features)
+    found = Location.parse(str(project.features().overview["paths"]["train"]))
+    parts = [
+        pq.read_table(pa.BufferReader((found / part).read())) for part in found.files() if part.endswith("parquet")
+    ]
+    assert pa.concat_tables(parts).to_pylist() == expected.to_pylist()
 
 
 @pytest.mark.spark

@@ -115,8 +115,8 @@ def _key(role: Role, location: Location) -> tuple[Role, Location]:
 
 
 def converter(context: Context) -> Callable[[Callable[[int], Any], int], list[Any]]:
-    """What runs the conversion of large CSV files as tasks."""
-    return lambda task, count: context.runner.map(task, count, "Converting CSV", context.progress)
+    """What runs the conversion of large files as tasks."""
+    return lambda task, count: context.runner.map(task, count, "Converting to parquet", context.progress)
 
 
 def look_at_chunks(

@@ -11,7 +11,7 @@ from keyfold.config.tables import OWN_ROLES, Role
 from keyfold.driver.reading import reconcile_tables
 from keyfold.engine.input.rows import Columns, Rows
 from keyfold.engine.kernels.kernel import Flags
-from keyfold.io.inputs import InputFile, Types, footer_if_parquet
+from keyfold.io.inputs import InputFile, Types, checked_footer
 from keyfold.io.memory import MemoryFolder
 from keyfold.io.sources import SourceFile
 from keyfold.io.split_reader import read_split
@@ -59,7 +59,7 @@ def read_tables(
     files, found = [], {}
     for role, (table, called) in tables.items():
         source = SourceFile(MemoryFolder.new(), "rows.parquet", 0, 0, is_frame=True, table=table, called=called)
-        files.append(InputFile(source, role, footer_if_parquet(source)))  # type: ignore[arg-type]
+        files.append(InputFile(source, role, checked_footer(source)))
     types = reconcile_tables(job, files, saved, conventions).types
     for file in files:
         role, source = file.role, file.source

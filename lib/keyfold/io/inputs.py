@@ -20,14 +20,14 @@ from keyfold.io.names import check_names
 from keyfold.io.parquet import Footer, footer_of
 from keyfold.io.sources import SourceFile
 from keyfold.io.staging import Bundle, Staging
-from keyfold.registry import FORMATS
+from keyfold.registry import FORMATS, Format
 
 if TYPE_CHECKING:
     from keyfold.io import csv
 
 _OTHER_FORMATS = re.compile(
-    r"(\.(xls[xmb]?|ods|numbers|(nd)?jsonl?|orc|avro|feather|arrow|pkl|pickle|tar|tgz|7z|rar)(\.(gz|bz2|xz|zst|zip))?"
-    r"|\.parquet\.zip)$"
+    r"(\.(xls[xmb]?|ods|numbers|avro|feather|arrow|pkl|pickle|tar|tgz|7z|rar)(\.(gz|bz2|xz|zst|zip))?"
+    r"|\.parquet\.zip|\.orc\.(gz|bz2|xz|zst|zip)|\.(nd)?jsonl?\.(snappy|lz4|deflate))$"
 )
 
 Types = dict[str, pa.DataType]
@@ -35,7 +35,7 @@ Types = dict[str, pa.DataType]
 
 @dataclass(frozen=True)
 class CsvRows:
-    """A CSV file's rows among those of its bundle."""
+    """The rows of a file of CSV or JSON lines, among those of its bundle."""
 
     bundle: Bundle
     start: int
@@ -49,6 +49,12 @@ class InputFile:
     source: SourceFile
     role: Role
     content: Footer | CsvRows
+    copy: SourceFile | None = None  # The parquet file with that footer, if the source is none.
+
+    @property
+    def omits_nulls(self) -> bool:
+        """Whether each row names its own columns, so that the file may lack one only for want of a value."""
+        return isinstance(self.content, CsvRows) and not self.content.bundle.layouts
 
     @property
     def names(self) -> list[str]:
@@ -71,7 +77,7 @@ class Inputs:
 
     @property
     def bundles(self) -> dict[Bundle, Types]:
-        """The CSV files, with the types of their tables."""
+        """The files of text, with the types of their tables."""
         return {file.content.bundle: self.types[file.role] for file in self.files if isinstance(file.content, CsvRows)}
 
     @cached_property
@@ -112,15 +118,20 @@ class Inputs:
 
 
 def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> list[InputFile]:
-    """Reads each parquet file's footer and profiles each CSV file's columns."""
+    """Profiles the columns of each file of text, and reads the footer of each other file or of its copy."""
     with ThreadPoolExecutor(32) as pool:
         # Threads hide a store's latency, and gain nothing on a disk.
         are_near = all(source.location.is_local or source.table is not None for _, source in sources)
         each: Callable[..., Iterator] = map if are_near else pool.map
-        footers = list(each(footer_if_parquet, [source for _, source in sources]))
-        others = (pair for pair, footer in zip(sources, footers, strict=True) if not footer)
-        tables = ([source for _, source in table] for _, table in groupby(others, itemgetter(0)))
-        bundles = [bundle for table in tables for bundle in staging.bundles(table, each)]
+        formats = each(_format_of, [source for _, source in sources])
+        files = [(role, format_, source) for (role, source), format_ in zip(sources, formats, strict=True)]
+        typed = [(source, format_) for _, format_, source in files if not format_.is_text]
+        copies = staging.copies({source: format_.read for source, format_ in typed if format_.read})
+        originals = [source for source, _ in typed]
+        footers = iter(list(each(checked_footer, originals, map(copies.get, originals))))
+        runs = groupby((file for file in files if file[1].is_text), itemgetter(0, 1))
+        tables = (([source for *_, source in run], format_) for (_, format_), run in runs)
+        bundles = [bundle for table, format_ in tables for bundle in staging.bundles(table, format_, each)]
     staging.profile(bundles)
     in_order = (
         CsvRows(bundle, start, rows)
@@ -128,21 +139,29 @@ def look_at(sources: Sequence[tuple[Role, SourceFile]], staging: Staging) -> lis
         for start, rows in zip(accumulate(bundle.profile.rows, initial=0), bundle.profile.rows, strict=False)
     )
     return [
-        InputFile(source, role, footer or next(in_order))
-        for (role, source), footer in zip(sources, footers, strict=True)
+        InputFile(source, role, next(in_order if format_.is_text else footers), copies.get(source))
+        for role, format_, source in files
     ]
 
 
-def footer_if_parquet(source: SourceFile) -> Footer | None:
+def _format_of(source: SourceFile) -> Format:
     name = source.name.lower()
     if other := _OTHER_FORMATS.search(name):
-        raise InputError(f"{source}: keyfold reads parquet and CSV, not {other[0]} files. Save it as one of those.")
-    if name.endswith(FORMATS["csv"]):
-        return None
-    if not name.endswith(FORMATS["parquet"]) and not source.snapshot:
-        with source.location.open() as file:
-            if file.read(4) != b"PAR1":
-                return None
-    footer = footer_of(source)
+        raise InputError(
+            f"{source}: keyfold reads parquet, CSV, JSON lines and ORC, not {other[0]} files. Save it as one of those."
+        )
+    if named := next((format_ for format_ in FORMATS.values() if name.endswith(format_.endings)), None):
+        return named
+    if source.snapshot:
+        return FORMATS["parquet"]
+    with source.location.open() as file:
+        start = file.read(4)
+        # Hive's files have no ending. A CSV file may start as they do, with a column such as ORCID.
+        is_orc = start.startswith(b"ORC") and file.size() > 8 and file.read_at(4, file.size() - 5) == b"\x03ORC"
+    return FORMATS["parquet" if start == b"PAR1" else "orc" if is_orc else "csv"]
+
+
+def checked_footer(source: SourceFile, copy: SourceFile | None = None) -> Footer:
+    footer = footer_of(copy or source)
     check_names(str(source), [name for name, _ in footer.columns])
     return footer

@@ -97,12 +97,20 @@ def reconcile(
         required = [
             n for n in types[role] if folded(n) not in added and is_needed(n) and (role != "test" or n not in labels)
         ]
-        _check_complete(table, required)
+        _check_complete([shape for shape in table if not shape[0].omits_nulls], required)
         settled.added[role] = sorted(added)
         if role != "test":  # An old file may come again. Rows to score must have every column that the job uses.
             types[role] |= {
                 names[n]: saved_types[n] for n in sorted(added & saved_types.keys()) if names[n] not in types[role]
             }
+    known = (saved or {}) | types.get("train", {})
+    for role in types:
+        of_role = [file for file in files if file.role == role]
+        _check_are_rows(of_role)
+        # Beside a new column, an absent one may have been renamed.
+        if all(file.omits_nulls for file in of_role) and types[role].keys() <= (saved or known).keys():
+            omitted = {name: type_ for name, type_ in known.items() if role != "test" or name not in labels}
+            types[role] |= {name: type_ for name, type_ in omitted.items() if name not in types[role]}
     return Inputs(files, dict(types), settled.to_json())
 
 
@@ -145,6 +153,20 @@ def _check_complete(table: Sequence[tuple[InputFile, set[str]]], required: Seque
             )
 
 
+def _check_are_rows(table: Sequence[InputFile]) -> None:
+    """JSON lines may lack any column, so a note such as `schema.json` would pass for a row."""
+    largest = max(table, key=lambda file: file.rows)
+    usual = set(map(folded, largest.names))
+    for file in (file for file in table if file.omits_nulls):
+        unknown = [name for name in file.names if folded(name) not in usual]
+        shared = len(file.names) - len(unknown)
+        if shared < min(len(unknown), len(usual)):
+            raise InputError(
+                f"{file.source} has mostly other fields than {largest.source}, such as {listing(unknown[:3])}. If it "
+                "holds no rows, start its name with _. If it does, write every column in both, with null for no value."
+            )
+
+
 def _agree(
     name: str, column: Sequence[Occurrence], saved: pa.DataType, settled: Conventions, zones: Mapping[str, str | None]
 ) -> pa.DataType:
@@ -184,7 +206,7 @@ def _as_meant(column: Sequence[Occurrence], saved: pa.DataType) -> Sequence[Occu
         if not each.has_typed_values or source.overlay or common_type(expected, each.declared):
             return each
         if source.table is None:
-            values = next(read_batches(source.location, [each.name]))[0]
+            values = next(read_batches((each.file.copy or source).location, [each.name]))[0]
         else:
             values = source.table[each.name].combine_chunks()
         found = as_meant(values, expected, f'{source}, "{each.name}"').type

@@ -284,7 +284,7 @@ def _nothing_at(source: Location, is_glob: bool) -> str:
     if is_glob:
         return f"no file matches {source}. Check the pattern.{source.missing_hint()}"
     if source.exists():
-        return f"the folder {source} holds no data files. Put parquet or CSV files in it."
+        return f"the folder {source} holds no data files. Put parquet, CSV, JSON lines or ORC files in it."
     is_folder = source.parent.info().type == pafs.FileType.Directory
     near = suggest(source.name, source.parent.entries(recursive=False)) if is_folder else ""
     advice = near if near.startswith("Did") else "Paths are relative to the job file."

@@ -69,6 +69,13 @@ def meant_types(file: pq.ParquetFile) -> dict[str, pa.DataType]:
     return types
 
 
+def meant_in_orc(column: pa.Field) -> pa.Field:
+    """Spark stores times without a zone, and intervals, as integers. An attribute of the column names the type."""
+    declared = (column.metadata or {}).get(b"spark.sql.catalyst.type", b"").decode()
+    meant = arrow_type(declared) if column.type == pa.int64() else None
+    return pa.field(column.name, meant or column.type)
+
+
 def refused_in(schema: Mapping[str, Any]) -> dict[str, pa.DataType]:
     """A placeholder type for each column of a Spark schema that keyfold could not write back as it came."""
     return {

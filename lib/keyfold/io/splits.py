@@ -65,7 +65,9 @@ def as_parquet(file: InputFile, inputs: Inputs, staging: Staging) -> ParquetSour
     stored = set() if file.source.overlay else set(map(folded, file.names))
     partitions = {name: value for name, value in file.source.partitions().items() if folded(name) not in stored}
     if isinstance(file.content, Footer):
-        return ParquetSource(file.source, file.source, file.role, file.content.row_groups, partitions)
+        return ParquetSource(file.source, file.copy or file.source, file.role, file.content.row_groups, partitions)
+    if file.omits_nulls and not file.rows:  # With no columns either, it has no copy.
+        return ParquetSource(file.source, file.source, file.role, [], partitions)
     copy = staging.convert(file.content.bundle, inputs.types[file.role])
     groups = copy.row_groups
     if len(file.content.bundle.sources) > 1:

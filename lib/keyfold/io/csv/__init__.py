@@ -2,7 +2,7 @@
 
 from keyfold.io.csv.agreement import decide_type, stray_value, why_text
 from keyfold.io.csv.columns import ColumnProfile
-from keyfold.io.csv.conversion import Profile, Reading, convert
+from keyfold.io.csv.conversion import Profile, Reading, convert, convert_fields
 from keyfold.io.csv.layout import CsvFile, find_layout
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Profile",
     "Reading",
     "convert",
+    "convert_fields",
     "decide_type",
     "find_layout",
     "stray_value",

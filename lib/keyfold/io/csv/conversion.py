@@ -1,4 +1,4 @@
-"""Converts some files with one header to one parquet file, and profiles their columns on the way."""
+"""Converts text, such as some files with one header, to one parquet file, and profiles its columns on the way."""
 
 import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -40,7 +40,7 @@ class Profile(BaseModel):
         readings = {}
         for name, column in self.columns.items():
             type_, written = types[name], self.written.get(name)
-            if pa.types.is_null(type_) or not column.example:
+            if pa.types.is_null(type_) or column.example is None:
                 readings[name] = written or _TEXT
             elif type_ in (pa.string(), pa.binary()):
                 readings[name] = _TEXT
@@ -61,26 +61,62 @@ def convert(
     destination: str | None,
     readings: Mapping[str, Reading] | None = None,
 ) -> Profile:
-    """Without `readings`, the copy is written as the first batch suggests, and given up if a later one disagrees."""
     names, rows = files[0].names, np.zeros(len(files), int)
     shown = str(files[0].location) + (f" or one of the {len(files) - 1:,} after it" if len(files) > 1 else "")
     separator = files[0].separator if len(names) > 1 or settings.separator else ""
     columns = {name: ColumnProfile.start(shown, separator, settings) for name in names}
+    _, written = _copy(columns, _batches(files, settings, rows), missing, destination, readings, len(files) > 1)
+    for name, given in zip(names, files[0].header, strict=True):
+        if not given and rows.any() and columns[name].example is None:  # A spreadsheet's margin.
+            del columns[name]
+    return Profile(rows=rows.tolist(), columns=columns, written={name: written[name] for name in columns if written})
+
+
+def convert_fields(
+    file: str,
+    are_quoted: Mapping[str, bool],
+    batches: Generator[list[pa.Array]],
+    settings: CsvSettings,
+    missing: Callable[[str], Sequence[str]],
+    destination: str | None,
+    readings: Mapping[str, Reading] | None = None,
+) -> Profile:
+    """The same for a format whose numbers have a decimal point and no quotes. What is in quotes is text or a time."""
+    settings = settings.model_copy(update={"decimal": "."})
+    columns = {name: ColumnProfile.start(file, ":", settings) for name in are_quoted}
+    for name in filter(are_quoted.get, columns):
+        del columns[name].fits["bool"], columns[name].fits["."]
+    rows, written = _copy(columns, batches, missing, destination, readings, False)
+    return Profile(rows=[rows], columns=columns, written=written)
+
+
+def _copy(
+    columns: Mapping[str, ColumnProfile],
+    batches: Generator[list[pa.Array]],
+    missing: Callable[[str], Sequence[str]],
+    destination: str | None,
+    readings: Mapping[str, Reading] | None,
+    is_one_group: bool,
+) -> tuple[int, dict[str, Reading]]:
+    """The number of rows, and how the copy has each column.
+
+    Without `readings`, the copy is written as the first batch suggests, and given up if a later one disagrees.
+    """
+    names, rows = list(columns), 0
     listed = {name: texts([spelling.strip() for spelling in missing(name)]) for name in names}
 
     def read(name: str, values: pa.Array) -> tuple[Reading, pa.Array]:
         if len(listed[name]):
             values = only(values, ~is_true(pc.is_in(pc.utf8_trim_whitespace(values), listed[name])))
         reading, typed = _read(columns[name], values, readings.get(name, _TEXT) if readings else None)
-        return reading, conform(typed, Extent(type_name=reading[1]).type, (), f'{shown}, column "{name}"')
+        return reading, conform(typed, Extent(type_name=reading[1]).type, (), f'{columns[name].file}, column "{name}"')
 
     written, writer, is_whole = None, None, True
-    with ExitStack() as stack, ThreadPoolExecutor(usable_cores() + 2) as pool:
-        batches = stack.enter_context(closing(_batches(files, settings, rows)))
+    with closing(batches), ExitStack() as stack, ThreadPoolExecutor(usable_cores() + 2) as pool:
         # While one batch gets its types, the next is parsed and the last is written.
         parsing, writing = pool.submit(next, batches, None), pool.submit(lambda: None)
         while batch := parsing.result():
-            parsing = pool.submit(next, batches, None)
+            parsing, rows = pool.submit(next, batches, None), rows + len(batch[0])
             each: Callable[..., Iterator] = pool.map if len(batch[0]) >= _THREADED_ROWS else map
             now, typed = zip(*each(read, names, batch), strict=True)
             is_whole, written = is_whole and written in (None, now), now
@@ -88,16 +124,12 @@ def convert(
                 continue
             table = pa.table(typed, names)
             writer = writer or stack.enter_context(_open_copy(destination, table.schema))
-            groups = 1 if len(files) > 1 else max(1, round(len(table) / _GROUP_ROWS))
+            groups = 1 if is_one_group else max(1, round(len(table) / _GROUP_ROWS))
             writing.result()
             if len(table):
                 writing = pool.submit(writer.write_table, table, math.ceil(len(table) / groups))
         writing.result()
-    for name, given in zip(names, files[0].header, strict=True):
-        if not given and rows.any() and columns[name].example is None:  # A spreadsheet's margin.
-            del columns[name]
-    how = dict(zip(names, written or (), strict=True))
-    return Profile(rows=rows.tolist(), columns=columns, written={name: how[name] for name in columns if is_whole})
+    return rows, dict(zip(names, written or (), strict=True)) if is_whole else {}
 
 
 def _open_copy(path: str, schema: pa.Schema) -> pq.ParquetWriter:
