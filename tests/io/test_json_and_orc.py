@@ -132,7 +132,7 @@ def day_of(day, labelled=True):
             "amount": n % 11 + day / 10,
             "device": f"d{n % 3}" if n % 4 and day not in (2, 5, 6) else None,
         }
-        | ({"y": int(n % 3 == 0)} if labelled else {})
+        | ({"y": int(n % 3 == 0), "w": 1 + n % 2} if labelled else {})
         for n in range(60)
     ]
 
@@ -145,7 +145,7 @@ def trained(folder, ending, **data):
     return Project(folder).define(
         folder / "days",
         save(folder / f"day=3/test{ending}", [row | {"id": row["id"] + 60} for row in day_of(6, False)[:5]]),
-        {"time": "at", "join": {"table": f"cards{ending}", "key": "card"}, "columns": ["amount", "device"]} | data,
+        {"time": "at", "join": {"table": f"cards{ending}", "key": "card"}, "weight": "w"} | data,
         tables={"logins": {"path": f"logins{ending}", "time": "at"}},
         features=[
             {"count": ["card", "device"], "window": "1d"},
@@ -168,8 +168,6 @@ def history(folder, ending):
         ended = project.command(name, *given, "--out", folder / name)
         assert ended.status == 0, ended.err
         written[name] = pq.read_table(folder / name)
-    ended = command("init", folder / "days", "--target", "y", "--time", "at", "--out", folder / "init.yaml")
-    assert ended.status == 0, ended.err
     return {name: table.to_pylist() for name, table in written.items()}
 
 
@@ -210,15 +208,12 @@ def test_what_spark_writes_is_converted_by_its_tasks(tmp_path, spark, monkeypatc
         "if(id % 2 = 0, 'd' || id % 3, null) AS device, make_timestamp_ntz(2024, 3, 1, 0, id, 0.125) AS at "
         "FROM range(40)"
     )
-    found = {}
-    for name in "parquet", "json", "orc":
-        rows.write.partitionBy("day").format(name).save(str(tmp_path / name / "in"))
-        project = Project(tmp_path / name, spark_runner(spark))
-        project.define(tmp_path / name / "in", data={"id": "id"}, features=[{"count": "device"}])
-        found[name] = project.features().table("train").sort_by("id").to_pylist()
-    assert len(found["parquet"]) == 40
-    assert found["json"] == found["parquet"]
-    assert found["orc"] == found["parquet"]
+    for name, half in {"json": "id % 4 < 2", "orc": "id % 4 >= 2"}.items():
+        rows.where(half).write.partitionBy("day").format(name).save(str(tmp_path / "days" / name))
+    project = Project(tmp_path, spark_runner(spark))
+    project.define(tmp_path / "days", data={"id": "id"}, features=[{"count": "device"}])
+    found = project.features().table("train").select(rows.columns).sort_by("id")
+    assert found.to_pylist() == [row.asDict() for row in rows.collect()]
     spark.sql("SELECT date'1500-01-01' AS born").write.orc(str(tmp_path / "in"))
     with pytest.raises(InputError, match="dates before 1582"):
         table_of(tmp_path)
@@ -230,6 +225,14 @@ def test_an_empty_object_is_a_row(tmp_path):
 
 def test_a_part_of_an_object_can_be_derived(project):
     rows = [{"pay": {"amount": n / 2}, "y": n % 2} for n in range(20)]
-    data = {"derive": {"amount": "cast(pay ->> 'amount' as double)"}}
-    project.define(save(project.folder / "a.jsonl", rows), data=data, features=[{"count": "amount"}])
+    derive = {"amount": "cast(pay ->> 'amount' as double)"}
+    project.define(save(project.folder / "a.jsonl", rows), derive=derive, features=[{"count": "amount"}])
     assert project.features().values("amount") == [n / 2 for n in range(20)]
+
+
+def test_init_writes_a_job(tmp_path):
+    for day, ending in enumerate([".jsonl", ".orc"], 1):
+        save(tmp_path / f"days/{day}{ending}", day_of(day))
+    ended = command("init", tmp_path / "days", "--target", "y", "--time", "at", "--out", tmp_path / "job.yaml")
+    assert ended.status == 0, ended.err
+    assert Project(tmp_path).features().values("id") == [row["id"] for row in day_of(1) + day_of(2)]

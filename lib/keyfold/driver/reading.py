@@ -186,6 +186,7 @@ def reconcile_tables(
             {name: type_ for columns in reversed(earlier) for name, type_ in columns.items()},
             settled.get(group),
             job.zones(group),
+            [job.data.weight, job.folds.column],
         )
         types.update(inputs.types)
         settled[group] = inputs.conventions

@@ -49,13 +49,15 @@ def reconcile(
     saved: Types | None = None,
     conventions: Mapping[str, Any] | None = None,
     zones: Mapping[str, str | None] | None = None,
+    of_training: Collection[str | None] = (),
 ) -> Inputs:
     """Reads the files as a full build would read them together with the files that gave `saved` and `conventions`.
 
     So a saved type is kept if it holds the new values, and is otherwise widened. A name is spelled as in `saved` or
     `spellings` if it is there, and else as in the first file. The `labels` mean nothing in test files, which may lack
     them or hold anything in them. No fault is found with a column that is not needed. `zones` has the job's
-    columns of times by their folded names, each with any zone that the job gives it.
+    columns of times by their folded names, each with any zone that the job gives it. Test files need no column that is
+    `of_training` alone, such as the weight.
     """
     saved_types, label_names = {folded(name): type_ for name, type_ in (saved or {}).items()}, set(map(folded, labels))
     runs = [list(run) for _, run in groupby(files, _shape)]
@@ -103,14 +105,16 @@ def reconcile(
             types[role] |= {
                 names[n]: saved_types[n] for n in sorted(added & saved_types.keys()) if names[n] not in types[role]
             }
+    in_folders = {*settled.folders, *(folded(each.name) for each in occurrences if each.partitions)}
     known = (saved or {}) | types.get("train", {})
     for role in types:
         of_role = [file for file in files if file.role == role]
         _check_are_rows(of_role)
         # Beside a new column, an absent one may have been renamed.
         if all(file.omits_nulls for file in of_role) and types[role].keys() <= (saved or known).keys():
-            omitted = {name: type_ for name, type_ in known.items() if role != "test" or name not in labels}
-            types[role] |= {name: type_ for name, type_ in omitted.items() if name not in types[role]}
+            optional = {*labels, *of_training} if role == "test" else set()
+            omitted = {name for name in known if name not in optional and folded(name) not in in_folders}
+            types[role] = {name: known[name] for name in known if name in omitted or name in types[role]} | types[role]
     return Inputs(files, dict(types), settled.to_json())
 
 
