@@ -1,10 +1,11 @@
 """Frames, filters, categories and labels as events in Polars, on the orders. Each function names its own features."""
 
+import json
 from collections.abc import Callable
+from pathlib import Path
 
 import polars as pl
 
-from benchmarks.peers import asks
 from benchmarks.peers.with_polars import along_key, before
 
 DAY, KEY = 86_400, "customer"
@@ -14,7 +15,7 @@ HAS_EARLIER = pl.col("_start") < STOP
 
 def _peer(features: Callable[[pl.DataFrame], pl.DataFrame | pl.LazyFrame]) -> Callable[[str, str], None]:
     def run(job_file: str, out: str) -> None:
-        rows = pl.read_parquet(asks.read(job_file).files["train"])
+        rows = pl.read_parquet(json.loads(Path(job_file).read_text())["data"]["train"])
         features(rows).lazy().sink_parquet(f"{out}/rows.parquet", compression="snappy")
 
     return run
