@@ -1,12 +1,14 @@
 # Will a customer of an online shop buy nothing in the next 30 days? The invoice lines are those of Chen, Sain and Guo
-# (2012), from the UCI repository. Put the tables in data/retail/.
+# (2012), from the UCI repository. Put them in data/retail/tables/.
 data:
-  train: ../data/retail/churn/train.parquet
-  test: ../data/retail/churn/test.parquet
-  id: id
-  target: label
-  time: cutoff                          # a row sees only what happened before this
-  label_delay: 30d
+  snapshots:                            # a row for each customer on the first of each month
+    key: customer
+    from: bought
+    start: 2011-03-01
+    every: month
+    active: 180d                        # who has bought something within this time
+    horizon: 30d
+    label: count(*) = 0
 tables:
   bought:
     path: ../data/retail/tables/lines.parquet

@@ -167,9 +167,11 @@ class Call:
             raise InputError("append takes only new rows, as train=, test= or tables=. Take the frames out of the job.")
         paths = paths_in((before := self.published()).job.model_dump())
         for role in arrivals:
+            if role in OWN_ROLES and before.job.data.snapshots:
+                raise InputError(f"snapshots are made from events, and take no {role}=. Pass new events as tables=.")
             if role not in paths and role != "test":
                 raise InputError(f'the job has no table "{role.removeprefix("tables.")}" with rows of its own.')
-            if not is_frame(paths.get(role, paths["train"])):
+            if not is_frame(paths.get(role) or paths["train"]):
                 raise InputError(f"the job reads {role} from files. Save the new rows among those, and pass no frame.")
             paths.setdefault(role, f"{FRAME}{role}")
 
@@ -216,7 +218,7 @@ class Call:
     def _load(self, paths: Mapping[Role, str]) -> JobFile:
         """With other `paths` for some tables. A job with no training rows is completed by the published one."""
         sections, data, output = self.text.settings, self.text.settings["data"], self.store.root
-        if "train" not in data and (manifest := self.store.current()):
+        if data.keys().isdisjoint(["train", "snapshots"]) and (manifest := self.store.current()):
             sections = merged(manifest.job, sections)
         elif data.get("train") in self.earlier and "test" not in data:  # An append may have brought test rows.
             sections = merged(sections, {"data": {"test": self.store.published().job["data"].get("test")}})

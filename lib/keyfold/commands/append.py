@@ -105,7 +105,7 @@ def append(
 
 
 def _compare(saved: SavedState, before: Manifest, context: Context) -> Listing:
-    plan, roles, sources = saved.plan, state_roles(saved), state_sources(saved, before, context)
+    plan, roles, sources = saved.plan, state_roles(saved), state_sources(saved, before, context, holds_output=True)
     refuse_other_reading(before.features, plan)
     return compare([chunk for chunk in saved.catalog.chunks if chunk.role in roles], sources, context.progress)
 

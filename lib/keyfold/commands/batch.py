@@ -94,7 +94,7 @@ class Batch:
         inputs = update.reader.inputs
         for role in (role for role in OWN_ROLES if role in inputs.types):
             example = next(file.source for file in inputs.files if file.role == role)
-            self.output.check(inputs.types[role], str(example), [*filter(None, [update.plan.job.data.id])])
+            self.output.check(inputs.types[role], str(example), update.plan.job.data.naming)
 
     def schema(self, inputs: Sequence[pa.Field]) -> pa.Schema:
         """A table also gets the columns that tell its rows apart, whatever `data.columns` says."""

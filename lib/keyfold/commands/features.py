@@ -126,7 +126,7 @@ def build_features(
         definition=job.definition(),
         defaults=plan.defaults,
         reading=job.reading(),
-        inputs={role: _summary(of_role(role, chunks)) for role in job.paths()},
+        inputs={role: _summary(of_role(role, chunks)) for role in prepared.roles},
         rows=build.counts,
         columns=plan.records(),
         binds_model=any(statistic.binds_model for statistic in plan.statistics),

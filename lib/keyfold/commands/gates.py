@@ -93,6 +93,8 @@ class Gatekeeper:
 
     def _shrunk(self, was: Mapping[Role, int], now: Mapping[Role, int]) -> Iterator[str]:
         for role in was:
+            if role == "test" and self.job.data.snapshots:  # Its cut-offs come and go.
+                continue
             if role in now and now[role] < (1 - self.job.gates.shrink) * was[role]:
                 yield f"the {role} table shrank from {was[role]:,} to {now[role]:,} rows"
 

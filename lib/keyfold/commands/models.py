@@ -79,12 +79,19 @@ def check_challenger(job_file: JobFile, before: Manifest | None, inputs: Listing
     """All of a job's models see the same rows, so a challenger with other inputs would change the current one's."""
     if not (before and before.model):
         return
-    job, were = job_file.job, Job.model_validate(before.job | {"model": {}}).paths()
+    job, published = job_file.job, Job.model_validate(before.job | {"model": {}})
+    were = published.paths()
     lost = {chunk.role for chunk in inputs.removed} - {"test"}
     moved = [place_of(role) for role, path in job.paths().items() if role in lost and path != were.get(role)]
     moved = [place for place in moved if "join[" not in place]  # A side table is matched by its key, not its place.
+    moved += ["data.snapshots"] if _snapshots_of(job) != _snapshots_of(published) else []
     if other := moved or ([] if before.features.was_read_as(job) else ["data.where` or `data.csv"]):
         raise InputError(
             f"`{other[0]}` differs from the published job's, and a named model shares the current one's rows. "
             "Choose the rows to fit on with `model.where`, or give this job an `output` of its own."
         )
+
+
+def _snapshots_of(job: Job) -> object:
+    snapshots = job.data.snapshots
+    return snapshots and (snapshots, job.tables[snapshots.table].model_dump(include={"time", "where", "id", "version"}))

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from keyfold.commands.published import list_inputs
+from keyfold.commands.snapshots import inputs_of_build
 from keyfold.config.load import JobFile
-from keyfold.config.tables import place_of
+from keyfold.config.tables import OWN_ROLES, Role, place_of
 from keyfold.driver.reading import ChunkReader, converter, look_at_chunks, main_files, needed_by
 from keyfold.engine import sizing
 from keyfold.engine.datasets import Context
@@ -37,6 +38,12 @@ class Prepared:
     inputs: Inputs
     plan: Plan
 
+    @property
+    def roles(self) -> list[Role]:
+        """Those of snapshots too."""
+        own = [role for role in OWN_ROLES if role in self.inputs.types]
+        return [*dict.fromkeys([*own, *self.plan.job.paths()])]
+
     def reader(self, context: Context) -> ChunkReader:
         files = [as_parquet(file, self.inputs, self.staging) for file in self.inputs.files]
         rows, schema = sum(file.rows for file in main_files(files, self.plan.reader)), self.plan.schemas()["train"]
@@ -48,10 +55,12 @@ class Prepared:
 def preparing(job_file: JobFile, runner: Runner, progress: Progress) -> Iterator[tuple[Prepared, Draft]]:
     """Holds the output for a full build."""
     store = Store.of(job_file)
+    if job_file.job.data.snapshots:
+        job_file.faults.raise_any()  # The other faults would show only once the rows are made.
     if job_file.faults.lines:  # Even the output may be wrong, so it is not touched. This finds the other faults.
         prepare(job_file, compare([], list_inputs(job_file, None, runner.spark, store.staged)), progress)
     with store.writing() as draft:
-        sources = list_inputs(job_file, draft.before, runner.spark, store.staged)
+        sources = inputs_of_build(job_file, draft, runner, progress)
         listing = compare(store.catalog(draft.before.state).chunks if draft.before else [], sources, progress)
         yield prepare(job_file, listing, progress, runner), draft
 
@@ -77,7 +86,7 @@ def prepare(job_file: JobFile, listing: Listing, progress: Progress, runner: Run
             )
     is_copied = any(chunk.source.overlay is None for chunk in chunks if chunk.role == "train")
     deals_folds = job.data.has_target and not job.folds.column
-    if catalog.is_table(job.data.train) and is_copied and deals_folds and not job.data.id:
+    if catalog.is_table(job.data.train or "") and is_copied and deals_folds and not job.data.id:
         faults.add("data.id", "a catalog table's rows have no order, so its folds need an id. Name one.")
     plan = compile_plan(job_file, inputs.types, inputs.why_text, written_zone(job, inputs))
     check_label_settings(job.data, faults)

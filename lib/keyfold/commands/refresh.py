@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from keyfold.commands.gates import Gatekeeper
-from keyfold.commands.published import list_inputs, open_state, with_tables_of
+from keyfold.commands.published import open_state, with_tables_of
+from keyfold.commands.snapshots import inputs_of_build
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile
 from keyfold.engine.shuffle.job import Runner
@@ -25,7 +26,7 @@ def refresh(job_file: JobFile, runner: Runner, progress: Progress, accept: bool 
         check(job_file, progress)  # Raises these faults, with any others.
     with store.writing() as draft:
         gates = Gatekeeper(job, draft.before and store.past_challengers(draft.before), accept, progress)
-        sources = list_inputs(job_file, draft.before, runner.spark, store.staged)
+        sources = inputs_of_build(job_file, draft, runner, progress)
         listing = compare(store.catalog(draft.before.state).chunks if draft.before else [], sources, progress)
         _name_replaced_model(job, draft.before, progress)
         if not draft.before or (work := work_for(job_file, draft.before, listing, progress)) == "build":

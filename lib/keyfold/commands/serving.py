@@ -133,4 +133,9 @@ def _with_paths_of(today: dict[str, Any], built: dict[str, Any]) -> dict[str, An
     for name, table in built.get("tables", {}).items():
         now = today["tables"].get(name, {})
         tables[name] = moved(table, now, "path") if table.get("path") and now.get("path") else table
-    return built | {"data": moved(built["data"], today["data"], "train", "test"), "tables": tables}
+    data = moved(built["data"], today["data"], "train", "test")
+    if data.get("snapshots") and today["data"].get("snapshots"):
+        data["snapshots"] = data["snapshots"] | {"end": today["data"]["snapshots"]["end"]}
+    elif data.get("snapshots") or today["data"].get("snapshots"):  # Its rows cannot be today's.
+        data |= {name: built["data"].get(name) for name in ("train", "test")}
+    return built | {"data": data, "tables": tables}

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from keyfold.commands.published import list_inputs, open_state
+from keyfold.commands.published import open_state
 from keyfold.commands.serving import Served, job_of, state_for
+from keyfold.commands.snapshots import all_inputs
 from keyfold.config.faults import Faults
 from keyfold.config.load import JobFile
 from keyfold.config.tables import OWN_ROLES, Role
@@ -28,10 +29,10 @@ def state_roles(saved: SavedState) -> list[Role]:
     return [role for role in roles if table_of(role) in saved.plan.state_tables]
 
 
-def state_sources(saved: SavedState, manifest: Manifest, context: Context) -> Sources:
+def state_sources(saved: SavedState, manifest: Manifest, context: Context, holds_output: bool = False) -> Sources:
     """The inputs of a state, as they are now."""
-    job_file = saved.plan.job_file
-    sources = list_inputs(job_file, manifest, context.runner.spark, context.scratch / "staged", state_roles(saved))
+    job_file, runner, scratch, roles = saved.plan.job_file, context.runner, context.scratch, state_roles(saved)
+    sources = all_inputs(job_file, manifest, runner, context.progress, scratch, scratch / "staged", roles, holds_output)
     job_file.faults.raise_any()
     return sources
 

@@ -142,7 +142,7 @@ def build_model(
 
 def _write_out_of_fold(job: Job, table: PublishedTable, result: Result, folder: Location) -> None:
     data, start = job.data, 0
-    shown = [name for name in (data.id, job.folds.published_as, data.target, data.weight, data.exposure) if name]
+    shown = [name for name in (*data.naming, job.folds.published_as, data.target, data.weight, data.exposure) if name]
     renamed = result.predictor.renamed(table.schema.names)
     for number, part in enumerate(table.parts(shown)):
         read = slice(*np.searchsorted(result.rows, [start, start + len(part)]))
@@ -158,7 +158,7 @@ def _write_out_of_fold(job: Job, table: PublishedTable, result: Result, folder: 
 
 
 def _write_predictions(job: Job, table: PublishedTable, predictor: Predictor, folder: Location) -> None:
-    ids = [job.data.id] if job.data.id else []
+    ids = job.data.naming
     for number, part in enumerate(table.parts([*ids, *predictor.needs])):
         predictions = predictor.predict(columns_of(part), usable_cores())
         write_table(pa.table({name: part[name] for name in ids} | predictions), folder / part_name(number))

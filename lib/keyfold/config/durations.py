@@ -29,7 +29,7 @@ def spelled(length: timedelta) -> str:
     return f"{length.total_seconds():f}".rstrip("0") + "s"
 
 
-def _duration(text: str) -> str:
+def shortest(text: str) -> str:
     """In its shortest spelling, which is also what ends a feature's name."""
     # A capital M is months to many, and minutes to others.
     form = _FORM.fullmatch("0s" if text == "0" else text.strip().lower()) if not text.endswith("M") else None
@@ -41,12 +41,12 @@ def _duration(text: str) -> str:
 def _window(text: str) -> str:
     if text.strip().lower() == PAST:
         return PAST
-    if not seconds(short := _duration(text)):
+    if not seconds(short := shortest(text)):
         raise ValueError(f'a window of {text} holds nothing. Give a length of time, or "{PAST}"')
     return short
 
 
-Duration = Annotated[str, AfterValidator(_duration)]
+Duration = Annotated[str, AfterValidator(shortest)]
 Window = Annotated[str, AfterValidator(_window)]
 # How a number stands for a time: as so many of a unit since 1970, as a spreadsheet's day number, or as a date's digits.
 TimeUnit = Literal["s", "ms", "us", "ns", "m", "h", "d", "w", "spreadsheet", "yyyymmdd"]

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
 from keyfold.config.csv import CsvSettings
 from keyfold.config.durations import Duration, TimeUnit
@@ -13,6 +14,7 @@ from keyfold.config.features import FeatureSpec, family_of
 from keyfold.config.model import Model
 from keyfold.config.patterns import folded, matches
 from keyfold.config.section import Name, Names, OneOrMany, OptionalColumn, Section
+from keyfold.config.snapshots import Snapshots, with_what_follows
 from keyfold.config.tables import Join, LabelTable, Role, Table, joins_of
 from keyfold.config.zones import TimeZone
 from keyfold.registry import FAMILIES, FUNCTIONS, OF_A_USER, STATISTICS
@@ -34,7 +36,8 @@ def _called_in(expressions: list[str], functions: dict[str, Any]) -> dict[str, A
 
 
 class Data(Section):
-    train: Name
+    snapshots: Snapshots | None = None
+    train: Name | None = Field(None, validate_default=True)
     test: Name | None = None
     id: OptionalColumn = None
     version: OptionalColumn = None
@@ -57,6 +60,19 @@ class Data(Section):
     join: Annotated[list[Join], OneOrMany] = []
     where: Name | None = None
     columns: Annotated[list[Name], OneOrMany] = ["*"]
+
+    @field_validator("train")
+    @classmethod
+    def _rows_come_from_somewhere(cls, train: str | None, info: ValidationInfo) -> str | None:
+        has_snapshots = info.data.get("snapshots", "faulty") is not None
+        if train is None and not has_snapshots:
+            raise PydanticKnownError("missing")
+        return train
+
+    @property
+    def naming(self) -> list[str]:
+        """The columns that say which row a prediction is of."""
+        return [*self.snapshots.key, str(self.time)] if self.snapshots else [*filter(None, [self.id])]
 
     @property
     def has_target(self) -> bool:
@@ -94,7 +110,8 @@ class Data(Section):
         return [marker for pattern, own in self.missing.items() if matches(pattern, column) for marker in own]
 
     def paths(self) -> dict[Role, str]:
-        paths = {"train": self.train, "test": self.test} if self.test else {"train": self.train}
+        """Snapshots have none."""
+        paths = {role: path for role, path in (("train", self.train), ("test", self.test)) if path}
         return paths | {role: join.table for role, join in self.joins().items()}
 
     def joins(self) -> dict[Role, Join]:
@@ -162,6 +179,7 @@ class Job(Section):
     @classmethod
     def _time_runs_forward(cls, settings: Any) -> Any:
         """With `data.time`, validation runs forward unless the job says otherwise."""
+        settings = with_what_follows(settings)
         data, folds = settings.get("data"), settings.get("folds", {})
         if isinstance(data, dict) and data.get("time") and isinstance(folds, dict):
             return settings | {"folds": {"kind": "forward"} | folds}
@@ -215,8 +233,12 @@ class Job(Section):
 
     def all_expressions(self) -> list[str]:
         """Those of the other tables too."""
-        in_tables = (sql for table in self.tables.values() for sql in (*table.derive.values(), table.where) if sql)
-        return [*self.expressions(), *in_tables]
+        return [*self.expressions(), *self.table_expressions()]
+
+    def table_expressions(self) -> list[str]:
+        """All SQL that may name a column of another table."""
+        in_tables = [sql for table in self.tables.values() for sql in (*table.derive.values(), table.where) if sql]
+        return [*in_tables, self.data.snapshots.label] if self.data.snapshots else in_tables
 
     @property
     def has_label_windows(self) -> bool:
@@ -239,9 +261,9 @@ class Job(Section):
 
     def definition(self) -> dict[str, Any]:
         """The settings that decide what the features mean, as opposed to where the rows are or what is fitted."""
-        without_paths = {"join": {"__all__": {"table"}}}
+        without_paths, without_end = {"join": {"__all__": {"table"}}}, {"snapshots": {"end"}}
         left_out: Any = dict.fromkeys(["plugins", "model", "engine", "gates", "output", "keep"], True) | {
-            "data": dict.fromkeys(["train", "test", "csv", "where"], True) | without_paths,
+            "data": dict.fromkeys(["train", "test", "csv", "where"], True) | without_paths | without_end,
             "tables": {"__all__": {"path": True, "static": True} | without_paths},
         }
         settings = self.model_dump(mode="json", exclude=left_out)

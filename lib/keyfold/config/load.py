@@ -19,6 +19,7 @@ from keyfold.config.overrides import overridden
 from keyfold.config.patterns import folded, tidied
 from keyfold.config.plugins import import_code
 from keyfold.config.section import Section
+from keyfold.config.snapshots import check_snapshots
 from keyfold.config.tables import Table
 from keyfold.errors import InputError, suggest
 from keyfold.registry import FAMILIES, imported
@@ -82,6 +83,7 @@ class JobText:
         settings, faults = functools.reduce(overridden, overrides, copy.deepcopy(self.settings)), Faults(self.name)
         import_code(settings if trusted is None else trusted, self.folder, faults)
         job_file = _validate(settings, self.folder, faults)
+        check_snapshots(job_file.job, faults)
         job_file.job.code  # noqa: B018 - Settled now, since the next job may register the same names.
         return job_file
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from keyfold.config import by_key, by_row, durations, features, job, model, section
+from keyfold.config import by_key, by_row, durations, features, job, model, section, snapshots
 from keyfold.config.descriptions import DESCRIPTIONS
 from keyfold.registry import FAMILIES, MODELS, QUANTILE, STATISTICS, imported
 
@@ -25,7 +25,8 @@ _KINDS = [{"enum": [*MODELS.own]}, {"type": "string", "pattern": f"^{model.IMPOR
 _OF_A_PLUGIN = {"type": "string", "pattern": r"^\w+$"}
 # What the settings that have a validator of their own accept.
 _FORMS: dict[Any, list[Any]] = {
-    durations._duration: _DURATION,
+    durations.shortest: _DURATION,
+    snapshots._step: [_DURATION[0], {"const": snapshots.MONTH}],
     durations._window: [_DURATION[0], {"const": durations.PAST}],
     by_key._statistic: [*_STATISTICS, _OF_A_PLUGIN],
     model._kind: [*_KINDS, _OF_A_PLUGIN],
@@ -85,6 +86,7 @@ def job_schema() -> dict[str, Any]:
         if name not in schema["required"]:  # A section that is there but empty is one that is left out.
             about = {"description": setting.pop("description")} if "description" in setting else {}
             schema["properties"][name] = about | {"anyOf": [setting, {"type": "null"}]}
+    schema["$defs"]["Data"]["anyOf"] = [{"required": ["train"]}, {"required": ["snapshots"]}]
     stats = {"anyOf": [*_STATISTICS, {"type": "array", "items": {"anyOf": _STATISTICS}}]}
     entry = {"dependentSchemas": {"aggregate": {"properties": {"stats": stats}}}}
     own_names = {"features": {"items": entry}, "model": {"properties": {"kind": {"anyOf": _KINDS}}}}

@@ -55,7 +55,8 @@ def own_index_columns(plan: Plan, published_only: bool = False) -> IndexColumns:
     for_training = {*data.labels, data.weight, data.exposure, plan.job.folds.column} - needs
     compared = [name for name in names if name not in for_training and name in types.get("test", names)]
     return IndexColumns(
-        id=data.id,
+        id=data.time if data.snapshots else data.id,
+        key=data.snapshots.key if data.snapshots else [],
         version=data.version,
         needed=[name for name in compared if name in read],
         others=[name for name in compared if name not in read],
@@ -79,7 +80,7 @@ def _to_feed_again(plan: Plan) -> list[str]:
 
 def known_rows(plan: Plan, table: Role, columns: IndexColumns, context: Context | None) -> KnownRows:
     types = plan.column_types[""] if table == OWN_TABLE else plan.reader.types[table]
-    id_type = pa.uint64() if columns.with_id else plain(types.get(columns.id or "", pa.null()))
+    id_type = pa.uint64() if columns.with_id or columns.key else plain(types.get(columns.id or "", pa.null()))
     return KnownRows(columns, id_type, context, has_labels=plan.job.data.has_target)
 
 

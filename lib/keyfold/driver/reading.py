@@ -206,11 +206,11 @@ def reconcile_tables(
 
 def needed_by(job: Job, group: Role = OWN_TABLE) -> Callable[[str], bool]:
     """Whether the job publishes or mentions an input column."""
-    named, tables = set(map(folded, job.names())), job.tables.values()
+    named = set(map(folded, job.names()))
     expressions = job.expressions()
     if group != OWN_TABLE:
         named -= set() if any("*" in entry.names() for entry in job.features) else {"*"}  # That of `data.columns`.
-        expressions = [sql for table in tables for sql in (*table.derive.values(), table.where) if sql]
+        expressions = job.table_expressions()
     for sql in expressions if "*" not in named else ():
         with suppress(InputError):  # Reported later, with its place.
             named |= names_in(sql)

@@ -13,6 +13,7 @@ from keyfold.engine.identity.index import (
     WHOLE,
     hash_labels,
     hash_rows,
+    ids_of,
     index_rows,
     indexed,
     kept_columns,
@@ -166,7 +167,7 @@ class ResidentRows:
         """Whether each is held as a training row that had no label."""
         known, values, count = self._known(given, "train"), given.rows.columns, given.rows.count
         blank = hash_labels(known.columns, {name: values[name] for name in values if name not in labels}, count)
-        is_blank = self.index("train").has_only(key_of(values[str(known.columns.id)]), blank)
+        is_blank = self.index("train").has_only(key_of(ids_of(known.columns, values, count)), blank)
         if not is_blank.any():
             return is_blank
         repeated = known.outranked([], [chunk := self._chunk(given, "train")], None).get(chunk, RowSet())

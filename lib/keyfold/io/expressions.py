@@ -146,6 +146,10 @@ def is_built_in(name: str) -> bool:
     return True
 
 
+def is_aggregate(name: str) -> bool:
+    return any(kind == "aggregate" for kind, *_ in _functions().get(name.lower(), ()))
+
+
 def names_in(sql: str) -> set[str]:
     """The columns that an expression names, folded."""
     return {word for node in _walk(_parse(_as_duckdb_reads(sql))) if (word := _word(node))}

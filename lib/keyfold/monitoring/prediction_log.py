@@ -202,7 +202,7 @@ class PredictionLog:
 
 
 def _naming(job: Job) -> list[str]:
-    return list(filter(None, [job.data.id, job.data.time])) if job.data.has_target else []
+    return [*dict.fromkeys(filter(None, [*job.data.naming, job.data.time]))] if job.data.has_target else []
 
 
 def _key_of(job: Job, tables: FeatureTables) -> list[str]:

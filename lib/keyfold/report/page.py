@@ -107,7 +107,7 @@ def _uses(job: Job, plan: Plan, result: Result) -> dict[str, ColumnUse]:
 
 def _telling_columns(job: Job, schema: pa.Schema, names: Collection[str], features: Collection[str]) -> list[str]:
     """Those that say which row a mistake is, and the first of the rest."""
-    first = list(filter(None, [job.data.id, job.data.time]))
+    first = [*dict.fromkeys(filter(None, [*job.data.naming, job.data.time]))]
     passed_over = {*first, job.data.target, job.folds.published_as}
     names = [name for name in names if name not in passed_over and has_distribution(schema.field(name).type)]
     columns = [name for name in names if name not in features][:QUOTED_COLUMNS]

@@ -24,6 +24,7 @@ class IndexColumns(BaseModel):
 
     id: str | None
     with_id: list[str] = []  # Columns that name a row together with its id.
+    key: list[str] = []  # Of snapshots. Their id is the cut-off, together with these columns' exact values.
     version: str | None = None
     needed: list[str]  # By the features, so every batch has them.
     others: list[str] = []
@@ -36,6 +37,7 @@ class IndexColumns(BaseModel):
         return [
             *filter(None, [self.id, self.version]),
             *self.with_id,
+            *self.key,
             *self.needed,
             *self.others,
             *self.labels,
@@ -181,10 +183,8 @@ class Catalog:
             segments.append(
                 SegmentEntry(entry.table, at, chunks, operators, entry.newest, entry.has_corrections, listed_in)
             )
-        schemas = {role: pa.ipc.read_schema(pa.py_buffer(base64.b64decode(s))) for role, s in stored.types.items()}
-        types = {role: {column.name: column.type for column in schema} for role, schema in schemas.items()}
         statistics = {name: read_table(folder / f"{name}.parquet") for name in stored.statistics}
-        return cls(stored.settings, types, statistics, segments)
+        return cls(stored.settings, types_from_text(stored.types), statistics, segments)
 
     def write(self, root: Location, folder: Location) -> set[str]:
         """Returns the paths within the output that it refers to."""
@@ -211,10 +211,19 @@ class Catalog:
             )
         for name, statistic in self.statistics.items():
             write_own(statistic, folder / f"{name}.parquet")
-        types = {role: base64.b64encode(pa.schema(each).serialize()).decode() for role, each in self.types.items()}
+        types = types_as_text(self.types)
         stored = _StoredCatalog(settings=self.settings, types=types, statistics=[*self.statistics], segments=segments)
         (folder / "catalog.json").write(stored.model_dump_json().encode())
         return paths
+
+
+def types_as_text(types: Mapping[Role, Mapping[str, pa.DataType]]) -> dict[Role, str]:
+    return {role: base64.b64encode(pa.schema(each).serialize()).decode() for role, each in types.items()}
+
+
+def types_from_text(texts: Mapping[Role, str]) -> dict[Role, dict[str, pa.DataType]]:
+    schemas = {role: pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for role, text in texts.items()}
+    return {role: {column.name: column.type for column in schema} for role, schema in schemas.items()}
 
 
 def indexed_at(folder: Location, chunks: list[Chunk]) -> list[Chunk]:

@@ -14,6 +14,7 @@ from keyfold.io.sources import SourceFile
 from keyfold.progress import SILENT, Progress
 from keyfold.store.catalog import Chunk, path_of
 from keyfold.store.row_set import RowSet
+from keyfold.store.snapshots import SnapshotFile
 
 Sources = Sequence[tuple[Role, SourceFile]]
 _DIGESTED_BYTES = 32 << 20  # Of a run's files, newest first. A file without a digest counts as changed when touched.
@@ -127,7 +128,7 @@ def add_digests(chunks: Iterable[Chunk], budget: int = 1) -> None:
     for chunk in sorted(chunks, key=lambda chunk: -chunk.modified_ns):
         # In bytes of a disk. A store is slower, and each request takes a while.
         cost = chunk.size + (1 << 14) if chunk.source.location.is_local else 8 * chunk.size + (4 << 20)
-        if not (chunk.digest or chunk.is_frame) and cost <= room:
+        if not (chunk.digest or chunk.is_frame or isinstance(chunk.source, SnapshotFile)) and cost <= room:
             chunk.digest, room = content_digest(chunk.source), room - cost
 
 

@@ -88,6 +88,8 @@ class FittedRows:
         tracing = Tracing(data, moved, tasks, built.lacking(held), context.within(("fitted", model.run)))
         all_moved = tracing.old_rows_left
         partners = [tracing.pair(round_, validation.of) for round_ in same_rows(data)]
+        if data.snapshots:  # A row's values are its key and its cut-off, so no other row can stand for it.
+            return cls(tasks, validation, twins, partners)
         # Without an id a corrected row counts as a new one, but the model has seen its label all the same.
         if not data.id and data.time:
             partners.append(tracing.pair(Round(Key.PLACE | Key.TIME, new_roles=["train"]), validation.of))

@@ -93,7 +93,7 @@ class _Indexing:
             write_own(pa.table(table), self.folder / part.file)
             parts.append(part)
         if self.columns.id in rows.columns:
-            index.id_type = rows.columns[self.columns.id].type
+            index.id_type = pa.uint64() if self.columns.key else rows.columns[self.columns.id].type
         elif not self.columns.id:
             inputs = {name: column for name, column in rows.columns.items() if name != SCORED_IN}
             index.checksum += int(hash_columns(inputs, rows.count).sum())
@@ -136,7 +136,9 @@ class Replacing:
         has_id_alone = bool(columns.id and time and time[0] not in in_batch)  # The folder's name gives the time.
         needed = [name for name in columns.needed if name in self._compared and not has_id_alone]
         others = [name for name in columns.others if name in self._compared]
-        self._columns = IndexColumns(id=columns.id, version=columns.version, needed=needed, others=others)
+        self._columns = IndexColumns(
+            id=columns.id, key=columns.key, version=columns.version, needed=needed, others=others
+        )
         self._stored |= {SCORED_IN: stored_as[SCORED_IN]} if same.names_batches and SCORED_IN in stored_as else {}
         self._date = stored_as.get(folded(date_column(same.timing))) if same.timing else None
         self._batch, self._in_batch = [*files.values()], in_batch

@@ -49,7 +49,11 @@ class SameRows:
         id_, time = self.columns.id, self.timing.column if self.timing else None
         if id_ and self.columns.version:
             return [id_]
-        return [*dict.fromkeys([*filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)])]
+        return [
+            *dict.fromkeys(
+                [*self.columns.key, *filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)]
+            )
+        ]
 
     def written_as(self, name: str) -> str:
         return self.renamed.get(name, name)

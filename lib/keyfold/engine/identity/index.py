@@ -40,10 +40,7 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
         table["key"] = to_arrow(_hashed(columns.with_id, values, count))
     if not (columns.id and columns.id in values):
         return table
-    ids = without_nan(decoded(values[columns.id]))
-    if columns.with_id:
-        ids = to_arrow(_hashed([columns.id, *columns.with_id], values, count), present(ids))
-    table["id"] = ids
+    table["id"] = ids = ids_of(columns, values, count)
     if kinds.is_string(ids.type) or kinds.is_binary(ids.type):  # A search then need not read the text.
         table["key"] = to_arrow(key_of(ids))
     if times is not None:
@@ -53,6 +50,18 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
     if columns.version and columns.version in values:
         table["version"] = without_nan(decoded(values[columns.version]))
     return table
+
+
+def ids_of(columns: IndexColumns, values: Mapping[str, pa.Array], count: int) -> pa.Array:
+    """Several columns that name a row together give it a hash."""
+    assert columns.id
+    ids = without_nan(decoded(values[columns.id]))
+    if not (columns.with_id or columns.key):
+        return ids
+    hashes = _hashed([columns.id, *columns.with_id], values, count)
+    for name in columns.key:
+        hashes = hashing.combine(hashes, hashing.hash_values(values.get(name, pa.nulls(count))))
+    return to_arrow(hashes, present(ids))
 
 
 def kept_names(columns: IndexColumns) -> list[str]:
