@@ -5,6 +5,7 @@ data:
     key: customer
     from: bought
     start: 2011-03-01
+    end: 2011-08-01                     # later months are held out; without this, the cut-offs follow the sales
     every: month
     active: 180d                        # who has bought something within this time
     horizon: 30d

@@ -64,9 +64,12 @@ def _before_any_command(
 
 @app.command(epilog="Example: keyfold init train.csv --target isFraud --test test.csv --time day --out fraud.yaml")
 def init(
-    train: Annotated[str, typer.Argument(metavar="TRAIN", help="The labelled rows: a file, folder, glob or URI.")],
-    target: Annotated[str, typer.Option(metavar="COL", help="The column to predict.", show_default=False)],
     out: Annotated[str, typer.Option(metavar="JOB", help="The job file to write.", show_default=False)],
+    train: Annotated[
+        str | None,
+        typer.Argument(metavar="TRAIN", help="The labelled rows: a file, folder, glob or URI. Snapshots need none."),
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")] = None,
     test: Annotated[str | None, typer.Option("--test", metavar="TEST", help="The rows to predict.")] = None,
     id: Annotated[str | None, typer.Option(metavar="COL", help="The column with a unique id for each row.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COL", help="The column with each row's time.")] = None,

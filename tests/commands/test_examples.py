@@ -40,13 +40,26 @@ def test_missing_markers_are_counted(project, name, folder, prefix, marker):
     assert found == (as_text.eq(marker) | as_text.isna()).sum(axis=1).tolist()
 
 
-@pytest.mark.parametrize(
-    ("name", "task", "by_hand", "error"), [("formula_1", "top3", 0.909, 0.011), ("retail", "churn", 0.713, 0.008)]
-)
-def test_other_tables_hold_out_what_windows_written_in_sql_do(project, name, task, by_hand, error):
+def in_place(project, name):
     job = (ROOT / "conf" / f"{name}.yaml").read_text()
     project.write("job.yaml", job.replace("../data/", f"{DATA}/").replace("../out/", "out/"))
-    predictions = project.run().table("predictions").to_pandas()
-    rows = pd.read_parquet(DATA / name / task / "truth.parquet").merge(predictions, how="left", validate="1:1")
-    # The tables run past the test rows, so a leak would show as a nearly perfect score.
-    assert by_hand - error <= roc_auc_score(rows["label"], rows["prediction"]) < by_hand + 0.05
+    return project
+
+
+def held_out_auc(task, predictions):
+    rows = pd.read_parquet(task / "truth.parquet").merge(predictions[["id", "prediction"]], how="left", validate="1:1")
+    return roc_auc_score(rows["label"], rows["prediction"])
+
+
+# The tables run past the test rows, so a leak would show as a nearly perfect score.
+def test_other_tables_hold_out_what_windows_written_in_sql_do(project):
+    predictions = in_place(project, "formula_1").run().table("predictions").to_pandas()
+    assert 0.909 - 0.011 <= held_out_auc(DATA / "formula_1" / "top3", predictions) < 0.909 + 0.05
+
+
+def test_snapshots_give_the_rows_and_the_score_that_sql_does(project):
+    task, names = DATA / "retail" / "churn", ["cutoff", "customer", "label"]
+    made, written = in_place(project, "retail").run().table("train").to_pandas(), pd.read_parquet(task / "train.parquet")
+    assert sorted(made[names].values.tolist()) == sorted(written[names].values.tolist())
+    assert project.command("score", task / "test.parquet", "--out", project.folder / "scored").status == 0
+    assert 0.713 - 0.008 <= held_out_auc(task, pd.read_parquet(project.folder / "scored")) < 0.713 + 0.05

@@ -106,8 +106,8 @@ def refresh(
 
 
 def init(
-    train: Any,
-    target: str,
+    train: Any = None,
+    target: str | None = None,
     out: Path | None = None,
     *,
     budget: float | timedelta | None = None,
@@ -119,7 +119,7 @@ def init(
 
     `settings`, such as `test`, `id`, `time` and `tables`, are as for `run`. The job does not hold the training and test
     frames, so pass them again: `keyfold.run(job, train=train)`. With `out` the job is also written to that file, with
-    comments, and `force` replaces a file that is there.
+    comments, and `force` replaces a file that is there. With `snapshots` there is no `train` or `target` to give.
     """
     from keyfold.api.proposing import propose
 

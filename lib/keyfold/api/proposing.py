@@ -1,5 +1,6 @@
 """`init` for frames, and for a caller who wants no file."""
 
+import datetime
 import json
 import os
 from pathlib import Path
@@ -24,8 +25,9 @@ def propose(call: Call, out: str | os.PathLike[str] | None, seconds: float | Non
             raise InputError("a job file cannot name a frame. Save the other tables as files, or leave out `out`.")
     written = {role: table if is_frame(table) else relative(table, path) for role, table in call.paths.items()}
     with call.on_trial() as job_file:
-        job_file.faults.raise_any()
-        given = json.loads(json.dumps(with_paths(call.text.settings, written), default=list))
+        if not job_file.job.data.snapshots:  # Their table's time may be still to find.
+            job_file.faults.raise_any()
+        given = json.loads(json.dumps(with_paths(call.text.settings, written), default=_as_json))
         given["data"] = {name: value for name, value in given["data"].items() if value is not None}
         given["output"] = given["output"] if has_output else f"out/{Path(path.name).stem}"
         text = propose_job(given, path, seconds, call.progress, job_file.frames).text
@@ -41,3 +43,7 @@ def propose(call: Call, out: str | os.PathLike[str] | None, seconds: float | Non
     job = with_paths(job, {role: tables[table] for role, table in paths_in(job).items()})
     output = str(Location.parse(job.pop("output"), path.parent.path))
     return job | {"output": output} if out or has_output else job
+
+
+def _as_json(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime.date) else list(value)

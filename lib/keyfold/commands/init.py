@@ -9,12 +9,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from keyfold.commands.prepare import Prepared, prepare
+from keyfold.commands.snapshots import all_inputs
 from keyfold.commands.sources import find_sources
 from keyfold.config import document
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile, load_job
 from keyfold.config.overrides import overridden
+from keyfold.config.snapshots import Snapshots
+from keyfold.config.tables import OWN_ROLES
 from keyfold.driver.changes import count_each_once
 from keyfold.driver.indexing import index_columns
 from keyfold.driver.stages import Pass
@@ -26,8 +31,9 @@ from keyfold.io.inputs import Inputs, folded
 from keyfold.io.location import Location
 from keyfold.io.memory import MemoryFolder
 from keyfold.io.sources import SourceFile
+from keyfold.io.types import is_time
 from keyfold.plan.plan import Plan, compile_plan
-from keyfold.progress import Progress
+from keyfold.progress import SILENT, Progress
 from keyfold.runners.in_process import InProcessRunner
 from keyfold.search import advice
 from keyfold.search.budget import USUAL_SECONDS, Budget
@@ -55,8 +61,8 @@ class Initialised:
 
 
 def init(
-    train: str,
-    target: str,
+    train: str | None,
+    target: str | None,
     out: str,
     progress: Progress,
     *,
@@ -71,7 +77,7 @@ def init(
     """The tables' paths are relative to the working folder. Each of `overrides` is written into the job as it is."""
     path = Location.parse(out)
     check_destination(path, force)
-    data = {"train": relative(train, path), "test": test and relative(test, path), "id": id, "target": target}
+    data = {"train": train and relative(train, path), "test": test and relative(test, path), "id": id, "target": target}
     given: dict[str, Any] = {
         "data": {name: value for name, value in (data | {"time": time}).items() if value is not None}
     }
@@ -106,6 +112,10 @@ def propose_job(
         {name: value for name, value in given.items() if value is not None},
         Budget(seconds or USUAL_SECONDS),
     )
+    data = given.get("data")
+    if isinstance(data, dict) and not (data.get("snapshots") or (data.get("train") and data.get("target"))):
+        raise InputError("init needs labelled rows. Give TRAIN and --target, or make them with --set data.snapshots.")
+    given = _with_time_of_events(given, path, frames or {})
     # Whether a column is named "fold" is not known yet.
     job_file = _loaded(_timeless_as_static(given), path, [f"folds.name={_SPARE_FOLD_NAME}"])
     prepared, sample = _read(replace(job_file, frames=frames or {}), progress)
@@ -140,6 +150,25 @@ def relative(table: str, job: Location) -> str:
     return f"./{path}" if path.startswith("~") or catalog.is_table(path) else path
 
 
+def _with_time_of_events(
+    given: dict[str, Any], path: Location, frames: Mapping[str, Sequence[SourceFile]]
+) -> dict[str, Any]:
+    """The search finds a table's time beside the job's rows, which snapshots cannot make without it."""
+    try:
+        events = given["tables"][name := Snapshots.model_validate(given["data"]["snapshots"]).table]
+        if events.get("time"):
+            return given
+        data = {"train": events["path"], "csv": given["data"].get("csv", {})}
+    except (ValidationError, KeyError, TypeError, AttributeError):
+        return given  # Any fault is named when the job is loaded.
+    job_file = replace(_loaded({"data": data, "output": given.get("output")}, path), frames=frames)
+    sources = find_sources(job_file, {f"tables.{name}": events["path"]}, InProcessRunner().spark, MemoryFolder.new())
+    types = prepare(job_file, compare([], [("train", file) for _, file in sources]), SILENT).inputs.types["train"]
+    if len(times := [column for column, type_ in types.items() if is_time(type_)]) != 1:
+        raise InputError(f'init cannot tell the time of the table "{name}". Add --set tables.{name}.time=COL.')
+    return given | {"tables": given["tables"] | {name: events | {"time": times[0]}}}
+
+
 def _timeless_as_static(given: dict[str, Any]) -> dict[str, Any]:
     """A table whose time is still to be found would be refused for having none, and for its delay."""
     if not isinstance(tables := given.get("tables"), dict):
@@ -161,6 +190,8 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample
     is_in_memory = all(file.table is not None for _, file in sources)
     with nullcontext("") if is_in_memory else tempfile.TemporaryDirectory(prefix="keyfold-") as name:
         folder = Location.parse(name) if name else MemoryFolder.new()
+        if job_file.job.data.snapshots:
+            sources = all_inputs(job_file, None, runner, progress, folder, folder / "staged")
         prepared = prepare(replace(job_file, output=folder), compare([], sources, progress), progress)
         reader, chunks = prepared.reader(Context(runner, progress, folder)), prepared.chunks
         names = {
@@ -172,14 +203,17 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample
         count_each_once(reader, Listing(chunks, chunks, [], {}), with_ids)
         plan, data, _ = Pass(reader.plan, State(), {}, is_build=True).labelled(reader.dataset(chunks, "sample"))
         sample = take_sample(data.reader, data.own, names, progress)
-        sample = replace(sample, name=Path(plan.job.data.train).name.partition(".")[0], learned=prepared.plan.learned)
+        called = Path(plan.job.data.train or "snapshots").name.partition(".")[0]
+        sample = replace(sample, name=called, learned=prepared.plan.learned)
         return prepared, with_tables(sample, plan, data, progress) if plan.job.tables else sample
 
 
 def _checked(job_file: JobFile, given: Job, inputs: Inputs) -> Plan:
     """Checks the job as a run will. It reads the files that were `given`, some of them in other roles."""
     types = {path: inputs.types[role] for role, path in given.paths().items()}
-    plan = compile_plan(job_file, {role: types[path] for role, path in job_file.job.paths().items()}, inputs.why_text)
+    own = {role: inputs.types[role] for role in OWN_ROLES if role in inputs.types}
+    by_role = own | {role: types[path] for role, path in job_file.job.paths().items()}
+    plan = compile_plan(job_file, by_role, inputs.why_text)
     check_model_section(job_file.job, plan, job_file.faults)
     job_file.faults.raise_any()
     return plan

@@ -83,7 +83,7 @@ class JobText:
         settings, faults = functools.reduce(overridden, overrides, copy.deepcopy(self.settings)), Faults(self.name)
         import_code(settings if trusted is None else trusted, self.folder, faults)
         job_file = _validate(settings, self.folder, faults)
-        check_snapshots(job_file.job, faults)
+        check_snapshots(job_file)
         job_file.job.code  # noqa: B018 - Settled now, since the next job may register the same names.
         return job_file
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from keyfold.config import durations
-from keyfold.config.faults import Faults
+from keyfold.config.by_key import TargetSpec
 from keyfold.config.patterns import folded
 from keyfold.config.section import Name, Names, Section, items_of
 from keyfold.config.tables import Table
 from keyfold.errors import suggest
 
 if TYPE_CHECKING:
-    from keyfold.config.job import Job
+    from keyfold.config.load import JobFile
 
 CUTOFF, LABEL, MONTH = "cutoff", "label", "month"
 PLACE = "data.snapshots"
@@ -78,7 +78,8 @@ def with_what_follows(settings: dict[str, Any]) -> dict[str, Any]:
     data = settings.get("data")
     if not isinstance(data, dict) or data.get("snapshots") is None:
         return settings
-    implied: dict[str, Any] = {"target": LABEL, "time": CUTOFF}
+    # Labels go on arriving among the test rows, so the usual default of `label_every` would hold them back for nothing.
+    implied: dict[str, Any] = {"target": LABEL, "time": CUTOFF, "label_every": "1d"}
     with suppress(ValidationError, KeyError, TypeError, AttributeError):
         snapshots = Snapshots.model_validate(data["snapshots"])
         key = _columns_of(snapshots.key, settings.get("keys") or {})
@@ -98,8 +99,9 @@ def _columns_of(key: list[str], named: dict[str, Any]) -> list[str]:
     return [*{folded(column): column for column in key}.values()]
 
 
-def check_snapshots(job: "Job", faults: Faults) -> None:
+def check_snapshots(job_file: "JobFile") -> None:
     """Finds the settings that contradict them."""
+    job, faults = job_file.job, job_file.faults
     if not (snapshots := (data := job.data).snapshots):
         return
     for setting, reason in _RULED_OUT.items():
@@ -113,6 +115,10 @@ def check_snapshots(job: "Job", faults: Faults) -> None:
         faults.add(f"{PLACE}.key", f'snapshots make "{column}" themselves. Derive the key under another name.')
     if job.folds.kind != "forward":
         faults.add("folds.kind", "the labels of snapshots overlap in time, so validation runs forward. Remove this.")
+    for number, entry in zip(job_file.entry_numbers, job.features, strict=True):
+        if isinstance(entry, TargetSpec) and not entry.window:
+            cause = "out of fold, a snapshot would see labels whose horizons have not ended"
+            faults.add(f"features[{number}].window", f'{cause}. Add "window: past".')
     if not (events := job.tables.get(snapshots.table)):
         near = suggest(snapshots.table, job.tables) or "Add it to `tables`."
         faults.add(f"{PLACE}.from", f'no table named "{snapshots.table}". {near}')

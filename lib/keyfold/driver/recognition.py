@@ -12,6 +12,7 @@ from keyfold.io.lakes.snapshot import Lineage
 from keyfold.io.sources import APPENDED
 from keyfold.store.catalog import Chunk, of_role
 from keyfold.store.listing import Listing
+from keyfold.store.snapshots import SnapshotFile
 
 SCORING_REMEDY = "`keyfold backfill` writes the job's own rows, with honest predictions."
 _REMEDY_WITHOUT_LABELS = "`keyfold backfill` writes them with their features, and `keyfold lookup` takes any rows."
@@ -21,6 +22,8 @@ def count_once(known: KnownRows, table: Role, listing: Listing) -> Marked:
     """Skips the added rows that another delivery stands for. Returns the held rows that an added one supersedes."""
     role = "train" if table == OWN_TABLE else table
     held, added = of_role(role, listing.held), of_role(role, listing.added)
+    if table == OWN_TABLE and any(isinstance(chunk.source, SnapshotFile) for chunk in listing.added):
+        return {}  # Each is made once, and a cut-off's test rows leave as its labelled ones come.
     if known.columns.id:
         repeated = known.outranked(held, added, "data" if table == OWN_TABLE else place_of(role))
     else:

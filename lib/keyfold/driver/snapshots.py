@@ -1,9 +1,10 @@
 """Makes the snapshots that are missing or out of date. A cut-off depends only on the files that meet its windows."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from keyfold.engine.state.state import State
 from keyfold.io.digest import digest
 from keyfold.io.inputs import Inputs
 from keyfold.io.location import Location
-from keyfold.io.splits import Split, cut
+from keyfold.io.splits import cut
 from keyfold.io.staging import Staging
 from keyfold.plan.snapshots import SnapshotPlan, job_of_events
 from keyfold.plan.tables import joined_to
@@ -73,7 +74,7 @@ class SnapshotMaker:
         stems = [digest(labelling, c.active_from, c.time, c.horizon_end, timeline.digest(c)) for c in cutoffs]
         parts = {snapshot.stem: snapshot.parts for snapshot in self.saved.snapshots}
         if missing := {stem: cutoff for stem, cutoff in zip(stems, cutoffs, strict=True) if stem not in parts}:
-            wanted = {chunks[name]: own for name, own in timeline.meeting([*missing.values()]).items()}
+            wanted = [chunks[name] for name in timeline.files_for(missing.values())]
             parts |= zip(missing, self._write(missing, wanted, folder), strict=True)
         snapshots = [
             Snapshot(name=cutoff.name, role="train" if cutoff.is_labelled else "test", stem=stem, parts=parts[stem])
@@ -190,21 +191,13 @@ class SnapshotMaker:
         )
         return newest
 
-    def _write(
-        self, cutoffs: Mapping[str, Cutoff], wanted: Mapping[Chunk, Sequence[Stretch]], folder: Location
-    ) -> list[list[Part]]:
+    def _write(self, cutoffs: Mapping[str, Cutoff], wanted: Sequence[Chunk], folder: Location) -> list[list[Part]]:
         """`cutoffs` are by their stems, and `wanted` are the events that they need."""
         if not wanted:
             return [[] for _ in cutoffs]
         for_overlap = max(_ROWS_PER_TASK // min(self._plan.overlap, len(cutoffs)), _FEWEST_EVENTS_PER_TASK)
-        data = self._dataset([*wanted], "rows", min(for_overlap, sizing.MOST_ROWS))
-        by_file = {chunk.source: stretches for chunk, stretches in wanted.items()}
-
-        def is_wanted(split: Split) -> bool:
-            pairs = ((piece, stretch) for piece in split.pieces for stretch in by_file[piece.source])
-            return any(s.start_row < p.first_row + p.rows and p.first_row < s.stop_row for p, s in pairs)
-
-        splits, runner, own = [*filter(is_wanted, data.splits)], self.context.runner, self.job_file.job.data
+        data = self._dataset(wanted, "rows", min(for_overlap, sizing.MOST_ROWS))
+        splits, runner, own = data.splits, self.context.runner, self.job_file.job.data
         rows = sum(split.rows for split in splits)
         job = SnapshotJob(
             data.reader,
@@ -259,10 +252,10 @@ class _Timeline:
     """The stretches of all files, as columns."""
 
     def __init__(self, by_file: Mapping[str, Sequence[Stretch]]) -> None:
-        self._stretches = [(name, stretch) for name, own in by_file.items() for stretch in own]
-        columns = np.array([stretch[:3] for _, stretch in self._stretches], np.int64).reshape(-1, 3)
-        self.firsts, self.lasts, self.events = columns.T
-        self._files = np.array([int(name[:16], 16) for name, _ in self._stretches], np.uint64)
+        self._names = [name for name, own in by_file.items() for _ in own]
+        stretches = np.array([stretch for own in by_file.values() for stretch in own], np.int64)
+        self.firsts, self.lasts, self.events = stretches.reshape(-1, 3).T
+        self._files = np.array([int(name[:16], 16) for name in self._names], np.uint64)
 
     def meets(self, start: int, end: int) -> np.ndarray:
         return (self.firsts < end) & (start <= self.lasts)
@@ -271,11 +264,8 @@ class _Timeline:
         """Of the files that its rows are made from."""
         return int(np.unique(self._files[self.meets(cutoff.active_from, cutoff.horizon_end)]).sum())
 
-    def meeting(self, cutoffs: Sequence[Cutoff]) -> dict[str, list[Stretch]]:
-        """By file."""
-        is_met, found = np.zeros(len(self.firsts), bool), dict[str, list[Stretch]]()
+    def files_for(self, cutoffs: Iterable[Cutoff]) -> list[str]:
+        is_met = np.zeros(len(self.firsts), bool)
         for cutoff in cutoffs:
             is_met |= self.meets(cutoff.active_from, cutoff.horizon_end)
-        for name, stretch in (self._stretches[place] for place in np.flatnonzero(is_met)):
-            found.setdefault(name, []).append(stretch)
-        return found
+        return [*dict.fromkeys(compress(self._names, is_met))]

@@ -58,7 +58,7 @@ def settle_target(job: Job, sample: SearchSample, proposal: Proposal) -> Job:
 
 def settle_pooling(job: Job, proposal: Proposal) -> Job:
     """Without a test table the rows to predict are still to come, and may come one at a time."""
-    if job.data.pooled is not None or job.data.test:
+    if job.data.pooled is not None or job.data.test or job.data.snapshots:
         return job
     why = "a row sees only earlier rows" if job.data.time else "a prediction does not depend on the rest of its batch"
     return settle(job, proposal, "pooled", False, why)
@@ -104,6 +104,6 @@ def give_roles(study: Study) -> None:
             study.derive(f"{name}_{role}", f"try_cast({quoted(name)} as {type_})", f"a {role} stored as text", role)
         else:
             found[name] = roles.role_of(study.bench.rows.coded(name)[: sample.train_rows])
-    if not job.data.id and sample.train_rows == sample.all_train_rows:
+    if not job.data.naming and sample.train_rows == sample.all_train_rows:
         for name in [name for name in study.named(ColumnRole.ID) if folded(name) not in (PREDICTION, LABEL)][:1]:
             study.suggest("data", "id", name, "no two training rows share it")

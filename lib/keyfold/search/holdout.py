@@ -81,6 +81,8 @@ def hold_out(study: Study, is_free: bool, leaking: str | None = None) -> Holdout
     folds = study.job.folds
     if folds.kind == "forward" and (holdout := _forward(study, is_free)):
         return holdout
+    if study.job.data.snapshots:
+        raise InputError("the search needs three cut-offs whose labels differ. Give an earlier `start`.")
     entity = (leaking or _entity_new_in_test(study)) if is_free else None
     group = (entity,) if entity else study.bench.labelling.group or tuple(filter(None, [folds.column]))
     if group and (holdout := _by_group(study, group)):

@@ -49,7 +49,8 @@ def search(
     job_file: JobFile, sample: SearchSample, given: Mapping[str, Any], budget: Budget, progress: Progress
 ) -> Proposal:
     """`given` is what the user wrote of the job, which no proposal replaces."""
-    proposal, schema, folds_are_free = Proposal(), None, "kind" not in given.get("folds", {})
+    proposal, schema = Proposal(), None
+    folds_are_free = "kind" not in given.get("folds", {}) and not job_file.job.data.snapshots
     with progress.stage("Profiling the columns"):
         job = columns.settle_pooling(columns.settle_target(job_file.job, sample, proposal), proposal)
         sample = columns.mark_missing(job, sample, proposal)

@@ -27,8 +27,6 @@ class Stretch(NamedTuple):
     first: int  # Their times, in microseconds.
     last: int
     events: int
-    start_row: int  # They are among these rows of the file.
-    stop_row: int
 
 
 class Part(NamedTuple):

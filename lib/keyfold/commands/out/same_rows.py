@@ -49,11 +49,8 @@ class SameRows:
         id_, time = self.columns.id, self.timing.column if self.timing else None
         if id_ and self.columns.version:
             return [id_]
-        return [
-            *dict.fromkeys(
-                [*self.columns.key, *filter(None, [id_, time]), *(() if id_ and time else self.columns.needed)]
-            )
-        ]
+        naming = [*self.columns.key, *filter(None, [id_, time])]
+        return [*dict.fromkeys(naming if id_ and time else [*naming, *self.columns.needed])]
 
     def written_as(self, name: str) -> str:
         return self.renamed.get(name, name)

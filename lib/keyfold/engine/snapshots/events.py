@@ -14,7 +14,7 @@ from keyfold.engine.input.timing import DAY
 from keyfold.engine.kernels.kernel import Counts
 from keyfold.engine.skew import sample_rows
 from keyfold.io.arrays import raw, to_arrow
-from keyfold.io.splits import Piece, Split
+from keyfold.io.splits import Split
 from keyfold.store.snapshots import Stretch
 
 _PIECE = " piece"
@@ -46,12 +46,12 @@ class FindStretches:
         split = self.splits[number]
         rows, times = read_events(self.reader.with_sidecar(_PieceNumbers()), self.source, split, [_PIECE])
         bounds = np.searchsorted(raw(rows.columns[_PIECE]), np.arange(len(split.pieces) + 1, dtype=np.int32))
-        return [_stretches(times[a:b], piece) for piece, (a, b) in zip(split.pieces, pairwise(bounds), strict=True)]
+        return [_stretches(times[start:stop]) for start, stop in pairwise(bounds)]
 
 
-def _stretches(times: Counts, piece: Piece) -> list[Stretch]:
+def _stretches(times: Counts) -> list[Stretch]:
     def stretch(own: Counts) -> Stretch:
-        return Stretch(int(own.min()), int(own.max()), len(own), piece.first_row, piece.first_row + piece.rows)
+        return Stretch(int(own.min()), int(own.max()), len(own))
 
     if not len(times):
         return []

@@ -4,7 +4,7 @@ The windows' edges cut time into periods. A split sends one partial state for ea
 more than another. A bucket joins the periods of each window, and sends its rows to the tasks that write the files.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +21,7 @@ from keyfold.engine.kernels.grouping import Coded, Groups, Vocabulary, code, sor
 from keyfold.engine.kernels.kernel import Counts, Ids, kernel
 from keyfold.engine.operators.rows_job import RowsJob
 from keyfold.engine.shuffle.job import Runner
-from keyfold.engine.shuffle.payload import Partitioned, Table, as_arrow, as_numbers, take_rows
+from keyfold.engine.shuffle.payload import Column, Partitioned, Table, as_arrow, as_numbers, take_rows
 from keyfold.engine.shuffle.serialization import Inbox, pack
 from keyfold.engine.snapshots.events import read_events
 from keyfold.engine.snapshots.label import Label
@@ -125,7 +125,7 @@ class SnapshotJob(RowsJob):
         active = before[self._windows[:, 1]] - before[self._windows[:, 0]]
         return 2 ** np.ceil(np.log2(np.maximum(active / _EVENTS_PER_FILE, 1))).astype(np.int64)
 
-    def _rows(self, states: Table, files: Counts) -> Table:
+    def _rows(self, states: Mapping[str, Column], files: Counts) -> Table:
         """A bucket's keys at each cut-off, with the values of the aggregates."""
         keys = Groups.of(*(code(as_arrow(states[f"key {number}"])) for number in range(len(self.key))))
         order, _, starts = sort_by(as_numbers(states["period"]), len(self._edges) + 1)

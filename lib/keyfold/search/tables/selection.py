@@ -96,6 +96,7 @@ def settle(study: Study, schema: Schema, given: Mapping[str, Any]) -> None:
     proposal.joins = [join.settings() for join in schema.main.joins]
     proposal.tables = {name: settings for name, settings in given["tables"].items() if name not in study.sample.tables}
     named = {name for entry in job.features for name in getattr(entry, "tables", ())}
+    named |= {job.data.snapshots.table} if job.data.snapshots else set()
     for table in dict.fromkeys([*schema.tables, *study.tables.values()]):
         entries = [entry for entry in proposal.entries if entry.table == table.name]
         if entries or table.name in named:
@@ -106,7 +107,8 @@ def settle(study: Study, schema: Schema, given: Mapping[str, Any]) -> None:
 
 def _use_of(study: Study, schema: Schema, name: str) -> str:
     (table,) = (table for table in schema.tables if table.name == name)
-    uses = [f"joined on {', '.join(join.key)}" for join in schema.main.joins if join.parent == name]
+    uses = ["the snapshots' events"] if (snapshots := study.job.data.snapshots) and snapshots.table == name else []
+    uses += [f"joined on {', '.join(join.key)}" for join in schema.main.joins if join.parent == name]
     entries = [
         entry for entry in study.proposal.entries if entry.table and study.tables[entry.table].given is table.given
     ]
