@@ -134,7 +134,7 @@ class Bench:
         for peer, function in peers.items():
             self.time(peer, call(function, self.job_file, out), lambda: _empty(out))
             found = _sample([out], shown["features"], rows) if check else expected
-            if wrong := [name for name in shown["features"] if not _agree(found[name], expected[name])]:
+            if wrong := [name for name in shown["features"] if not agree(found[name], expected[name])]:
                 sys.exit(f"{peer} and keyfold differ in {wrong[:10]}")
         for name in ours:
             self.compare(name, *peers)
@@ -151,7 +151,7 @@ def _sample(folders: Iterable[Path], columns: Sequence[str], rows: int) -> pa.Ta
     return pa.concat_tables(tables).sort_by("id")
 
 
-def _agree(found: pa.ChunkedArray, expected: pa.ChunkedArray) -> bool:
+def agree(found: pa.ChunkedArray, expected: pa.ChunkedArray) -> bool:
     if pa.types.is_string(expected.type):
         return found.to_pylist() == expected.to_pylist()
     found, expected = (column.cast(pa.float64()).to_numpy() for column in (found, expected))

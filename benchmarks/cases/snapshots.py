@@ -6,17 +6,21 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.bench import Bench, call, case
+from benchmarks.bench import Bench, Job, agree, call, case
 from benchmarks.cases.over_time import activity
-from benchmarks.peers.snapshots import ACTIVE_STEPS, FIRST, STEP
+from benchmarks.peers.snapshots import ACTIVE_STEPS, FIRST, STEP, WINDOWS
 from benchmarks.timing import measure
 
-PEERS = {"Polars, by cut-off": "snapshots.by_cutoff", "Polars, by period": "snapshots.by_period"}
+FEATURES = [
+    {"count": "user", "from": "events", "window": [*WINDOWS]},
+    {"aggregate": "amount", "by": "user", "from": "events", "stats": ["mean", "max"], "window": [*WINDOWS]},
+    {"since": "user", "from": "events", "of": "previous"},
+]
 
 
 @case
 def snapshots(bench: Bench) -> None:
-    """Churn rows and labels at 10 cut-offs, from 5M events of 500,000 users"""
+    """Churn rows and labels at 10 cut-offs, from 5M events of 500,000 users, alone and with 10 features"""
     events = pa.table(activity(bench.rows(5_000_000), 365, bench.rows(500_000)))
     (folder := bench.folder / "events").mkdir()
     for start in range(0, len(events), 1_000_000):
@@ -24,21 +28,27 @@ def snapshots(bench: Bench) -> None:
     del events
     lengths = {"every": f"{STEP}s", "active": f"{ACTIVE_STEPS * STEP}s", "horizon": f"{STEP}s"}
     settings = {"key": "user", "from": "events", "start": FIRST, "label": "count(*) = 0"} | lengths
-    bench.define({"data": {"snapshots": settings}, "tables": {"events": {"path": str(folder), "time": "time"}}})
+    job = {"data": {"snapshots": settings}, "tables": {"events": {"path": str(folder), "time": "time"}}}
+    _race(bench, job, "rows", {"Polars, by cut-off": "by_cutoff", "Polars, by bits": "by_bits"})
+    _race(bench, job | {"features": FEATURES}, "features", {"Polars, features": "with_features"})
+
+
+def _race(bench: Bench, job: Job, title: str, peers: dict[str, str]) -> None:
+    bench.define(job)
     measure(build := ["keyfold", "features", bench.job_file])
-    bench.time("keyfold", build, bench.clear)
-    paths, out = bench.show()["paths"], bench.folder / "peer"
-    expected = _rows(paths["train"], paths["test"])
-    for name, function in PEERS.items():
+    bench.time(ours := f"keyfold, {title}", build, bench.clear)
+    shown, out = bench.show(), bench.folder / "peer"
+    expected = _rows(shown["paths"]["train"], shown["paths"]["test"])
+    for name, function in peers.items():
         out.mkdir()
-        bench.time(name, call(function, bench.job_file, out))
-        if not _rows(out).equals(expected):
-            sys.exit(f"{name} and keyfold differ")
+        bench.time(name, call(f"snapshots.{function}", bench.job_file, out))
+        found, names = _rows(out), ["user", "cutoff", "label", *shown["features"]]
+        if wrong := [column for column in names if not agree(found[column], expected[column])]:
+            sys.exit(f"{name} and keyfold differ in {wrong}")
         shutil.rmtree(out)
-    for name in PEERS:
-        bench.compare("keyfold", name)
+        bench.compare(ours, name)
 
 
 def _rows(*folders: object) -> pa.Table:
-    rows = pa.concat_tables(map(pq.read_table, folders), promote_options="default").select(["user", "cutoff", "label"])
+    rows = pa.concat_tables(map(pq.read_table, folders), promote_options="default")
     return rows.sort_by([("cutoff", "ascending"), ("user", "ascending")])

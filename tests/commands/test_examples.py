@@ -59,7 +59,10 @@ def test_other_tables_hold_out_what_windows_written_in_sql_do(project):
 
 def test_snapshots_give_the_rows_and_the_score_that_sql_does(project):
     task, names = DATA / "retail" / "churn", ["cutoff", "customer", "label"]
-    made, written = in_place(project, "retail").run().table("train").to_pandas(), pd.read_parquet(task / "train.parquet")
+    made, written = (
+        in_place(project, "retail").run().table("train").to_pandas(),
+        pd.read_parquet(task / "train.parquet"),
+    )
     assert sorted(made[names].values.tolist()) == sorted(written[names].values.tolist())
     assert project.command("score", task / "test.parquet", "--out", project.folder / "scored").status == 0
     assert 0.713 - 0.008 <= held_out_auc(task, pd.read_parquet(project.folder / "scored")) < 0.713 + 0.05

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from deltalake import DeltaTable, QueryBuilder
 
 import keyfold
 from tests.harness import SEVERAL, InputError, command
@@ -113,12 +114,14 @@ def test_rows_and_labels_are_those_of_a_loop(project, runner):
         "coalesce(sum(price) filter (where items > 2), 0)::double + avg(price)",
         "count(distinct items) + count(*) filter (where amount > 50)",
         "coalesce(max(size), 'none')",
-        "coalesce(epoch(min(\"at\")) - epoch(cutoff), -1)",
+        'coalesce(epoch(min("at")) - epoch(cutoff), -1)',
     ],
 )
 def test_a_label_is_what_sql_gives(project, label):
     events = orders()
-    events = pa.table(events.assign(price=[Decimal(n) / 100 for n in range(900)], size=events["items"].map("sml!x".__getitem__)))
+    events = pa.table(
+        events.assign(price=[Decimal(n) / 100 for n in range(900)], size=events["items"].map("sml!x".__getitem__))
+    )
     table = {"where": "items < 4", "derive": {"channel": "shop = 'web'"}}
     built = define(project, events, table, sections={"engine": SEVERAL}, key=["customer", "channel"], label=label)
     expected = duckdb.sql(f"""
@@ -269,6 +272,28 @@ def test_every_door_gives_the_same_features(project):
             scorer.score(built.table("train").select(ROW)[:3])
 
 
+def test_a_table_holds_each_scored_row_once(project):
+    built = define(project, orders(), data={"columns": "label"}, sections={"features": FEATURES}).run()
+    asked, out = built.table("test").select(ROW), f"delta://{project.folder / 'lake'}"
+    for rows in asked, *(asked[row : row + 1] for row in range(4)):
+        assert project.command("score", project.write("asked.parquet", rows), "--out", out).status == 0
+    assert project.command("backfill", "--from", "2024-04-01", "--to", "2024-05-01", "--out", out).status == 0
+    stored = pa.table(QueryBuilder().register("t", DeltaTable(project.folder / "lake")).execute("from t").read_all())
+    assert len(stored) == len(asked) == len(features_of(stored.to_pylist()))
+
+
+def test_a_corrected_snapshot_keeps_its_out_of_fold_prediction(project):
+    events = orders()
+    validated = define(project, events, sections={"features": FEATURES}).run().table("out_of_fold").to_pandas()
+    project.write("orders/late.parquet", events[650:700].assign(customer=range(30, 80)))
+    appended(project)
+    out = project.folder / "again"
+    assert project.command("backfill", "--from", "2024-03-01", "--to", "2024-03-26", "--out", out).status == 0
+    both = pd.read_parquet(out).merge(validated, on=ROW, validate="1:1")
+    assert (both["label_x"] != both["label_y"]).any()
+    assert both["prediction_x"].tolist() == pytest.approx(both["prediction_y"].tolist(), nan_ok=True)
+
+
 def test_a_challenger_shares_the_snapshots(project):
     events = orders()
     define(project, events[:700], sections={"features": FEATURES}).run()
@@ -289,7 +314,9 @@ def test_frames():
     labelled = {row: label for row, label in by_loop(events[:800]).items() if label is not None}
     assert {(row["cutoff"], row["customer"]): row["label"] for row in made} == labelled
     scored = keyfold.append(result, tables={"orders": events[800:]})
-    assert {(r["cutoff"], r["customer"]) for r in pa.table(scored).to_pylist()} == by_loop(events).keys() - by_loop(events[:800])
+    assert {(r["cutoff"], r["customer"]) for r in pa.table(scored).to_pylist()} == by_loop(events).keys() - by_loop(
+        events[:800]
+    )
     with pytest.raises(InputError, match="Pass new events as tables="):
         keyfold.append(result, train=events)
 

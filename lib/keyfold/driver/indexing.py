@@ -80,7 +80,7 @@ def _to_feed_again(plan: Plan) -> list[str]:
 
 def known_rows(plan: Plan, table: Role, columns: IndexColumns, context: Context | None) -> KnownRows:
     types = plan.column_types[""] if table == OWN_TABLE else plan.reader.types[table]
-    id_type = pa.uint64() if columns.with_id or columns.key else plain(types.get(columns.id or "", pa.null()))
+    id_type = columns.id_type(plain(types.get(columns.id or "", pa.null())))
     return KnownRows(columns, id_type, context, has_labels=plan.job.data.has_target)
 
 

@@ -239,7 +239,7 @@ class ResidentRows:
         columns, values = self.columns[table_of(role)], given.rows.columns
         if columns.id and columns.id not in values:
             columns = columns.model_copy(update={"id": None})
-        id_type = plain(values[columns.id].type) if columns.id else pa.null()
+        id_type = columns.id_type(plain(values[columns.id].type)) if columns.id else pa.null()
         return KnownRows(columns, id_type, lacks_others=not values.keys() >= {*columns.others})
 
     def _chunk(self, given: Identified, role: Role) -> Chunk:

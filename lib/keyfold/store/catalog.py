@@ -33,6 +33,14 @@ class IndexColumns(BaseModel):
     is_complete: bool = False  # Whether these are all the columns that the files have.
 
     @property
+    def has_hashed_id(self) -> bool:
+        """Several columns that name a row together give it a hash."""
+        return bool(self.id and (self.with_id or self.key))
+
+    def id_type(self, stored: pa.DataType) -> pa.DataType:
+        return pa.uint64() if self.has_hashed_id else stored
+
+    @property
     def names(self) -> list[str]:
         return [
             *filter(None, [self.id, self.version]),

@@ -93,7 +93,7 @@ class _Indexing:
             write_own(pa.table(table), self.folder / part.file)
             parts.append(part)
         if self.columns.id in rows.columns:
-            index.id_type = pa.uint64() if self.columns.key else rows.columns[self.columns.id].type
+            index.id_type = self.columns.id_type(rows.columns[self.columns.id].type)
         elif not self.columns.id:
             inputs = {name: column for name, column in rows.columns.items() if name != SCORED_IN}
             index.checksum += int(hash_columns(inputs, rows.count).sum())
@@ -179,7 +179,7 @@ class Replacing:
         return found
 
     def _ids(self, parts: Sequence[IndexPart]) -> dict[str, pa.Array]:
-        if self._columns.id not in self._stored or not all(part.ids for part in parts):
+        if self._columns.has_hashed_id or self._columns.id not in self._stored or not all(part.ids for part in parts):
             return {}
         ends: list[Any] = [end for part in parts for end in part.ids or ()]
         is_comparable = len(set(map(type, ends))) == 1 and (isinstance(ends[0], str) or max(ends) < 2**63)

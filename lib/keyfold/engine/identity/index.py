@@ -53,13 +53,12 @@ def index_rows(columns: IndexColumns, values: Mapping[str, pa.Array], count: int
 
 
 def ids_of(columns: IndexColumns, values: Mapping[str, pa.Array], count: int) -> pa.Array:
-    """Several columns that name a row together give it a hash."""
     assert columns.id
     ids = without_nan(decoded(values[columns.id]))
-    if not (columns.with_id or columns.key):
+    if not columns.has_hashed_id:
         return ids
     hashes = _hashed([columns.id, *columns.with_id], values, count)
-    for name in columns.key:
+    for name in columns.key:  # Unlike a row's hash, this tells an empty text from a missing one.
         hashes = hashing.combine(hashes, hashing.hash_values(values.get(name, pa.nulls(count))))
     return to_arrow(hashes, present(ids))
 

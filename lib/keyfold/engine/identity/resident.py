@@ -14,6 +14,7 @@ from keyfold.engine.identity.index import (
     MemoryIndex,
     by_file,
     hash_rows,
+    ids_of,
     in_memory,
     key_of,
     read_slices,
@@ -131,7 +132,7 @@ class ResidentIndex:
         if not (count and self._indexes):
             return False
         if known.columns.id:
-            return self._has_any("key", keys := key_of(values[known.columns.id]), keys)
+            return self._has_any("key", keys := key_of(ids_of(known.columns, values, count)), keys)
         mask = NEEDED_HALF if known.lacks_others else WHOLE
         if count < RUN and not self._may_tell(count, mask, known.compared):
             return False
