@@ -220,7 +220,7 @@ def test_a_schedule_scores_each_cutoff_once_and_moves_none(project):
     for day in range(0, 18, 3):
         part = events[events["at"].between(cut + day * DAY, cut + (day + 3) * DAY, "left")]
         project.write(f"orders/{day}.parquet", part)
-        appended(project)
+        assert "Expect a lower score" not in appended(project).err
     events = events[events["at"] < cut + 18 * DAY]
     assert "No new rows" in appended(project).out
     scores = pq.read_table(project.folder / "scores").to_pylist()
@@ -370,3 +370,7 @@ def test_bad_settings_get_a_cause_and_a_remedy(project, settings, words):
     define(project, orders(), **settings)
     assert words in project.refusal()
     assert words in project.refusal("check")
+
+
+def test_too_few_cutoffs_to_validate(project):
+    assert "Give an earlier `start`" in define(project, orders(), start="2024-03-20").refusal("run")

@@ -155,7 +155,8 @@ def _say_if_labels_are_stale(plan: Plan, saved: Totals, asked: Sequence[Chunk], 
         return
     promised, newest = timing.ticks(timing.label_every), max(ends) * (timing.ticks_per_second // 10**6)
     # Rows do not come at every moment, so the newest label is always somewhat older than it might be.
-    if (age := newest - saved.labels_until) > promised + max(promised // 2, timing.ticks("1h")):
+    pause = timing.ticks(snapshots.longest_step if (snapshots := plan.job.data.snapshots) else "1h")
+    if (age := newest - saved.labels_until) > promised + max(promised // 2, pause):
         days = age / DAY / timing.ticks_per_second
         progress.note(
             f"The state's newest label is {days:.1f} days older than the batch's last row, and the job was validated "

@@ -65,6 +65,10 @@ class Snapshots(Section):
     horizon: Length
     label: Name
 
+    @property
+    def longest_step(self) -> str:
+        return "31d" if self.every == MONTH else self.every
+
     def label_delay(self, events: Table) -> str:
         """The horizon's last events are seen only after their table's delay."""
         if not (events.delay and durations.seconds(events.delay)):

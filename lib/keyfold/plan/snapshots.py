@@ -84,8 +84,7 @@ class SnapshotPlan:
     @property
     def overlap(self) -> int:
         """For about how many cut-offs one event makes its key active."""
-        every = _length("28d" if self.settings.every == MONTH else self.settings.every)
-        return _length(self.settings.active) // every + 1
+        return _length(self.settings.active) // _length(self.settings.longest_step) + 1
 
     def cutoffs(self, newest: int) -> list[Cutoff]:
         """`newest` is the time of the table's last event."""

@@ -129,6 +129,11 @@ def _why_no_folds(job: Job) -> str:
         )
     if job.model.where:
         return "model.where: the labelled rows that meet this condition are all in one fold. Loosen it."
+    if job.data.snapshots:
+        return (
+            "data.snapshots: no labelled cut-off comes after the end of another's horizon, so none can be validated. "
+            "Give an earlier `start` or a shorter `horizon`."
+        )
     if job.folds.kind == "forward":
         return (
             "no label is known early enough to predict later rows from. "
