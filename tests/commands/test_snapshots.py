@@ -278,7 +278,9 @@ def test_a_table_holds_each_scored_row_once(project):
     for rows in asked, *(asked[row : row + 1] for row in range(4)):
         assert project.command("score", project.write("asked.parquet", rows), "--out", out).status == 0
     assert project.command("backfill", "--from", "2024-04-01", "--to", "2024-05-01", "--out", out).status == 0
-    stored = pa.table(QueryBuilder().register("t", DeltaTable(project.folder / "lake")).execute("from t").read_all())
+    stored = pa.table(
+        QueryBuilder().register("t", DeltaTable(project.folder / "lake")).execute("select * from t").read_all()
+    )
     assert len(stored) == len(asked) == len(features_of(stored.to_pylist()))
 
 

@@ -20,7 +20,8 @@ def schema():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_example_job_fits(schema, path):
-    Draft202012Validator(schema).validate(yaml.safe_load(path.read_text()))
+    as_json = json.dumps(yaml.safe_load(path.read_text()), default=str)  # To an editor, a date is text.
+    Draft202012Validator(schema).validate(json.loads(as_json))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def job_schema() -> dict[str, Any]:
         if name not in schema["required"]:  # A section that is there but empty is one that is left out.
             about = {"description": setting.pop("description")} if "description" in setting else {}
             schema["properties"][name] = about | {"anyOf": [setting, {"type": "null"}]}
-    schema["$defs"]["Data"]["anyOf"] = [{"required": ["train"]}, {"required": ["snapshots"]}]
+    schema["$defs"]["Data"] |= {"if": {"required": ["snapshots"]}, "else": {"required": ["train"]}}
     stats = {"anyOf": [*_STATISTICS, {"type": "array", "items": {"anyOf": _STATISTICS}}]}
     entry = {"dependentSchemas": {"aggregate": {"properties": {"stats": stats}}}}
     own_names = {"features": {"items": entry}, "model": {"properties": {"kind": {"anyOf": _KINDS}}}}

@@ -89,7 +89,7 @@ def with_what_follows(settings: dict[str, Any]) -> dict[str, Any]:
         key = _columns_of(snapshots.key, settings.get("keys") or {})
         data = data | {"snapshots": data["snapshots"] | {"key": key}}
         if "*" not in (published := items_of(data.get("columns", "*"))):
-            data["columns"] = [*dict.fromkeys([*key, CUTOFF, *published])]
+            data["columns"] = [*dict.fromkeys([*key, *published])]
         events = Table.model_validate(settings["tables"][snapshots.table])
         implied |= {"label_delay": snapshots.label_delay(events)}
         implied |= {"time_unit": events.time_unit, "time_zone": events.time_zone}

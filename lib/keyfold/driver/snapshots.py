@@ -221,7 +221,10 @@ class SnapshotMaker:
         how_to_fill = "Of no events, sum, avg, min and max are missing, and coalesce(..., 0) makes that 0."
         if not training:
             cause = f"{span}, and the first horizon ends {settings.horizon} after {settings.start}"
-            raise self._no_label(cause, "Give an earlier `start` or a shorter `horizon`.")
+            unit = f" A number counts seconds, unless `tables.{settings.table}.time_unit` says otherwise."
+            raise self._no_label(
+                cause, f"Give an earlier `start` or a shorter `horizon`.{unit * self._plan.lacks_unit}"
+            )
         if not rows:
             cause = f"{span}, and none lies within {settings.active} before a cut-off whose horizon has ended"
             raise self._no_label(cause, "Move `start` or `end`, or lengthen `active`.")

@@ -86,6 +86,10 @@ class SnapshotPlan:
         """For about how many cut-offs one event makes its key active."""
         return _length(self.settings.active) // _length(self.settings.longest_step) + 1
 
+    @property
+    def lacks_unit(self) -> bool:
+        return is_number(self._type) and not self.plan.job.data.time_unit
+
     def cutoffs(self, newest: int) -> list[Cutoff]:
         """`newest` is the time of the table's last event."""
         settings, start = self.settings, self._moment("start", self.settings.start)
