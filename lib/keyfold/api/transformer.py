@@ -22,7 +22,7 @@ from keyfold.api.frames.parts import Schema
 from keyfold.config.features import family_of
 from keyfold.config.job import Job
 from keyfold.config.load import JobFile, JobText
-from keyfold.config.patterns import folded
+from keyfold.config.patterns import folded, mentions
 from keyfold.config.tables import Role
 from keyfold.conversion import pickles
 from keyfold.driver.reading import needed_by
@@ -169,8 +169,9 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         self._first_fit: dict[str, Any] | None = None  # See `pickles.features_if_fitted`.
         check_consistent_length(X, y)
         encodes = self.features is None or any(family_of(entry) == "target" for entry in self.features)
-        labels = _labels(y) if y is not None and encodes else None
-        job_file, frames = self._job(labels, is_weighted=sample_weight is not None)
+        called = self._name_in_sql(X, y)
+        labels = _labels(y) if y is not None and (encodes or called) else None
+        job_file, frames = self._job(labels, called or _LABEL, is_weighted=sample_weight is not None)
         job = job_file.job
         table = self._table(X, job, reset=True)
         if not len(table):
@@ -179,7 +180,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         self._needed = list(filter(needed_by(job), table.column_names)) or table.column_names
         rows = table.select(self._needed)
         if labels is not None:
-            rows = rows.append_column(_LABEL, labels)
+            rows = rows.append_column(called or _LABEL, labels)
         if sample_weight is not None:
             rows = rows.append_column(_WEIGHT, _weights(sample_weight, len(rows)))
 
@@ -200,6 +201,17 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             ids = code(given["train"].rows.columns[str(job.data.id)]).codes
             features = features.take(np.argsort(ids[once["train"]])[np.unique(ids, return_inverse=True)[1]])
         self._fitted_features = features
+
+    def _name_in_sql(self, X: Any, y: Any) -> str | None:
+        """What a condition calls the label, if one reads it: "y" or its own name, unless a column of X has that."""
+        sections = [s for s in (*(self.features or ()), *(self.tables or {}).values()) if isinstance(s, Mapping)]
+        on_own_rows = [section for section in sections if section.get("path") is None]
+        texts = [str(sql) for each in on_own_rows for sql in (each.get("where"), *(each.get("derive") or {}).values())]
+        taken = {*map(folded, frame.names)} if (frame := data_frame(X, "X")) else set()
+        names = (name for name in (getattr(y, "name", None), "y") if isinstance(name, str) and name)
+        return next(
+            (name for name in names if folded(name) not in taken and any(mentions(t, name) for t in texts)), None
+        )
 
     def _compiled(self, job_file: JobFile, types: dict[Role, Types]) -> Plan:
         plan = compile_plan(job_file, types)
@@ -267,7 +279,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
         derived = {id_: given.rows.columns[id_]} if id_ and id_ in self._state.plan.reader.selection.derived else {}
         return Rows(len(table), columns | derived), given.times
 
-    def _job(self, labels: pa.Array | None, is_weighted: bool) -> tuple[JobFile, dict[Role, Arrow]]:
+    def _job(self, labels: pa.Array | None, called: str, is_weighted: bool) -> tuple[JobFile, dict[Role, Arrow]]:
         """The job that the parameters stand for, and the frames of its other tables."""
         data, features = {"pooled": False, **(self.data or {})}, self.features
         if refused := [name for name in _NOT_FOR_A_TRANSFORMER if name in data]:
@@ -284,7 +296,7 @@ class KeyFeatures(TransformerMixin, BaseEstimator):
             classes = labels.unique().drop_null().sort()
             data |= {"positive": classes.cast(pa.string())[1].as_py(), "classes": False} if len(classes) == 2 else {}
         # With `columns` at its default, the job would name every column of X.
-        data |= {"target": None if labels is None else _LABEL, "columns": []}
+        data |= {"target": None if labels is None else called, "columns": []}
         data |= {"weight": _WEIGHT} if is_weighted else {}
         given = {"features": features, "keys": self.keys, "derive": self.derive, "tables": self.tables}
         sections = as_sections(given | {"data": data, "folds": {"name": _FOLD, **(self.folds or {})}})

@@ -94,7 +94,9 @@ def check_challenger(job_file: JobFile, name: str, before: Manifest | None, inpu
             "keep the earlier join and add this one."
         )
     is_read_alike = before.features.was_read_as(job_file.job)
-    if other := [*map(place_of, moved)] or ([] if is_read_alike else ["data.where` or `data.csv"]):
+    has_same_snapshots = _snapshots_of(job_file.job) == _snapshots_of(Job.model_validate(before.job | {"model": {}}))
+    places = [*map(place_of, moved)] if has_same_snapshots else ["data.snapshots"]
+    if other := places or ([] if is_read_alike else ["data.where` or `data.csv"]):
         raise InputError(
             f"`{other[0]}` differs from the published job's, and a named model shares the current one's rows. "
             "Choose the rows to fit on with `model.where`, or give this job an `output` of its own."
@@ -106,10 +108,15 @@ def _with_other_files(state: ModelState, job_file: JobFile, inputs: Listing) -> 
     moved = with_paths_of(job_file.job.model_dump(mode="json"), state.job)
     were, are = (Job.model_validate(job | {"model": {}}).paths() for job in (state.job, moved))
     listed = {chunk.path for chunk in inputs.chunks}
-    for role in (role for role, path in were.items() if role != "test" and path != are[role]):
+    for role in (role for role, path in were.items() if role != "test" and path != are.get(role, path)):
         held = of_role(role, Store.of(job_file).catalog(state.state).chunks)
         was = Location.parse(were[role], job_file.folder)
         # Days that are still to be appended lie under both paths. If none does, the path was from another folder.
         are_under_both = {would_find(was, chunk.source.location) for chunk in of_role(role, inputs.chunks)}
         if len(are_under_both) > 1 or any(chunk.path not in listed for chunk in held):
             yield role
+
+
+def _snapshots_of(job: Job) -> object:
+    snapshots = job.data.snapshots
+    return snapshots and (snapshots, job.tables[snapshots.table].model_dump(include={"time", "where", "id", "version"}))

@@ -13,6 +13,7 @@ from keyfold.engine.identity.index import (
     WHOLE,
     hash_labels,
     hash_rows,
+    ids_of,
     index_rows,
     indexed,
     kept_columns,
@@ -166,7 +167,7 @@ class ResidentRows:
         """Whether each is held as a training row that had no label."""
         known, values, count = self._known(given, "train"), given.rows.columns, given.rows.count
         blank = hash_labels(known.columns, {name: values[name] for name in values if name not in labels}, count)
-        is_blank = self.index("train").has_only(key_of(values[str(known.columns.id)]), blank)
+        is_blank = self.index("train").has_only(key_of(ids_of(known.columns, values, count)), blank)
         if not is_blank.any():
             return is_blank
         repeated = known.outranked([], [chunk := self._chunk(given, "train")], None).get(chunk, RowSet())
@@ -238,7 +239,7 @@ class ResidentRows:
         columns, values = self.columns[table_of(role)], given.rows.columns
         if columns.id and columns.id not in values:
             columns = columns.model_copy(update={"id": None})
-        id_type = plain(values[columns.id].type) if columns.id else pa.null()
+        id_type = columns.id_type(plain(values[columns.id].type)) if columns.id else pa.null()
         return KnownRows(columns, id_type, lacks_others=not values.keys() >= {*columns.others})
 
     def _chunk(self, given: Identified, role: Role) -> Chunk:
