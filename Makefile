@@ -12,7 +12,7 @@ demo: .venv/demo-installed
 	$(BIN)/python scripts/replay.py conf/demo/flights.yaml data/flights/test.parquet
 
 test: java lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup
 
 lint: env
 	$(BIN)/ruff check .

@@ -18,10 +18,14 @@ settings.register_profile(
 settings.load_profile("keyfold")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("spark"):
+        needs_spark = item.get_closest_marker("spark") is not None
+        if needs_spark:
             item.add_marker(pytest.mark.filterwarnings(f"ignore:{PANDAS_WARNING}"))
+        # A group runs in one process, so Spark starts once, and so do a module's fixtures.
+        item.add_marker(pytest.mark.xdist_group("spark" if needs_spark else item.module.__name__))
 
 
 @pytest.fixture(scope="session")
