@@ -1,6 +1,5 @@
 """`keyfold check`: validates a job against its inputs and lists what it would make. It writes nothing."""
 
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from keyfold.commands.prepare import prepare
@@ -9,6 +8,7 @@ from keyfold.commands.snapshots import all_inputs
 from keyfold.config.load import JobFile
 from keyfold.errors import InputError, KeyfoldError
 from keyfold.io.location import Location
+from keyfold.io.memory import temporary_folder
 from keyfold.io.sources import is_frame
 from keyfold.progress import Progress
 from keyfold.runners.in_process import InProcessRunner
@@ -19,8 +19,9 @@ from keyfold.training.selection import select_inputs
 
 
 def check(job_file: JobFile, progress: Progress) -> dict[str, Any]:
-    with TemporaryDirectory(prefix="keyfold-") as scratch:  # For snapshots that the output lacks.
-        return _check(job_file, progress, Location.parse(scratch))
+    is_in_memory = all(map(is_frame, job_file.job.paths().values()))
+    with temporary_folder(is_in_memory) as scratch:  # For snapshots that the output lacks.
+        return _check(job_file, progress, scratch)
 
 
 def _check(job_file: JobFile, progress: Progress, scratch: Location) -> dict[str, Any]:

@@ -2,9 +2,7 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +27,7 @@ from keyfold.errors import InputError
 from keyfold.io import catalog
 from keyfold.io.inputs import Inputs, folded
 from keyfold.io.location import Location
-from keyfold.io.memory import MemoryFolder
+from keyfold.io.memory import MemoryFolder, temporary_folder
 from keyfold.io.sources import SourceFile
 from keyfold.io.types import is_time
 from keyfold.plan.plan import Plan, compile_plan
@@ -188,8 +186,7 @@ def _read(job_file: JobFile, progress: Progress) -> tuple[Prepared, SearchSample
     runner = InProcessRunner()
     sources = find_sources(job_file, job_file.job.paths(), runner.spark, Store.of(job_file).staged)
     is_in_memory = all(file.table is not None for _, file in sources)
-    with nullcontext("") if is_in_memory else tempfile.TemporaryDirectory(prefix="keyfold-") as name:
-        folder = Location.parse(name) if name else MemoryFolder.new()
+    with temporary_folder(is_in_memory) as folder:
         if job_file.job.data.snapshots:
             sources = all_inputs(job_file, None, runner, progress, folder, folder / "staged")
         prepared = prepare(replace(job_file, output=folder), compare([], sources, progress), progress)

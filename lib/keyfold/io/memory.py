@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -102,3 +103,12 @@ class MemoryFolder(Location):
             destination.put(self.get())
         else:
             super().copy_to(destination)
+
+
+@contextmanager
+def temporary_folder(in_memory: bool) -> Iterator[Location]:
+    if in_memory:
+        yield MemoryFolder.new()
+    else:
+        with TemporaryDirectory(prefix="keyfold-") as name:
+            yield Location.parse(name)

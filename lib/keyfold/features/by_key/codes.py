@@ -39,7 +39,7 @@ class _Distinct(GlobalStatistic):
 
     def too_many(self) -> InputError:
         return InputError(
-            f"the key ({', '.join(self.key)}) has over {MAX_VALUES:,} values, too many to number. "
+            f"the key ({', '.join(self.key)}) has over {self.limit:,} values, too many to number. "
             "Use its count or its target encoding."
         )
 
