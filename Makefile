@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Many images set this. Each process that a test starts would then compile all of keyfold again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint env java pins
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import warnings
@@ -26,6 +27,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.filterwarnings(f"ignore:{PANDAS_WARNING}"))
         # A group runs in one process, so Spark starts once, and so do a module's fixtures.
         item.add_marker(pytest.mark.xdist_group("spark" if needs_spark else item.module.__name__))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every search for cycles would go through all the tests, and all that they import.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

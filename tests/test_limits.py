@@ -51,7 +51,7 @@ def test_too_many_features(project):
 
 
 def test_too_many_categories(project, monkeypatch):
-    monkeypatch.setattr("keyfold.features.by_key.codes.MAX_VALUES", 2)
+    monkeypatch.setattr("keyfold.features.by_key.codes._Distinct.limit", 2)
     assert "(k) has over 2 values" in project.define(six_rows(), features=[{"code": "k"}]).refusal()
 
 

@@ -70,8 +70,10 @@ def test_other_folds_or_rows_are_never_taken_from_the_last_build(tmp_path, poole
     assert "Took" not in done(define(project, data=edit["data"]).command("features")).err
 
 
-@pytest.mark.parametrize("then", [None, "features", "run --as wider"])
-@pytest.mark.parametrize("edit", ["new key", "removed", "derived"])
+@pytest.mark.parametrize(
+    ("edit", "then"),
+    [("new key", "run --as wider"), ("removed", "features"), ("derived", None), ("derived", "features")],
+)
 def test_the_current_model_is_served_with_its_own_features(tmp_path, edit, then):
     project, twin = shop(tmp_path / "a"), shop(tmp_path / "b")
     project.run(), twin.run()

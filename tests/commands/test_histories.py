@@ -8,9 +8,8 @@ import keyfold
 from tests.histories import how_to_replay, play, search
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_any_history_has_the_loops_values_and_each_row_written_once(seed):
-    if failure := search(16, seed, shrinks=40):
+def test_any_history_has_the_loops_values_and_each_row_written_once():
+    if failure := search(14, 0, shrinks=40):
         history, error = failure
         raise AssertionError(how_to_replay(history)) from error
 

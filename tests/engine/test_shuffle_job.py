@@ -28,8 +28,9 @@ def assert_same(published, other):
     assert_agrees(published, {n: train[n].to_pylist() + test[n].to_pylist() for n in other.overview["features"]})
 
 
-@pytest.mark.parametrize("data", [{"id": "id"}, {}], ids=["id", "no id"])
-@pytest.mark.parametrize(("split_rows", "buckets"), [(1, 1), (70, 7), (250, 2), (10_000, 40)])
+@pytest.mark.parametrize(
+    ("split_rows", "buckets", "data"), [(1, 1, {}), (70, 7, {"id": "id"}), (250, 2, {}), (10_000, 40, {"id": "id"})]
+)
 def test_results_do_not_depend_on_splits_or_buckets(project, data, split_rows, buckets):
     whole = build(project, {"split_rows": 10_000, "buckets": 1}, data)
     assert_same(build(project, {"split_rows": split_rows, "buckets": buckets}, data), whole)

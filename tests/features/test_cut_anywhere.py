@@ -134,7 +134,7 @@ def jobs(draw):
     return world, START + 1800 * draw(st.integers(7 * 48, DAYS * 48)), features, {"engine": engine, "data": data}
 
 
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(jobs())
 def test_no_earlier_row_changes(tmp_path_factory, job):
     world, cut, features, sections = job

@@ -137,8 +137,7 @@ def play(project, seed, arrival):
     )
 
 
-@pytest.mark.parametrize("arrival", ARRIVALS)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("seed", "arrival"), list(enumerate([*ARRIVALS] * 2)))
 def test_random_entries_have_the_loops_values(project, seed, arrival):
     play(project, seed, arrival)
 

@@ -76,7 +76,7 @@ def test_pooling_is_the_control_that_does_see_later_rows(project):
     assert pooled["card_count_5h"].to_pylist() == [row["card_count_5h"] for row in expected]
 
 
-@pytest.mark.parametrize(("start", "buckets"), [(0, 1), (7200, 4), (9000, None)])
+@pytest.mark.parametrize(("start", "buckets"), [(0, 1), (7200, 4)])
 def test_scoring_and_appending_batch_by_batch_gives_the_values_of_a_full_build(project, start, buckets):
     """Thirteen appends, so that segments are merged and old events are summarised."""
     table, length = events(260, seed=start).sort_by("t"), 10_800

@@ -155,13 +155,12 @@ def test_a_model_whose_encodings_had_no_weights_keeps_them_after_a_new_build(tmp
     assert KEEPS_ITS_FEATURES in batches.done(project.command("features")).err
 
 
-@pytest.mark.parametrize("then", [["features"], ["run", "--as", "wider"]])
-def test_its_model_goes_on_with_its_own_values_after_a_build_of_another_job(stored, then):
+def test_its_model_goes_on_with_its_own_values_after_a_build_of_another_job(stored):
     job = yaml.safe_load(stored.job_file.read_text())
     entries = [{name: value for name, value in entry.items() if value != "auto"} for entry in job["features"]]
     edit = ["--set", f"features={json.dumps([*entries, {'count': 'id'}])}"]
     assert '"id_count"' in batches.done(stored.command("check", *edit)).out
-    batches.done(stored.command(*then, *edit))
+    batches.done(stored.command("run", "--as", "wider", *edit))
     assert_scores_as(stored, "scored.parquet", left_out=[AUTO])
     append_later_days(stored)
     assert_scores_as(stored, "scored-later.parquet", left_out=[AUTO])

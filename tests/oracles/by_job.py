@@ -10,6 +10,7 @@ import math
 import operator
 import statistics
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 from tests.oracles import by_loop
@@ -27,11 +28,17 @@ def seconds(length):
     return int(length[:-1]) * SECONDS[length[-1]] if length else 0
 
 
+@cache
+def _parsed(condition):
+    column, comparison, constant = condition.replace("is not null", "<> None").split()
+    return column, COMPARISONS[comparison], ast.literal_eval(constant)
+
+
 def meets(row, condition):
     if not condition:
         return True
-    column, comparison, constant = condition.split()
-    return row.get(column) is not None and COMPARISONS[comparison](row[column], ast.literal_eval(constant))
+    column, compare, constant = _parsed(condition)
+    return row.get(column) is not None and compare(row[column], constant)
 
 
 @dataclass
