@@ -2,11 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadgroup
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Many images set this. Each process that a test starts would then compile all of keyfold again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint env java pins
+.PHONY: demo test test-all lint env java pins
 
 demo: .venv/demo-installed
 	$(BIN)/python conf/demo/flights.py data/flights
@@ -14,7 +15,10 @@ demo: .venv/demo-installed
 	$(BIN)/python scripts/replay.py conf/demo/flights.yaml data/flights/test.parquet
 
 test: java lint
-	$(BIN)/pytest -q --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-all: java lint
+	$(PYTEST)
 
 lint: env
 	$(BIN)/ruff check .

@@ -57,8 +57,9 @@ def spark(tmp_path_factory):
     session.stop()
 
 
-@pytest.fixture(params=["threads", pytest.param("spark", marks=pytest.mark.spark)])
+@pytest.fixture(params=["threads", pytest.param("spark", marks=[pytest.mark.spark, pytest.mark.slow])])
 def runner(request):
+    """Spark runs the same tasks as threads do, so the quick suite repeats only a few tests on it."""
     if request.param == "spark":
         return harness.spark_runner(request.getfixturevalue("spark"))
     return harness.thread_runner()

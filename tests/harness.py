@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import pytest
 import yaml
 
 import keyfold
@@ -35,6 +36,11 @@ __all__ = ["InputError", "budget", "metrics", "residuals", "sample", "shuffle_st
 ROOT = Path(__file__).parents[1]
 LIB = Path(keyfold.__file__).parents[1]
 SEVERAL = {"split_rows": 100, "buckets": 3}
+
+
+always_on_both_runners = pytest.mark.parametrize(
+    "runner", ["threads", pytest.param("spark", marks=pytest.mark.spark)], indirect=True
+)
 
 
 def spark_runner(spark):

@@ -110,6 +110,7 @@ def test_the_script_says_how_it_is_used():
     assert "COMMAND JOB" in ended.err
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_a_job_with_no_checkout(job):
     site, wheels = job.folder / "site", job.folder / "wheels"
     built = process(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", wheels, ROOT, PYTHONPATH="")

@@ -4,11 +4,13 @@ import re
 import sys
 
 import pyarrow.parquet as pq
+import pytest
 
 from tests.batches import done
 from tests.harness import ROOT, command, process
 
 
+@pytest.mark.slow
 def test_a_benchmark_runs_and_its_peers_agree():
     ended = process(sys.executable, "-m", "benchmarks", "windows", "hot-key", "--scale", "0.001", cwd=ROOT)
     assert ended.status == 0, ended.err

@@ -78,6 +78,7 @@ def test_a_tables_files_that_no_append_has_taken_are_seen(project):
     assert_same(keyfold.load(project.job_file).score(probe.to_pylist()), expected)
 
 
+@pytest.mark.slow
 def test_a_copy_has_what_was_observed_and_goes_its_own_way(project):
     members = ["lightgbm", "xgboost", "catboost", "logistic"]
     model = {"kind": "average", "members": members, "max_rounds": 2}

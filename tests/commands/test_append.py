@@ -12,7 +12,7 @@ from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from keyfold.store.runs import Store
 from tests.batches import append, assert_as_one_build, day, define_daily, done, read, refused, score
-from tests.harness import SEVERAL
+from tests.harness import SEVERAL, always_on_both_runners
 
 PROBE = day(40)
 
@@ -56,6 +56,7 @@ def test_twenty_daily_appends_equal_one_full_build(project):
         pd.testing.assert_series_equal(appended[name].to_pandas(), rebuilt[name].to_pandas(), rtol=1e-6, obj=name)
 
 
+@always_on_both_runners
 def test_new_rows_are_scored_before_their_labels_join(project, runner):
     define_daily(project, engine=SEVERAL).run()
     expected = score(project, project.write("days/01.parquet", day(1, 250)))

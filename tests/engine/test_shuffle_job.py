@@ -10,7 +10,16 @@ import pytest
 
 from keyfold.engine.input import reader
 from keyfold.runners import in_process
-from tests.harness import SEVERAL, InputError, Project, Watched, bytes_per_bucket, shuffle_store, spark_worker
+from tests.harness import (
+    SEVERAL,
+    InputError,
+    Project,
+    Watched,
+    always_on_both_runners,
+    bytes_per_bucket,
+    shuffle_store,
+    spark_worker,
+)
 from tests.oracles import Request, assert_agrees
 from tests.tables import payments, six_rows
 
@@ -36,6 +45,7 @@ def test_results_do_not_depend_on_splits_or_buckets(project, data, split_rows, b
     assert_same(build(project, {"split_rows": split_rows, "buckets": buckets}, data), whole)
 
 
+@always_on_both_runners
 def test_results_do_not_depend_on_the_runner(tmp_path, runner):
     assert_same(build(Project(tmp_path, runner), SEVERAL), build(Project(tmp_path), {}))
 

@@ -16,7 +16,7 @@ from keyfold.commands.score import score
 from keyfold.io.location import Location
 from keyfold.progress import SILENT
 from tests.batches import read
-from tests.harness import ROOT, SEVERAL, InputError, load_job, process
+from tests.harness import ROOT, SEVERAL, InputError, always_on_both_runners, load_job, process
 
 PAGE = (ROOT / "docs" / "extending.md").read_text()
 DAY = 86_400
@@ -34,6 +34,7 @@ def write_page(project):
     return rows.to_pylist()
 
 
+@always_on_both_runners
 def test_the_page(project, runner, forget, monkeypatch):
     rows, project.runner = write_page(project), runner
     published = project.run()

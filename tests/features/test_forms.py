@@ -143,6 +143,7 @@ def test_random_entries_have_the_loops_values(project, seed, arrival):
 
 
 @pytest.mark.spark
+@pytest.mark.slow
 def test_on_spark(tmp_path, spark):
     from tests.harness import spark_runner
 

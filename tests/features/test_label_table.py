@@ -232,6 +232,7 @@ def test_an_amount_that_was_corrected_leaves_no_trace(project, slip):
     ],
     ids=["2042", "day and month swapped", "a few years", "never", "a payment", "a whole file", "a few payments"],
 )
+@pytest.mark.slow
 def test_times_far_ahead_make_no_young_row_final(project, table, days_ahead):
     history(project, 2000)[1]("0", 0, 30)
     expected = define(project).features().values("y")

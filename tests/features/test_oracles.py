@@ -107,6 +107,7 @@ def test_any_small_table_agrees_with_pandas(tmp_path_factory, case):
 @pytest.mark.spark
 @settings(max_examples=4, phases=[Phase.generate])  # Shrinking would take a Spark job for each step.
 @given(case=cases())
+@pytest.mark.slow
 def test_any_small_table_agrees_with_pandas_on_spark(tmp_path_factory, spark, case):
     check(Project(tmp_path_factory.mktemp("case"), spark_runner(spark)), case)
 

@@ -63,6 +63,7 @@ def test_cutting_the_input_at_any_instant_changes_no_earlier_row(tmp_path_factor
 @pytest.mark.spark
 @settings(max_examples=2)
 @given(st.integers(0, 999), st.integers(30_000, 140_000))
+@pytest.mark.slow
 def test_nor_does_it_on_spark(tmp_path_factory, spark, seed, cut):
     from tests.harness import spark_runner
 

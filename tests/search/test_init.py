@@ -40,6 +40,7 @@ def test_noise_labels_keep_nothing_and_score_at_chance(project, seed):
     assert printed_score(out) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_many_faint_columns_get_a_linear_model_whose_penalty_can_be_set(project, random):
     x = random.normal(size=(60, 1000))
     job, _ = init(
@@ -191,6 +192,7 @@ def test_roles_markers_and_a_column_that_gives_the_label_away(project, random):
         ("fold", "k", "k_count"),
     ],
 )
+@pytest.mark.slow
 def test_odd_names_survive_yaml_and_sql(project, random, names):
     columns = clients(random, 4000)
     time, card, age = names

@@ -134,6 +134,7 @@ def test_labels_are_no_fresher_than_the_job_will_have_them(project, random):
 
 
 @pytest.mark.parametrize("unit", ["ms", "d", "yyyymmdd"])
+@pytest.mark.slow
 def test_a_time_in_another_unit_gives_the_same_score(project, random, unit):
     days, card = np.sort(random.integers(19_000, 19_200, 3000)), random.integers(0, 100, 3000)
     columns = {"card": card.astype(str), "y": coins(random, 2 * random.normal(size=100)[card] + 2 * (days % 7 == 0))}

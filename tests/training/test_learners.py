@@ -53,6 +53,7 @@ def test_each_kind_learns_and_loads_again(tmp_path, kind, name):
     np.testing.assert_array_equal(saving.load(saved, folder).predict(rows, 1), predictions)
 
 
+@pytest.mark.slow
 def test_a_blend_of_every_library_scores_the_same_in_a_new_process(project):
     train, test = payments(400, 50)
     model = {"kind": "average", "members": ["lightgbm", "xgboost", "catboost", "logistic"], "max_rounds": 3}
