@@ -164,7 +164,7 @@ def check(spark: SparkSession, folder: Path, table: str, source: str, runner: Ru
     job = {"data": {"train": source, "id": "id", "target": "y"}, "features": [{"count": "k"}], "output": "out"}
     (job_file := folder / "job.yaml").write_text(yaml.safe_dump(job | {"engine": {"split_rows": 700}}))
     features(load_job(job_file), runner, SILENT)
-    found = pq.read_table(show(load_job(job_file))["paths"]["train"]).drop_columns("fold").sort_by("id")
+    found = pq.read_table(str(show(load_job(job_file))["paths"]["train"])).drop_columns("fold").sort_by("id")
     expected = spark.sql(f"SELECT *, count(*) OVER (PARTITION BY k) AS k_count FROM {table} ORDER BY id").toArrow()
     if found.to_pylist() != expected.to_pylist():
         sys.exit(f"{source} has other rows in keyfold than in Spark:\n{found}\n{expected}")
