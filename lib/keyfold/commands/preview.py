@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from keyfold.commands.earlier_build import EarlierBuild
@@ -15,7 +14,7 @@ from keyfold.driver.changes import survey
 from keyfold.driver.diff import Changes, diff
 from keyfold.engine.datasets import Context
 from keyfold.errors import InputError
-from keyfold.io.location import Location
+from keyfold.io.memory import temporary_folder
 from keyfold.plan.definitions import Definitions
 from keyfold.progress import SILENT
 from keyfold.runners.in_process import InProcessRunner
@@ -70,8 +69,8 @@ def _append(prepared: Prepared) -> dict[str, Any]:
         sizes = [rows.get((chunk.role, chunk.path), chunk.rows) for chunk in chunks]
         return {"files": len(sizes), "rows": sum(sizes)}
 
-    with TemporaryDirectory(prefix="keyfold-") as scratch:
-        context = Context(InProcessRunner(), SILENT, Location.parse(scratch))
+    with temporary_folder(in_memory=False) as scratch:
+        context = Context(InProcessRunner(), SILENT, scratch)
         try:
             served = serving(prepared.plan.job_file)
             saved = served.open(context)

@@ -62,19 +62,15 @@ class TimeSample(GlobalStatistic):
 
     def share(self, rows: Rows) -> pa.Table:
         times = self.timing.times(rows)
-        labelled = _has_label(rows)
-
-        def sample_among(chosen: Array | slice) -> pa.Table:
-            columns = {"time": times[chosen], "rows": np.ones(len(flags := labelled[chosen]), np.int64)}
-            return self.merge(_table(columns | {"labelled": flags.astype(np.int64)}), None)
-
+        columns = {"time": times, "rows": np.ones(rows.count, np.int64), "labelled": _has_label(rows).astype(np.int64)}
         # Most rows can be passed over at once, unless ties leave too few times.
         share = 1.5 * _SAMPLED_TIMES / max(rows.count, 1)
         if share < 1:
-            sample = sample_among(np.flatnonzero(self._hashes(times) < np.uint64(share * 2**64)))
+            near = np.flatnonzero(self._hashes(times) < np.uint64(share * 2**64))
+            sample = self.merge(_table({name: values[near] for name, values in columns.items()}), None)
             if len(sample) == _SAMPLED_TIMES:
                 return sample
-        return sample_among(slice(None))
+        return self.merge(_table(columns), None)
 
     def merge(self, shares: pa.Table, saved: pa.Table | None) -> pa.Table:
         sample = _summed(shares, ["time"])
